@@ -1,0 +1,180 @@
+"""The vocabulary of the one path: an action, the engine's verdict on it, and the final decision."""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, Literal
+
+from msgspec import UNSET, Struct
+
+if TYPE_CHECKING:
+    from tealtiger.budgets import Charge
+    from tealtiger.policies.base import StatefulPolicy
+    from tealtiger.policies.cost_limit import CostLimit
+
+Kind = Literal["tool_call", "tool_result", "message", "model_call", "speaker", "context_change"]
+Effect = Literal["deny", "refer", "redact", "flag"]
+Outcome = Literal["executed", "failed", "cancelled", "cached"]
+
+
+class GovernanceMode(StrEnum):
+    OBSERVE = "OBSERVE"
+    MONITOR = "MONITOR"
+    ENFORCE = "ENFORCE"
+
+
+class GovernanceAction(StrEnum):
+    ALLOW = "ALLOW"
+    DENY = "DENY"
+    MODIFY = "MODIFY"
+    REFER = "REFER"
+
+
+class Actor(Struct, frozen=True, gc=False):
+    """Who acts, and where."""
+
+    agent: str
+    session: str = "default"
+    conversation: str = "default"
+    turn: int = 0
+    role: str = "agent"
+    group_chat: str | None = None
+    parent_conversation: str | None = None
+    context: str | None = None
+    """The TealState context that this agent shares with others, if any."""
+
+
+class ModelRequest(Struct, gc=False):
+    """What a model call could cost."""
+
+    model: str
+    input_parts: list[str]
+    """Each message and tool schema as text. Read only when a budget applies."""
+    max_output_tokens: int | None = None
+    provider: str | None = None
+    price_per_1k: tuple[float, float] | None = None
+    """Input and output dollars, where the agent's own configuration gives them."""
+
+
+class Usage(Struct, gc=False):
+    """What the provider reported. `input_tokens` includes the cached ones, `output_tokens` the thinking."""
+
+    model: str
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+
+
+class Action(Struct, gc=False):
+    kind: Kind
+    actor: Actor
+    tool: str | None = None
+    payload: Any = None
+    """A call's arguments as they will really run, a tool's result or error, or a message's content."""
+    executor: str | None = None
+    """The agent that would run a tool, when it is not the actor. Its freeze blocks the call too."""
+    call_id: str | None = None
+    proposed: Any = None
+    """A call's arguments as the model wrote them, when they differ from `payload`."""
+    plumbing: bool = False
+    """The tool is AG2's own, such as a handoff. An allowlist need not name it."""
+    recipient: str | None = None
+    """Who gets a referred message once it is approved, at their next model call. Default: the actor."""
+    request: ModelRequest | None = None
+    resumable: bool = False
+    """This model call is the agent's own turn, so resolved referrals may take its place."""
+    call: "Decision | None" = None
+    """For a tool result: the decision that let the tool run."""
+    outcome: Outcome = "executed"
+
+
+class Violation(Struct, frozen=True, gc=False):
+    """One objection to an action. Its reason never quotes the action's data."""
+
+    policy_id: str
+    effect: Effect
+    code: str
+    reason: str
+    risk: int
+    retry_after: float = 0.0
+    """Seconds until the objection may have lapsed."""
+    patience: float = 0.0
+    """How long the action may wait for that, in all."""
+
+
+class Verdict(Struct, gc=False):
+    """The engine's view of an action, from its policies alone."""
+
+    encoded: bytes = b""
+    """The payload as JSON with sorted keys."""
+    violations: tuple[Violation, ...] = ()
+    findings: tuple[str, ...] = ()
+    """The categories of PII and secrets in the payload."""
+    redacted: Any = UNSET
+    """The payload after redaction, when a redacting policy matched."""
+    limits: "tuple[StatefulPolicy, ...]" = ()
+    cost_limits: "tuple[CostLimit, ...]" = ()
+
+
+def strongest(violations: "tuple[Violation, ...] | list[Violation]") -> GovernanceAction:
+    """Deny beats refer beats redact beats allow, whatever the order."""
+    effects = {violation.effect for violation in violations}
+    if "deny" in effects:
+        return GovernanceAction.DENY
+    if "refer" in effects:
+        return GovernanceAction.REFER
+    return GovernanceAction.MODIFY if "redact" in effects else GovernanceAction.ALLOW
+
+
+class ApprovedCall(Struct, frozen=True):
+    call_id: str
+    tool: str
+    arguments: Any
+
+
+class Resumed(Struct):
+    """What resolved referrals bring to an agent's turn. The adapter takes the fields in order."""
+
+    notices: list[str] = []
+    """Add each to the conversation as a user message: rejections, and approved messages and results."""
+    calls: list[ApprovedCall] = []
+    """If any, answer the model call with these tool calls."""
+    reply: str | None = None
+    """Else if set, answer the model call with this text. Else ask again for the model call."""
+
+
+class Decision(Struct, gc=False):
+    """What happens to an action. It is on record before the caller sees it."""
+
+    decision_id: str
+    subject: Action
+    action: GovernanceAction = GovernanceAction.ALLOW
+    """The verdict. In MONITOR it may be DENY while the action is still `allowed`."""
+    allowed: bool = True
+    payload: Any = None
+    """What to go on with, when allowed."""
+    modified: bool = False
+    """The payload was redacted, or edited by a reviewer."""
+    reason: str = ""
+    reason_codes: list[str] = []
+    risk_score: int = 0
+    policy_ids: tuple[str, ...] = ()
+    policy_digest: str = ""
+    source: str = "policy"
+    approval_id: str | None = None
+    resumed: Resumed | None = None
+    charge: "Charge | None" = None
+
+    @property
+    def denial(self) -> str:
+        """The line that the conversation sees in place of an action that was not allowed."""
+        label = "PENDING" if self.action is GovernanceAction.REFER else "DENIAL"
+        return (
+            f"[GOVERNANCE {label}] Tool: {self.subject_name} | Action: {self.action} | Risk: {self.risk_score}"
+            f" | Reason: {self.reason} | Codes: {','.join(self.reason_codes)} | Decision: {self.decision_id}"
+        )
+
+    @property
+    def subject_name(self) -> str:
+        from tealtiger.detect import scrub
+
+        return scrub(self.subject.tool) if self.subject.tool else self.subject.kind
