@@ -1,0 +1,60 @@
+"""Turns pydantic's findings into sentences that name the field and the way to mend it."""
+
+import re
+from collections.abc import Iterator
+from typing import get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from tealtiger.names import suggest
+
+MAX_PROBLEMS_SHOWN = 5
+
+
+class PolicyError(ValueError):
+    """A policy or a policy file cannot be used as written."""
+
+
+def explain(error: ValidationError, model: type[BaseModel]) -> str:
+    # A list whose items all failed is also reported as too short, which would only mislead.
+    details = [detail for detail in error.errors() if not (detail["type"] == "too_short" and detail["input"])]
+    # A mistyped field is also reported as a missing one, so the typing mistake goes first.
+    details.sort(key=lambda detail: detail["type"] != "extra_forbidden")
+    return " ".join(_field(detail) + _problem(detail, model) for detail in details[:MAX_PROBLEMS_SHOWN])
+
+
+def _field(detail: ErrorDetails) -> str:
+    path = ".".join(part for part in detail["loc"] if isinstance(part, str) and part != "[key]")
+    return f"Field {path!r:.120}: " if path else ""
+
+
+def _problem(detail: ErrorDetails, model: type[BaseModel]) -> str:
+    given = detail["input"]
+    match detail["type"]:
+        case "value_error":
+            return str(detail["ctx"]["error"])
+        case "extra_forbidden":
+            *parents, name = detail["loc"]
+            owner = (
+                next(_models_in(model.model_fields[str(parents[0])].annotation), model) if parents else model
+            )
+            return f"There is no such field. {suggest(str(name), owner.model_fields)}"
+        case "literal_error" if isinstance(given, str):
+            choices = re.findall(r"'(.*?)'", detail["ctx"]["expected"])
+            return f"Unknown value {given!r:.60}. {suggest(given, choices)}"
+        case "tuple_type" | "list_type":
+            return f"Write a list, such as [{given!r:.60}]." if isinstance(given, str) else "Write a list."
+        case "too_short":
+            return "It must not be empty."
+        case "missing":
+            return "It is required."
+    shown = repr(given)[:60] if isinstance(given, str | float | None) else f"this {type(given).__name__}"
+    return f"{detail['msg']}, not {shown}."
+
+
+def _models_in(annotation: object) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models_in(argument)

@@ -1,0 +1,73 @@
+"""Field types that several policies share. Numbers are strict, so `true` is never taken for 1."""
+
+import re
+from collections.abc import Collection, Iterable
+from fnmatch import translate
+from functools import lru_cache
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+
+from tealtiger.names import check_name, suggest
+
+SETTINGS = ConfigDict(
+    extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True, use_attribute_docstrings=True
+)
+YEAR_SECONDS = 366 * 24 * 3600
+
+
+def _usable_name(name: str) -> str:
+    check_name("A name", name)
+    if name != name.strip():
+        raise ValueError(f"{name!r} starts or ends with white space.")
+    return name
+
+
+def _one_glob(glob: str) -> str:
+    if "," in glob:
+        raise ValueError(f"{glob!r} holds a comma. Give each name as its own item, or write ? for the comma.")
+    return glob
+
+
+def _in_order(items: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(set(items)))
+
+
+def _lower(word: object) -> object:
+    return word.lower() if isinstance(word, str) else word
+
+
+def one_of(what: str, valid: Collection[str]) -> AfterValidator:
+    """Accepts the names in `valid`, in any letter case."""
+
+    def check(name: str) -> str:
+        if name.lower() not in valid:
+            raise ValueError(f"Unknown {what} {name!r:.60}. {suggest(name, valid)}")
+        return name.lower()
+
+    return AfterValidator(check)
+
+
+ANY_CASE = BeforeValidator(_lower)
+ANY_ORDER = AfterValidator(_in_order)
+NOT_EMPTY = Field(min_length=1)
+
+Name = Annotated[str, AfterValidator(_usable_name)]
+Glob = Annotated[Name, AfterValidator(_one_glob)]
+Globs = Annotated[tuple[Glob, ...], NOT_EMPTY, ANY_ORDER]
+Count = Annotated[int, Field(strict=True, ge=1, le=10**9)]
+Seconds = Annotated[float, Field(strict=True, ge=0.001, le=YEAR_SECONDS)]
+
+
+def is_literal(glob: str) -> bool:
+    return not any(special in glob for special in "*?[")
+
+
+@lru_cache(maxsize=4096)
+def _compiled(globs: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, globs)))
+
+
+def matches(globs: tuple[str, ...], name: str | None) -> bool:
+    """Letter case counts, as it does in AG2. A missing name matches nothing."""
+    return name is not None and (name in globs or _compiled(globs).match(name) is not None)

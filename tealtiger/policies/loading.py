@@ -1,0 +1,85 @@
+"""Checks what a user wrote and turns it into policies, each with an id of its own."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from tealtiger.names import suggest
+from tealtiger.policies.base import Policy
+from tealtiger.policies.errors import PolicyError, explain
+from tealtiger.policies.registry import policy_class
+
+DOCUMENT_KEYS = ("policies", "state", "$schema")
+
+
+def short_hash(data: object) -> str:
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def fields_of(policy: Policy) -> dict[str, Any]:
+    """Without the defaults, so that a release which adds a field leaves ids and digests alone."""
+    return {"type": policy.type, **policy.model_dump(mode="json", exclude_defaults=True)}
+
+
+def split_document(document: object) -> tuple[list[object], Mapping[str, Any] | None]:
+    """The policies and the TealState sections of something shaped like a policy file."""
+    if not isinstance(document, Mapping):
+        raise PolicyError("Expected a mapping with the key 'policies' or 'state'.")
+    for key in document:
+        if key not in DOCUMENT_KEYS:
+            raise PolicyError(f"Unknown key {key!r:.60}. {suggest(str(key), DOCUMENT_KEYS)}")
+    state = document.get("state")
+    if "state" in document and not isinstance(state, Mapping):
+        raise PolicyError("'state' must be a mapping of TealState sections.")
+    return as_list(document.get("policies", ())), state
+
+
+def as_list(policies: object) -> list[object]:
+    if not isinstance(policies, Iterable) or isinstance(policies, str | bytes | Mapping | Policy):
+        raise PolicyError(f"'policies' must be a list of policies, not {type(policies).__name__}.")
+    return list(policies)
+
+
+def build_policies(written: Iterable[object]) -> tuple[Policy, ...]:
+    """A policy with no id that is written twice counts once."""
+    by_id: dict[str | None, Policy] = {}
+    for number, source in enumerate(written, start=1):
+        try:
+            policy = _validate(source)
+            if policy.id in by_id:
+                raise ValueError("Field 'id': An earlier policy has the same id.")
+            policy = _with_id(policy)
+        except ValueError as error:
+            raise PolicyError(f"Policy {number}{_label(source)}: {error}") from None
+        by_id[policy.id] = policy
+    return tuple(by_id.values())
+
+
+def _validate(source: object) -> Policy:
+    if isinstance(source, Policy):
+        return source
+    if not isinstance(source, Mapping):
+        raise ValueError(f"Expected a mapping with a 'type', not {type(source).__name__}.")
+    name = source.get("type")
+    if not isinstance(name, str):
+        raise ValueError("Field 'type': It is required, and must name a type such as 'pii_block'.")
+    cls = policy_class(name.lower())
+    try:
+        return cls.model_validate({**source, "type": name.lower()})
+    except ValidationError as error:
+        raise ValueError(explain(error, cls)) from None
+
+
+def _with_id(policy: Policy) -> Policy:
+    return policy.model_copy(
+        update={"id": policy.id or f"{policy.type}-{short_hash(fields_of(policy))[:10]}"}
+    )
+
+
+def _label(source: object) -> str:
+    fields = source if isinstance(source, Mapping) else getattr(source, "__dict__", {})
+    names = [repr(fields[key])[:60] for key in ("type", "id") if isinstance(fields.get(key), str)]
+    return f" ({', '.join(names)})" if names else ""

@@ -1,0 +1,110 @@
+"""How one kind of action, by one agent with one tool, is judged. Worked out once and then reused."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from tealtiger.actions import Action, Verdict, Violation
+from tealtiger.detect import Scanner
+from tealtiger.payload import PayloadRefused, encode
+from tealtiger.policies.base import STAGES, Policy, StatefulPolicy
+from tealtiger.policies.content import ContentPolicy
+from tealtiger.policies.cost_limit import CostLimit
+
+logger = logging.getLogger("tealtiger")
+
+ENGINE = "engine"
+"""Stands for a policy id when the engine itself objects."""
+MALFORMED = Violation(ENGINE, "deny", "MALFORMED_ARGUMENTS", "The arguments are not a JSON object.", 80)
+STILL_PRESENT = Violation(ENGINE, "deny", "REDACTION_INCOMPLETE", "A value could not be redacted.", 90)
+EFFECT_RANK = {"deny": 0, "refer": 1, "redact": 2, "flag": 3}
+
+
+class Plan:
+    def __init__(self, policies: Sequence[Policy], scanner: Scanner, sample: Action) -> None:
+        """`policies` are those that apply to `sample`, which stands for every action with its names."""
+        self.policies = policies
+        self.scanner = scanner
+        self.has_payload = sample.kind in STAGES
+        self.has_arguments = sample.kind == "tool_call"
+        self.limits = tuple(policy for policy in policies if isinstance(policy, StatefulPolicy))
+        self.cost_limits = tuple(policy for policy in policies if isinstance(policy, CostLimit))
+        self.content = [policy for policy in policies if isinstance(policy, ContentPolicy)]
+        self.to_redact = {
+            name for policy in self.content if policy.action == "redact" for name in policy.sought
+        }
+        rules = [policy for policy in policies if type(policy).check is not Policy.check]
+        self.rules = [rule for rule in rules if not rule.names_only]
+        self.settled = _in_order(_run([rule for rule in rules if rule.names_only], sample))
+
+    def judge(self, action: Action) -> Verdict:
+        verdict = Verdict(b"", self.settled, limits=self.limits, cost_limits=self.cost_limits)
+        payload = action.payload
+        try:
+            if self.has_payload:
+                verdict.encoded = encoded = encode(payload)
+                verdict.findings = self.scanner.categories_in(payload, encoded)
+            if self.has_arguments and not isinstance(payload, dict):
+                objections = [MALFORMED, *self._content_objections(verdict.findings)]
+            elif self.rules or verdict.findings:
+                objections = self._objections(action, verdict)
+            else:
+                return verdict
+        except PayloadRefused as refusal:
+            objections = [Violation(ENGINE, "deny", refusal.code, str(refusal), 80)]
+        except Exception as error:
+            objections = [failure(ENGINE, error)]
+        verdict.violations = _in_order([*self.settled, *objections])
+        return verdict
+
+    def _objections(self, action: Action, verdict: Verdict) -> list[Violation]:
+        objections = _run(self.rules, action) + self._content_objections(verdict.findings)
+        if not self.to_redact.isdisjoint(verdict.findings):
+            verdict.redacted = self.scanner.redact(action.payload, self.to_redact)
+            objections += self._recheck(action, verdict.redacted)
+        return objections
+
+    def _content_objections(self, findings: tuple[str, ...]) -> list[Violation]:
+        return [found for policy in self.content if (found := policy.check_findings(findings))]
+
+    def _recheck(self, action: Action, redacted: Any) -> list[Violation]:
+        """The redacted payload is the one that really goes on, so the rules must hold for it too."""
+        remaining = self.scanner.categories_in(redacted, encode(redacted))
+        objections = _run(self.rules, replace(action, payload=redacted)) + self._content_objections(remaining)
+        return objections if self.to_redact.isdisjoint(remaining) else [*objections, STILL_PRESENT]
+
+
+def failure(policy_id: str, error: Exception) -> Violation:
+    """Gives the error's type alone, because its text may quote the action's data."""
+    reason = f"The check failed with {type(error).__name__}."
+    logger.error("%s: %s", policy_id, reason)
+    return Violation(policy_id, "deny", "ENGINE_ERROR", reason, 100)
+
+
+def _run(rules: Sequence[Policy], action: Action) -> list[Violation]:
+    objections = []
+    for rule in rules:
+        try:
+            found = rule.check(action)
+            if found is not None:
+                objections.append(_well_formed(found))
+        except Exception as error:
+            objections.append(failure(rule.id or rule.type, error))
+    return objections
+
+
+def _well_formed(found: object) -> Violation:
+    if not isinstance(found, Violation) or found.effect not in EFFECT_RANK:
+        raise TypeError("check() must return a Violation or None.")
+    return found
+
+
+def _in_order(violations: list[Violation]) -> tuple[Violation, ...]:
+    """The gravest first, each once."""
+    if len(violations) < 2:
+        return tuple(violations)
+    return tuple(
+        sorted(set(violations), key=lambda v: (EFFECT_RANK[v.effect], -v.risk, v.policy_id, v.code, v.reason))
+    )

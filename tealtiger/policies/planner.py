@@ -1,0 +1,76 @@
+"""Picks out the policies that apply to an action, and the scanner that they need."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+from tealtiger.actions import Action, Actor, Kind
+from tealtiger.detect import PII_CATEGORIES, SECRET_CATEGORIES, Scanner
+from tealtiger.names import MAX_NAME_LENGTH
+from tealtiger.policies.base import Policy
+from tealtiger.policies.content import ContentPolicy
+from tealtiger.policies.errors import PolicyError
+from tealtiger.policies.fields import is_literal
+from tealtiger.policies.plan import Plan
+
+MAX_PLANS = 16_384
+BUILT_IN_CATEGORIES = frozenset((*PII_CATEGORIES, *SECRET_CATEGORIES))
+
+
+class Planner:
+    def __init__(self, policies: Sequence[Policy]) -> None:
+        self.patterns = _user_patterns(policies)
+        self.all_categories = BUILT_IN_CATEGORIES.union(self.patterns)
+        self.scanner = lru_cache(maxsize=256)(self._build_scanner)
+        self._plans: dict[tuple[Kind, str, str | None, bool], Plan] = {}
+        self._by_tool: dict[str | None, list[Policy]] = defaultdict(list)
+        self._for_any_tool: list[Policy] = []
+        for policy in policies:
+            self._index(policy)
+
+    def plan(self, kind: Kind, agent: str, tool: str | None, plumbing: bool = False) -> Plan:
+        key = (kind, agent, tool, plumbing)
+        plan = self._plans.get(key)
+        if plan is None:
+            plan = self._build_plan(Action(kind, Actor(agent), tool, plumbing=plumbing))
+            # Models can invent tool names, of any number and length.
+            if len(self._plans) >= MAX_PLANS:
+                self._plans.clear()
+            if len(tool or "") <= MAX_NAME_LENGTH:
+                self._plans[key] = plan
+        return plan
+
+    def _index(self, policy: Policy) -> None:
+        if policy.tool_scope and all(map(is_literal, policy.tool_scope)):
+            for tool in policy.tool_scope:
+                self._by_tool[tool].append(policy)
+        else:
+            self._for_any_tool.append(policy)
+
+    def _build_plan(self, sample: Action) -> Plan:
+        candidates = (*self._for_any_tool, *self._by_tool.get(sample.tool, ()))
+        policies = [
+            policy for policy in candidates if policy.applies(sample.kind, sample.actor.agent, sample.tool)
+        ]
+        policies.sort(key=lambda policy: policy.id or "")
+        sought = frozenset(name for policy in _content(policies) for name in policy.sought)
+        return Plan(policies, self.scanner(sought or BUILT_IN_CATEGORIES), sample)
+
+    def _build_scanner(self, categories: frozenset[str]) -> Scanner:
+        patterns = {name: pattern for name, pattern in sorted(self.patterns.items()) if name in categories}
+        return Scanner(sorted(categories & BUILT_IN_CATEGORIES), patterns)
+
+
+def _content(policies: Iterable[Policy]) -> list[ContentPolicy]:
+    return [policy for policy in policies if isinstance(policy, ContentPolicy)]
+
+
+def _user_patterns(policies: Iterable[Policy]) -> dict[str, str]:
+    patterns: dict[str, str] = {}
+    for policy in _content(policies):
+        for name, pattern in policy.patterns.items():
+            if patterns.setdefault(name, pattern) != pattern:
+                raise PolicyError(
+                    f"Policy {policy.id!r}: Field 'patterns': Another policy gives {name!r} a different pattern."
+                )
+    return patterns
