@@ -1,0 +1,41 @@
+"""Keeps a fork from copying a backend in the middle of a call, or sharing its connections."""
+
+import os
+import threading
+from weakref import WeakSet
+
+
+class ForkAware:
+    """Subclasses override the hooks that they need, and call `watch_forks` once they are set up."""
+
+    def watch_forks(self) -> None:
+        with _lock:
+            _watched.add(self)
+
+    def before_fork(self) -> None:
+        pass
+
+    def after_fork(self, in_child: bool) -> None:
+        pass
+
+
+_watched: WeakSet[ForkAware] = WeakSet()
+_lock = threading.Lock()
+
+
+def _before() -> None:
+    _lock.acquire()
+    for each in _watched:
+        each.before_fork()
+
+
+def _after(in_child: bool) -> None:
+    for each in _watched:
+        each.after_fork(in_child)
+    _lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before, after_in_parent=lambda: _after(False), after_in_child=lambda: _after(True)
+    )

@@ -1,0 +1,117 @@
+"""A store in this process's memory. Each one that is opened is new and private."""
+
+import threading
+from collections.abc import AsyncIterator, Sequence
+from itertools import islice
+from time import time_ns
+
+from sortedcontainers import SortedList
+
+from tealtiger.storage import ABSENT, BackendMisconfigured, Batch, Commit, Key, Record
+from tealtiger_backends.following import follow
+from tealtiger_backends.forks import ForkAware
+from tealtiger_backends.rules import adds_fit
+
+
+class MemoryBackend(ForkAware):
+    in_process = True
+
+    def __init__(self, url: str = "memory://", namespace: str = "default", create: bool = True) -> None:
+        if url != "memory://":
+            raise BackendMisconfigured(
+                "Nothing may follow memory://. To share a store, use sqlite:///file.db."
+            )
+        self._lock = threading.Lock()
+        self._records: dict[Key, Record] = {}
+        self._sorted_keys = SortedList()
+        self._counters: dict[str, int] = {}
+        self._log: list[bytes] = []
+        self._trimmed = 0
+        self._last_batch: dict[str, tuple[int, int]] = {}
+        self.watch_forks()
+
+    def commit(self, batch: Batch) -> Commit:
+        with self._lock:
+            now_ms = time_ns() // 1_000_000
+            counters = {}
+            for name in batch.adds:
+                counters[name] = self._counters.get(name, 0)
+            last = self._last_batch.get(batch.writer)
+            if last and batch.sequence <= last[0]:
+                return Commit(
+                    True, now_ms, counters, last[1] if batch.sequence == last[0] else 0, repeat=True
+                )
+            stale = {}
+            for key, version in batch.expect.items():
+                record = self._records.get(key)
+                if version != (record.version if record else ABSENT):
+                    stale[key] = record
+            if stale or not adds_fit(batch, counters):
+                return Commit(False, now_ms, counters, stale=stale)
+            return Commit(True, now_ms, counters, self._apply(batch, counters))
+
+    def _apply(self, batch: Batch, counters: dict[str, int]) -> int:
+        for name, amount in batch.adds.items():
+            if amount:
+                counters[name] = self._counters[name] = counters[name] + amount
+        if batch.writes:
+            self._write(batch.writes, batch.version)
+        position = 0
+        if batch.entries:
+            self._log += batch.entries
+            position = self._trimmed + len(self._log)
+        if position or batch.changes_anything:
+            self._last_batch[batch.writer] = (batch.sequence, position)
+        return position
+
+    def _write(self, writes: dict[Key, bytes | None], version: str) -> None:
+        for key, value in writes.items():
+            if value is not None:
+                if key not in self._records:
+                    self._sorted_keys.add(key)
+                self._records[key] = Record(value, version)
+            elif self._records.pop(key, None):
+                self._sorted_keys.remove(key)
+
+    def get(self, keys: Sequence[Key]) -> list[Record | None]:
+        with self._lock:
+            return [self._records.get(key) for key in keys]
+
+    def scan(self, table: str, after: str = "", limit: int = 1000) -> list[tuple[str, Record]]:
+        with self._lock:
+            keys = self._sorted_keys.irange((table, after), (table + "\0",), inclusive=(False, False))
+            return [(key[1], self._records[key]) for key in islice(keys, limit)]
+
+    def counters(self, names: Sequence[str]) -> list[int]:
+        with self._lock:
+            return [self._counters.get(name, 0) for name in names]
+
+    def read_log(self, start: int, limit: int) -> list[tuple[int, bytes]]:
+        with self._lock:
+            skip = max(start - self._trimmed - 1, 0)
+            return list(enumerate(self._log[skip : skip + limit], self._trimmed + skip + 1))
+
+    def log_span(self) -> range:
+        with self._lock:
+            return range(self._trimmed + 1, self._trimmed + len(self._log) + 1)
+
+    def trim_log(self, before: int) -> None:
+        with self._lock:
+            count = min(max(before - self._trimmed - 1, 0), len(self._log))
+            del self._log[:count]
+            self._trimmed += count
+
+    def follow_log(self, start: int) -> AsyncIterator[tuple[int, bytes]]:
+        async def read_page(start: int, limit: int) -> list[tuple[int, bytes]]:
+            return self.read_log(start, limit)
+
+        return follow(read_page, start)
+
+    def close(self) -> None:
+        pass
+
+    def before_fork(self) -> None:
+        self._lock.acquire()
+
+    def after_fork(self, in_child: bool) -> None:
+        self._lock.release()

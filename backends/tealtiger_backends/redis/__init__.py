@@ -1,0 +1,3 @@
+from tealtiger_backends.redis.backend import RedisBackend
+
+__all__ = ["RedisBackend"]

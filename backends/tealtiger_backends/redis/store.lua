@@ -1,0 +1,126 @@
+-- Every operation on one namespace. ARGV[1] names it, and `take` gives its arguments in turn.
+-- `state` is a hash of the layout, the log's bounds, counters ("c:"), writers ("w:") and versions ("v:").
+-- `values` and the sorted set `index` hold each record under its "v:" name. `log` is a stream.
+local state, values, index, log = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
+local call, LAYOUT = redis.call, 1
+
+local taken = 0
+local function take()
+  taken = taken + 1
+  return ARGV[taken]
+end
+
+local function digits(number)
+  return string.format('%d', number)
+end
+
+-- Lua's numbers are doubles, so integers that round to the same one are compared as text.
+local function greater(a, b)
+  local x, y = tonumber(a), tonumber(b)
+  if x ~= y then return x > y end
+  if x < 0 then a, b = b, a end
+  if #a ~= #b then return #a > #b end
+  return a > b
+end
+
+local function add_record(reply, name)
+  reply[#reply + 1] = name
+  reply[#reply + 1] = call('HGET', values, name) or ''
+  reply[#reply + 1] = call('HGET', state, name) or ''
+end
+
+local header = call('HMGET', state, 'layout', 'trimmed', 'appended')
+local trimmed, appended = tonumber(header[2] or 0), tonumber(header[3] or 0)
+if tonumber(header[1] or LAYOUT) > LAYOUT then
+  return redis.error_reply('LAYOUT ' .. header[1] .. ' is newer than this release reads. Upgrade ag2-tealtiger')
+end
+
+-- Redis cannot roll back, but once a script has written, it is not refused for want of memory.
+-- So the first write here is always one that a full server refuses.
+local function apply(writer, sequence, version, adds)
+  local position, entries = 0, tonumber(take())
+  for i = 1, entries do
+    position = appended + i
+    call('XADD', log, digits(position) .. '-0', 'entry', take())
+  end
+  call('HSET', state, writer, sequence .. ' ' .. digits(position),
+    'appended', digits(appended + entries), 'layout', LAYOUT)
+  for _, add in ipairs(adds) do
+    if add.amount ~= '0' then
+      call('HINCRBY', state, add.name, add.amount)
+    end
+  end
+  for _ = 1, tonumber(take()) do
+    local name = take()
+    call('HSET', state, name, version)
+    call('HSET', values, name, take())
+    call('ZADD', index, 0, name)
+  end
+  for _ = 1, tonumber(take()) do
+    local name = take()
+    call('HDEL', state, name)
+    call('HDEL', values, name)
+    call('ZREM', index, name)
+  end
+  return position
+end
+
+-- Answers "outcome seconds microseconds position counters...", then any stale records.
+-- The counters are as they were before the batch.
+local function commit()
+  local mode, writer, sequence, version = take(), take(), take(), take()
+  local adds, counters, fits, reply = {}, {}, true, {''}
+  for i = 1, tonumber(take()) do
+    local name, amount, least, most = take(), take(), take(), take()
+    adds[i], counters[i] = {name = name, amount = amount}, call('HGET', state, name) or '0'
+    fits = fits and not greater(least, counters[i]) and not greater(counters[i], most)
+  end
+  local function answer(outcome, position)
+    local now = call('TIME')
+    reply[1] = table.concat({outcome, now[1], now[2], digits(position), table.concat(counters, ' ')}, ' ')
+    return reply
+  end
+
+  local last = call('HGET', state, writer)
+  if last then
+    local last_sequence, position = string.match(last, '(%S+) (%S+)')
+    if not greater(sequence, last_sequence) then
+      -- WAIT covers only what this connection wrote, and the first try used another.
+      if mode == 'replicate' then call('HSET', state, writer, last) end
+      return answer('repeat', sequence == last_sequence and tonumber(position) or 0)
+    end
+  end
+  for _ = 1, tonumber(take()) do
+    local name = take()
+    if take() ~= (call('HGET', state, name) or '') then add_record(reply, name) end
+  end
+  if #reply > 1 or not fits then return answer('refused', 0) end
+  return answer('applied', mode == 'check' and 0 or apply(writer, sequence, version, adds))
+end
+
+local operation, reply = take(), {}
+if operation == 'commit' then
+  return commit()
+elseif operation == 'get' then
+  for i = 2, #ARGV do add_record(reply, ARGV[i]) end
+elseif operation == 'scan' then
+  for _, name in ipairs(call('ZRANGEBYLEX', index, ARGV[2], ARGV[3], 'LIMIT', 0, ARGV[4])) do
+    add_record(reply, name)
+  end
+elseif operation == 'counters' then
+  for i = 2, #ARGV do reply[i - 1] = call('HGET', state, ARGV[i]) or '0' end
+elseif operation == 'read' then
+  for i, item in ipairs(call('XRANGE', log, ARGV[2], '+', 'COUNT', ARGV[3])) do
+    reply[2 * i - 1], reply[2 * i] = item[1], item[2][2]
+  end
+elseif operation == 'span' then
+  reply = {trimmed + 1, appended + 1}
+elseif operation == 'trim' then
+  local last = math.min(tonumber(ARGV[2]) - 1, appended)
+  if last > trimmed then
+    -- XTRIM comes first because a full server allows it.
+    call('XTRIM', log, 'MINID', digits(last + 1))
+    call('HSET', state, 'trimmed', digits(last))
+  end
+end
+return reply

@@ -1,0 +1,102 @@
+"""Reads the URL of a Redis server, Cluster or Sentinel group."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import unquote
+
+from tealtiger.storage import BackendMisconfigured
+from tealtiger_backends.urls import read_options
+
+URL = re.compile(
+    r"redis(?P<tls>s?)(?:\+(?P<kind>cluster|sentinel))?://"
+    r"(?:(?P<login>[^/?#]*)@)?(?P<hosts>[^/?#@]*)(?:/(?P<path>[^?#@]*))?(?:\?(?P<query>[^#@]*))?"
+)
+TLS_FILES = ["ssl_ca_certs", "ssl_certfile", "ssl_keyfile"]
+
+
+@dataclass(frozen=True)
+class RedisUrl:
+    kind: str
+    addresses: list[tuple[str, int]]
+    service: str
+    database: int
+    wait_replicas: int
+    tls: dict[str, Any]
+    login: dict[str, Any] = field(repr=False)
+    sentinel_login: dict[str, Any] = field(repr=False)
+
+
+def read_url(url: str) -> RedisUrl:
+    parts = URL.fullmatch(url)
+    if parts is None or not url.isprintable():
+        raise BackendMisconfigured(
+            "A Redis URL is redis://[[user]:password@]host[:port][/database][?options]. "
+            "In a password, write / ? # @ as %2F %3F %23 %40."
+        )
+    kind = parts["kind"] or "single"
+    known = ["wait_replicas", *TLS_FILES]
+    known += ["sentinel_username", "sentinel_password"] if kind == "sentinel" else []
+    options = read_options(parts["query"] or "", known)
+    service, database = _read_path(parts["path"] or "", kind)
+    return RedisUrl(
+        kind=kind,
+        addresses=_read_addresses(parts["hosts"], kind),
+        service=service,
+        database=database,
+        wait_replicas=_read_number("wait_replicas", options.get("wait_replicas", "0"), range(100)),
+        tls=_read_tls(bool(parts["tls"]), options),
+        login=_read_login(parts["login"]),
+        sentinel_login={name: options.get(f"sentinel_{name}") for name in ("username", "password")},
+    )
+
+
+def _read_login(login: str | None) -> dict[str, Any]:
+    username, colon, password = (login or ":").partition(":")
+    if not colon:
+        raise BackendMisconfigured("The login in a Redis URL is user:password@, or :password@ with no user.")
+    return {"username": unquote(username) or None, "password": unquote(password) or None}
+
+
+def _read_addresses(hosts: str, kind: str) -> list[tuple[str, int]]:
+    if kind == "single" and "," in hosts:
+        raise BackendMisconfigured("Several Redis hosts need redis+cluster:// or redis+sentinel://.")
+    addresses = []
+    for text in hosts.split(","):
+        host = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+))(?::(.*))?", text, re.ASCII)
+        if host is None:
+            raise BackendMisconfigured("The host in the Redis URL is missing or is not a host name.")
+        port = host[3] if host[3] is not None else "26379" if kind == "sentinel" else "6379"
+        addresses.append((host[1] or host[2], _read_number("port", port, range(1, 65536))))
+    return addresses
+
+
+def _read_path(path: str, kind: str) -> tuple[str, int]:
+    service = ""
+    if kind == "sentinel":
+        service, _, path = path.partition("/")
+        if not service:
+            raise BackendMisconfigured("A Sentinel URL names its service: redis+sentinel://host/service.")
+    database = _read_number("database", path or "0", range(2**31))
+    if database and kind == "cluster":
+        raise BackendMisconfigured("A Redis Cluster has only database 0. Use a namespace instead.")
+    return unquote(service), database
+
+
+def _read_tls(enabled: bool, options: dict[str, str]) -> dict[str, Any]:
+    files = {name: os.path.abspath(options[name]) for name in TLS_FILES if name in options}
+    for name, path in files.items():
+        if not enabled:
+            raise BackendMisconfigured(f"The Redis option {name!r} needs TLS: start the URL with rediss.")
+        if not os.path.isfile(path):
+            raise BackendMisconfigured(f"The Redis option {name!r} names a file that does not exist.")
+    return {"ssl": True, **files} if enabled else {}
+
+
+def _read_number(what: str, text: str, allowed: range) -> int:
+    if not re.fullmatch("[0-9]{1,10}", text) or int(text) not in allowed:
+        raise BackendMisconfigured(
+            f"In a Redis URL, {what} must be a number from {allowed.start} to {allowed.stop - 1}."
+        )
+    return int(text)

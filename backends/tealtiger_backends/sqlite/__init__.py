@@ -1,0 +1,3 @@
+from tealtiger_backends.sqlite.backend import SQLiteBackend
+
+__all__ = ["SQLiteBackend"]
