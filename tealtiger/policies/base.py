@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 from pydantic import BaseModel, field_validator, model_validator
 
 from tealtiger.actions import Action, Effect, Kind, Violation
-from tealtiger.policies.fields import ANY_CASE, ANY_ORDER, NOT_EMPTY, SETTINGS, Globs, Name, matches
+from tealtiger.policies.fields import ANY_CASE, ANY_ORDER, NOT_EMPTY, SETTINGS, Glob, Globs, Name, matches
 
 if TYPE_CHECKING:
     from tealtiger.store import Transaction
@@ -75,6 +75,23 @@ class Policy(BaseModel):
         kinds = self.stages or self.kinds
         if self.tools and ("message" in (self.stages or ()) or not {"tool_call", "tool_result"} & {*kinds}):
             raise ValueError("'tools' cannot narrow a message or a speaker, which has no tool.")
+        return self
+
+
+class ToolPolicy(Policy):
+    """A type that also takes a single `tool`, as its namesake in AG2's bundled middleware does."""
+
+    tool: Glob | None = None
+    """Short for `tools` with one item."""
+
+    @property
+    def tool_scope(self) -> tuple[str, ...] | None:
+        return (self.tool,) if self.tool else self.tools
+
+    @model_validator(mode="after")
+    def _one_scope(self) -> Self:
+        if self.tool and self.tools:
+            raise ValueError("Give 'tool' or 'tools', not both.")
         return self
 
 

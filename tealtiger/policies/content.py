@@ -2,12 +2,12 @@
 
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from tealtiger.actions import Effect, Kind, Violation
 from tealtiger.detect import PII_CATEGORIES, SECRET_CATEGORIES, Scanner
 from tealtiger.policies.base import STAGES, Policy
-from tealtiger.policies.fields import ANY_ORDER, Name, one_of
+from tealtiger.policies.fields import ANY_ORDER, Name, OneOf
 
 
 def _compilable(patterns: dict[str, str]) -> dict[str, str]:
@@ -25,7 +25,7 @@ class ContentPolicy(Policy):
     risk: ClassVar[int]
 
     categories: tuple[str, ...]
-    patterns: Annotated[dict[Name, str], AfterValidator(_compilable)] = {}
+    patterns: Annotated[dict[Name, str], AfterValidator(_compilable)] = Field(default={})
     """More categories: a name and an RE2 pattern for each."""
 
     @property
@@ -52,7 +52,7 @@ class PiiBlock(ContentPolicy):
     risk: ClassVar[int] = 90
 
     type: Literal["pii_block"] = "pii_block"
-    categories: Annotated[tuple[Annotated[str, one_of("category", PII_CATEGORIES)], ...], ANY_ORDER] = tuple(
+    categories: Annotated[tuple[Annotated[str, OneOf("category", PII_CATEGORIES)], ...], ANY_ORDER] = tuple(
         sorted(PII_CATEGORIES)
     )
 
@@ -64,6 +64,6 @@ class SecretDetection(ContentPolicy):
     risk: ClassVar[int] = 95
 
     type: Literal["secret_detection"] = "secret_detection"
-    categories: Annotated[tuple[Annotated[str, one_of("category", SECRET_CATEGORIES)], ...], ANY_ORDER] = (
+    categories: Annotated[tuple[Annotated[str, OneOf("category", SECRET_CATEGORIES)], ...], ANY_ORDER] = (
         tuple(sorted(SECRET_CATEGORIES))
     )

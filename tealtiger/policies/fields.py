@@ -1,12 +1,14 @@
 """Field types that several policies share. Numbers are strict, so `true` is never taken for 1."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
+from dataclasses import dataclass
 from fnmatch import translate
 from functools import lru_cache
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, GetCoreSchemaHandler
+from pydantic_core import CoreSchema, core_schema
 
 from tealtiger.names import check_name, suggest
 
@@ -37,15 +39,23 @@ def _lower(word: object) -> object:
     return word.lower() if isinstance(word, str) else word
 
 
-def one_of(what: str, valid: Collection[str]) -> AfterValidator:
-    """Accepts the names in `valid`, in any letter case."""
+@dataclass(frozen=True)
+class OneOf:
+    """Annotates text that must be one of some names, in any letter case."""
 
-    def check(name: str) -> str:
-        if name.lower() not in valid:
-            raise ValueError(f"Unknown {what} {name!r:.60}. {suggest(name, valid)}")
+    what: str
+    names: tuple[str, ...]
+
+    def _check(self, name: str) -> str:
+        if name.lower() not in self.names:
+            raise ValueError(f"Unknown {self.what} {name!r:.60}. {suggest(name, self.names)}")
         return name.lower()
 
-    return AfterValidator(check)
+    def __get_pydantic_core_schema__(self, source: type, handler: GetCoreSchemaHandler) -> CoreSchema:
+        return core_schema.no_info_after_validator_function(self._check, handler(source))
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: object) -> dict[str, object]:
+        return {"enum": sorted(self.names)}
 
 
 ANY_CASE = BeforeValidator(_lower)

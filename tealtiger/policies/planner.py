@@ -71,6 +71,6 @@ def _user_patterns(policies: Iterable[Policy]) -> dict[str, str]:
         for name, pattern in policy.patterns.items():
             if patterns.setdefault(name, pattern) != pattern:
                 raise PolicyError(
-                    f"Policy {policy.id!r}: Field 'patterns': Another policy gives {name!r} a different pattern."
+                    f"Policy {policy.id!r}: Field 'patterns': Another policy defines {name!r} differently."
                 )
     return patterns

@@ -8,8 +8,11 @@ from tealtiger.policies.base import Policy
 
 # Named rather than imported, so that a program loads only the types that it uses.
 BUILT_IN = {
+    "arg_validation": "arg_validation:ArgValidation",
+    "condition": "condition:Condition",
     "cost_limit": "cost_limit:CostLimit",
     "pii_block": "content:PiiBlock",
+    "prompt_injection_block": "injection:PromptInjectionBlock",
     "secret_detection": "content:SecretDetection",
     "speaker": "speaker:Speaker",
     "tool_allowlist": "tool_lists:ToolAllowlist",

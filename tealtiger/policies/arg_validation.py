@@ -1,0 +1,74 @@
+import re
+from functools import lru_cache
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator
+
+from tealtiger.actions import Action, Violation
+from tealtiger.policies.arguments import MISSING, WRONG_SHAPE, unwrap, values_at
+from tealtiger.policies.base import ToolPolicy
+from tealtiger.policies.constraint import Constraint
+from tealtiger.policies.fields import NOT_EMPTY, Name
+
+
+@lru_cache(maxsize=4096)
+def _steps(path: str) -> tuple[str, ...]:
+    """`items[0].price` and `items.0.price` are the same path."""
+    steps = tuple(re.sub(r"\[(\d+|\*)\]", r".\1", path).split("."))
+    if steps[0] == "$" or not all(re.fullmatch(r"\*|[^*\[\]]+", step) for step in steps):
+        raise ValueError("This is not a path. Write one such as 'query', 'options.mode' or 'items.*.price'.")
+    return steps
+
+
+def _valid_path(path: str) -> str:
+    _steps(path)
+    return path
+
+
+class ArgValidation(ToolPolicy):
+    """Checks a tool's arguments."""
+
+    type: Literal["arg_validation"] = "arg_validation"
+    constraints: Annotated[dict[Annotated[Name, AfterValidator(_valid_path)], Constraint], NOT_EMPTY]
+    """The checks for each argument name or path."""
+
+    def check(self, action: Action) -> Violation | None:
+        problems = [
+            f"Argument {path!r} fails {broken}."
+            for path, constraint in self.constraints.items()
+            if (broken := _first_broken(constraint, path, action))
+        ]
+        return self.violation("ARG_VALIDATION", " ".join(sorted(problems)), 85) if problems else None
+
+
+def _first_broken(constraint: Constraint, path: str, action: Action) -> str | None:
+    values = _values(action.payload, path)
+    if _nulls_are_defaults(action, path):
+        values = [MISSING if value is None else value for value in values]
+    for value in values:
+        if value is WRONG_SHAPE:
+            return "because its parent has the wrong type"
+        if value is MISSING:
+            if constraint.required:
+                return "required"
+        elif broken := constraint.broken_by(value):
+            return broken
+    return None
+
+
+def _values(arguments: dict[str, Any], path: str) -> list[Any]:
+    steps = _steps(path)
+    if steps == (path,) or path not in arguments:
+        return list(values_at(arguments, steps))
+    # The name of an argument may itself hold a dot. Neither reading may hide the other.
+    return [
+        unwrap(arguments[path]),
+        *(value for value in values_at(arguments, steps) if value is not MISSING),
+    ]
+
+
+def _nulls_are_defaults(action: Action, path: str) -> bool:
+    """AG2 fills in None for an optional argument that the model left out. That is still left out."""
+    return isinstance(action.proposed, dict) and all(
+        value is not None for value in _values(action.proposed, path)
+    )

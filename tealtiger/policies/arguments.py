@@ -1,0 +1,61 @@
+"""Reads a call's arguments alike, whether they are JSON or the objects that AG2 has made of it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+
+from tealtiger.payload import COLLECTIONS, fields_of, text_of
+
+MISSING: Any = object()
+WRONG_SHAPE: Any = object()
+"""Stands for what lies beneath a value that cannot hold it, such as `a.b` when `a` is text."""
+
+
+def unwrap(value: Any) -> Any:
+    """The top level of a value as null, a boolean, a number, text, a list or a mapping."""
+    if isinstance(value, Enum):
+        return unwrap(value.value)
+    if value is None or isinstance(value, int | float | Decimal | list | Mapping):
+        return value
+    if not isinstance(value, str) and (fields := fields_of(value)) is not None:
+        return fields
+    return list(value) if isinstance(value, COLLECTIONS) else text_of(value)
+
+
+def values_at(value: Any, path: Sequence[str]) -> Iterator[Any]:
+    """Each unwrapped value that a path leads to. The step `*` goes to every item."""
+    value = unwrap(value)
+    if not path:
+        yield value
+    elif value is None:
+        yield MISSING
+    else:
+        for child in _children(value, path[0]):
+            if child is MISSING or child is WRONG_SHAPE:
+                yield child
+            else:
+                yield from values_at(child, path[1:])
+
+
+def _children(value: Any, step: str) -> list[Any]:
+    if isinstance(value, Mapping):
+        return list(value.values()) if step == "*" else [value.get(step, MISSING)]
+    if isinstance(value, list) and step == "*":
+        return value
+    if isinstance(value, list) and step.isdecimal():
+        return value[int(step) : int(step) + 1] or [MISSING]
+    return [WRONG_SHAPE]
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """Every key and single value, at any depth, as text."""
+    pending = [value]
+    while pending:
+        value = unwrap(pending.pop())
+        if isinstance(value, Mapping):
+            pending += [*value, *value.values()]
+        elif isinstance(value, list):
+            pending += value
+        elif value is not None:
+            yield text_of(value)

@@ -1,0 +1,149 @@
+"""What arg_validation may ask of one argument."""
+
+import unicodedata
+from collections.abc import Mapping
+from decimal import Decimal
+from functools import lru_cache
+from typing import Annotated, Any, Literal, Self
+
+import re2
+from pydantic import AfterValidator, BaseModel, Field, model_validator
+
+from tealtiger.payload import encode, text_of
+from tealtiger.policies.arguments import texts_in
+from tealtiger.policies.fields import ANY_CASE, ANY_ORDER, NOT_EMPTY, SETTINGS
+
+NUMBER = (int, float, Decimal)
+TYPES: dict[str, Any] = {"str": str, "int": int, "float": NUMBER, "bool": bool, "list": list, "dict": Mapping}
+BOUNDS = (("min", "max"), ("min_length", "max_length"), ("min_items", "max_items"))
+
+
+@lru_cache(maxsize=4096)
+def _regex(pattern: str) -> Any:
+    options = re2.Options()
+    options.log_errors = False
+    return re2.compile(pattern.encode(), options)
+
+
+def _compilable(pattern: str) -> str:
+    try:
+        _regex(pattern)
+    except re2.error as error:
+        cause = text_of(error.args[0])[:80]
+        raise ValueError(f"{pattern!r:.60} is not an RE2 pattern: {cause}.") from None
+    return pattern
+
+
+def _single_value(value: Any) -> Any:
+    if not isinstance(value, str | int | float | None) or value != value:
+        raise ValueError("List only text, numbers, booleans and null.")
+    return value
+
+
+Text = Annotated[str, NOT_EMPTY]
+Pattern = Annotated[Text, AfterValidator(_compilable)]
+Size = Annotated[int, Field(strict=True, ge=0)]
+Number = Annotated[float, Field(strict=True)]
+
+
+class Constraint(BaseModel):
+    """The checks on one argument."""
+
+    model_config = SETTINGS
+
+    required: bool = False
+    nullable: bool = False
+    """Let null pass the other checks."""
+    type: Annotated[Literal["str", "int", "float", "bool", "list", "dict"], ANY_CASE] | None = None
+    allowed_values: Annotated[tuple[Annotated[Any, AfterValidator(_single_value)], ...], NOT_EMPTY] | None = (
+        None
+    )
+    min: Number | None = None
+    max: Number | None = None
+    min_length: Size | None = None
+    max_length: Size | None = None
+    min_items: Size | None = None
+    max_items: Size | None = None
+    pattern: Pattern | None = None
+    """The whole value must be text that matches this RE2 pattern."""
+    blocked_terms: Annotated[tuple[Text, ...], NOT_EMPTY, ANY_ORDER] | None = None
+    """Found anywhere in the value, in any letter case."""
+    blocked_patterns: Annotated[tuple[Pattern, ...], NOT_EMPTY, ANY_ORDER] | None = None
+
+    def broken_by(self, value: Any) -> str | None:
+        """The name of the first check that an unwrapped value fails."""
+        if value is None and self.nullable:
+            return None
+        if value is None and self.required:
+            return "required"
+        if self.type and not _has_type(value, self.type):
+            return "type"
+        if self.allowed_values and not any(_same(value, allowed) for allowed in self.allowed_values):
+            return "allowed_values"
+        return self._broken_bound(value) or self._broken_text_rule(value)
+
+    def _broken_bound(self, value: Any) -> str | None:
+        for (low_name, high_name), measure in zip(BOUNDS, (_number, _length, _item_count), strict=True):
+            low, high = getattr(self, low_name), getattr(self, high_name)
+            if low is None and high is None:
+                continue
+            amount = measure(value)
+            if low is not None and (amount is None or amount < low):
+                return low_name
+            if high is not None and (amount is None or amount > high):
+                return high_name
+        return None
+
+    def _broken_text_rule(self, value: Any) -> str | None:
+        if self.pattern and not (isinstance(value, str) and _regex(self.pattern).fullmatch(value.encode())):
+            return "pattern"
+        if self.blocked_terms:
+            text = _folded("\0".join(texts_in(value)))
+            if any(_folded(term) in text for term in self.blocked_terms):
+                return "blocked_terms"
+        if self.blocked_patterns:
+            texts = {text.encode() for text in texts_in(value)}
+            if any(any(map(_regex(pattern).search, texts)) for pattern in self.blocked_patterns):
+                return "blocked_patterns"
+        return None
+
+    @model_validator(mode="after")
+    def _can_fail_and_pass(self) -> Self:
+        if not self.model_dump(exclude_defaults=True, exclude={"nullable"}):
+            raise ValueError("Give at least one check.")
+        for low_name, high_name in BOUNDS:
+            low, high = getattr(self, low_name), getattr(self, high_name)
+            if low is not None and high is not None and low > high:
+                raise ValueError(f"'{low_name}' is above '{high_name}', so no value could pass.")
+        return self
+
+
+def _has_type(value: Any, name: str) -> bool:
+    return isinstance(value, TYPES[name]) and isinstance(value, bool) == (name == "bool")
+
+
+def _same(value: Any, allowed: Any) -> bool:
+    if isinstance(value, Decimal):
+        value = _number(value)
+        return value is not None and _same(value, allowed)
+    return bool(value == allowed) and isinstance(value, bool) == isinstance(allowed, bool)
+
+
+def _number(value: Any) -> float | None:
+    """None for NaN too, which would otherwise be neither above nor below any bound."""
+    if not _has_type(value, "float") or not Decimal(value).is_finite():
+        return None
+    return value if isinstance(value, int) else float(value)
+
+
+def _length(value: Any) -> int:
+    """Anything but text is measured as JSON, so that wrapping text in a list gains nothing."""
+    return 0 if value is None else len(value if isinstance(value, str) else encode(value).decode())
+
+
+def _item_count(value: Any) -> int | None:
+    return len(value) if isinstance(value, list | Mapping) else None
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
