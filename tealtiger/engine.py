@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 from tealtiger.actions import Action, Kind, Verdict
 from tealtiger.payload import encode
 from tealtiger.policies.base import STAGES, Policy
+from tealtiger.policies.cost_limit import CostLimit
 from tealtiger.policies.errors import PolicyError
 from tealtiger.policies.loading import as_list, build_policies, fields_of, short_hash, split_document
 from tealtiger.policies.plan import ENGINE, failure
@@ -64,6 +65,10 @@ class TealEngine:
             return Verdict(encoded, findings=scanner.categories_in(action.payload, encoded))
         except Exception:
             return Verdict()
+
+    def cost_limits_for(self, action: Action) -> tuple[CostLimit, ...]:
+        """The cost limits that `evaluate` would list, without judging the action."""
+        return self._planner.plan(action.kind, action.actor.agent, action.tool, action.plumbing).cost_limits
 
     def may_withhold(self, kind: Kind, agent: str, tool: str | None = None) -> bool:
         """Could a policy deny, refer or redact such an action? If not, it may be streamed."""

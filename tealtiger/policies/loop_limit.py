@@ -1,0 +1,94 @@
+"""Ends the turn of an agent that is going round in circles."""
+
+import hashlib
+import json
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+from msgspec.structs import replace
+
+from tealtiger.actions import Action, Kind, Violation
+from tealtiger.limit_tables import STREAKS, Streak
+from tealtiger.policies.base import StatefulPolicy
+from tealtiger.policies.fields import Count, Seconds, matches
+
+if TYPE_CHECKING:
+    from tealtiger.store import Transaction
+
+CALLS_REMEMBERED = 16
+"""The longest cycle of different calls that counts as a loop."""
+
+
+class LoopLimit(StatefulPolicy):
+    """Stops an agent that repeats the same calls, or keeps being denied, in one conversation."""
+
+    kinds: ClassVar[tuple[Kind, ...]] = ("tool_call", "model_call")
+
+    type: Literal["loop_limit"] = "loop_limit"
+    max_repeats: Count = 5
+    """How often the same call may be made with no new call in between."""
+    max_denials: Count = 5
+    """The turn ends after this many denied calls in a row."""
+    window_seconds: Seconds = 300
+    """A pause this long starts the counts again."""
+
+    @property
+    def tool_scope(self) -> None:
+        """`tools` picks the calls to count, but the model call that ends the turn has no tool."""
+        return None
+
+    def applies(self, kind: Kind, agent: str, tool: str | None) -> bool:
+        is_counted = kind == "model_call" or self.tools is None or matches(self.tools, tool)
+        return is_counted and super().applies(kind, agent, tool)
+
+    def check_state(self, action: Action, fingerprint: str, tx: "Transaction") -> Violation | None:
+        streak = self._streak(action, tx)
+        if action.kind == "tool_call":
+            if streak.repeats.get(_call_key(action, fingerprint), 0) < self.max_repeats:
+                return None
+            return self._exceeded(f"The same call has been made {self.max_repeats} times.")
+        if not self._ends_turn(action, streak):
+            return None
+        stop = self._exceeded("The agent was stopped because its calls kept repeating or being denied.")
+        return replace(stop, effect="deny") if self.action == "refer" else stop
+
+    def record(self, action: Action, fingerprint: str, tx: "Transaction", passed: bool) -> None:
+        streak = self._streak(action, tx)
+        if action.kind == "tool_call":
+            repeats = self._with_call(streak.repeats, _call_key(action, fingerprint))
+            denials = 0 if passed else min(streak.denials + 1, self.max_denials)
+            # The counts stop at their limits, so calls past them do not put off the end of the window.
+            if (repeats, denials) != (streak.repeats, streak.denials):
+                self._save(action, tx, Streak(repeats, denials))
+        elif self._ends_turn(action, streak):
+            self._save(action, tx, Streak())
+
+    def _ends_turn(self, action: Action, streak: Streak) -> bool:
+        most_repeats = max(streak.repeats.values(), default=0)
+        return action.resumable and (most_repeats > self.max_repeats or streak.denials >= self.max_denials)
+
+    def _with_call(self, repeats: dict[str, int], call: str) -> dict[str, int]:
+        if call in repeats:
+            return {**repeats, call: min(repeats[call], self.max_repeats) + 1}
+        return {**dict.fromkeys(list(repeats)[1 - CALLS_REMEMBERED :], 0), call: 1}
+
+    def _key(self, action: Action) -> str:
+        return json.dumps([self.id, action.actor.agent, action.actor.session, action.actor.conversation])
+
+    def _streak(self, action: Action, tx: "Transaction") -> Streak:
+        streak = tx.get(STREAKS, self._key(action))
+        return streak if streak and streak.expires_at > tx.now else Streak()
+
+    def _save(self, action: Action, tx: "Transaction", streak: Streak) -> None:
+        key = self._key(action)
+        expires_at = tx.now + int(self.window_seconds * 1000)
+        if tx.get(STREAKS, key) is None:
+            tx.expire(STREAKS, key, expires_at)
+        tx.put(STREAKS, key, replace(streak, expires_at=expires_at))
+
+    def _exceeded(self, reason: str) -> Violation:
+        return self.violation("LOOP_LIMIT_EXCEEDED", reason, 70)
+
+
+def _call_key(action: Action, fingerprint: str) -> str:
+    """Hashed, because a model can put anything in a tool's name."""
+    return hashlib.sha256(json.dumps([action.tool, fingerprint]).encode()).hexdigest()[:16]
