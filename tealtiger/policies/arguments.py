@@ -1,9 +1,9 @@
 """Reads a call's arguments alike, whether they are JSON or the objects that AG2 has made of it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from enum import Enum
-from typing import Any
+from typing import Any, cast
 
 from tealtiger.payload import COLLECTIONS, fields_of, text_of
 
@@ -20,7 +20,7 @@ def unwrap(value: Any) -> Any:
         return value
     if not isinstance(value, str) and (fields := fields_of(value)) is not None:
         return fields
-    return list(value) if isinstance(value, COLLECTIONS) else text_of(value)
+    return list(cast(Iterable[Any], value)) if isinstance(value, COLLECTIONS) else text_of(value)
 
 
 def values_at(value: Any, path: Sequence[str]) -> Iterator[Any]:

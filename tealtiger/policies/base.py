@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 from pydantic import BaseModel, field_validator, model_validator
 
 from tealtiger.actions import Action, Effect, Kind, Violation
-from tealtiger.policies.fields import ANY_CASE, ANY_ORDER, NOT_EMPTY, SETTINGS, Glob, Globs, Name, matches
+from tealtiger.policies.fields import ANY_CASE, ANY_ORDER, NOT_EMPTY, SETTINGS, Glob, Globs, Name, covers
 
 if TYPE_CHECKING:
     from tealtiger.store import Transaction
@@ -51,8 +51,8 @@ class Policy(BaseModel):
     def applies(self, kind: Kind, agent: str, tool: str | None) -> bool:
         return (
             kind in (self.stages or self.kinds)
-            and (self.agents is None or matches(self.agents, agent))
-            and (self.tool_scope is None or matches(self.tool_scope, tool))
+            and (self.agents is None or covers(self.agents, agent))
+            and (self.tool_scope is None or covers(self.tool_scope, tool))
         )
 
     @field_validator("action")

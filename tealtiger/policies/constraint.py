@@ -1,6 +1,5 @@
 """What arg_validation may ask of one argument."""
 
-import unicodedata
 from collections.abc import Mapping
 from decimal import Decimal
 from functools import lru_cache
@@ -11,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from tealtiger.payload import encode, text_of
 from tealtiger.policies.arguments import texts_in
-from tealtiger.policies.fields import ANY_CASE, ANY_ORDER, NOT_EMPTY, SETTINGS
+from tealtiger.policies.fields import ANY_CASE, ANY_ORDER, NOT_EMPTY, SETTINGS, folded
 
 NUMBER = (int, float, Decimal)
 TYPES: dict[str, Any] = {"str": str, "int": int, "float": NUMBER, "bool": bool, "list": list, "dict": Mapping}
@@ -98,8 +97,8 @@ class Constraint(BaseModel):
         if self.pattern and not (isinstance(value, str) and _regex(self.pattern).fullmatch(value.encode())):
             return "pattern"
         if self.blocked_terms:
-            text = _folded("\0".join(texts_in(value)))
-            if any(_folded(term) in text for term in self.blocked_terms):
+            text = folded("\0".join(texts_in(value)))
+            if any(folded(term) in text for term in self.blocked_terms):
                 return "blocked_terms"
         if self.blocked_patterns:
             texts = {text.encode() for text in texts_in(value)}
@@ -143,7 +142,3 @@ def _length(value: Any) -> int:
 
 def _item_count(value: Any) -> int | None:
     return len(value) if isinstance(value, list | Mapping) else None
-
-
-def _folded(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold()

@@ -49,7 +49,7 @@ def _problem(detail: ErrorDetails, model: type[BaseModel]) -> str:
             return "It must not be empty."
         case "missing":
             return "It is required."
-    shown = repr(given)[:60] if isinstance(given, str | float | None) else f"this {type(given).__name__}"
+    shown = f"the text {given!r:.60}" if isinstance(given, str) else f"this {type(given).__name__}"
     return f"{detail['msg']}, not {shown}."
 
 

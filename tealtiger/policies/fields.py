@@ -1,6 +1,7 @@
 """Field types that several policies share. Numbers are strict, so `true` is never taken for 1."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import translate
@@ -22,6 +23,8 @@ def _usable_name(name: str) -> str:
     check_name("A name", name)
     if name != name.strip():
         raise ValueError(f"{name!r} starts or ends with white space.")
+    if not name.isprintable() or unicodedata.category(name[0]) == "Pi":
+        raise ValueError(f"{name!a} holds an invisible character or a curly quote.")
     return name
 
 
@@ -69,8 +72,9 @@ Count = Annotated[int, Field(strict=True, ge=1, le=10**9)]
 Seconds = Annotated[float, Field(strict=True, ge=0.001, le=YEAR_SECONDS)]
 
 
-def is_literal(glob: str) -> bool:
-    return not any(special in glob for special in "*?[")
+def fixed_start(glob: str) -> str:
+    """How every name that the glob covers starts, once folded."""
+    return re.split(r"[*?\[]", folded(glob), maxsplit=1)[0]
 
 
 @lru_cache(maxsize=4096)
@@ -78,6 +82,16 @@ def _compiled(globs: tuple[str, ...]) -> re.Pattern[str]:
     return re.compile("|".join(map(translate, globs)))
 
 
+def folded(text: str) -> str:
+    """The same for every letter case, and for every way to encode an accent."""
+    return unicodedata.normalize("NFKD", text).casefold()
+
+
 def matches(globs: tuple[str, ...], name: str | None) -> bool:
-    """Letter case counts, as it does in AG2. A missing name matches nothing."""
+    """For names that grant something, which must be spelt exactly. A missing name matches nothing."""
     return name is not None and (name in globs or _compiled(globs).match(name) is not None)
+
+
+def covers(globs: tuple[str, ...], name: str | None) -> bool:
+    """For names that restrict something, where a slip of letter case must not switch the rule off."""
+    return name is not None and (matches(globs, name) or matches(tuple(map(folded, globs)), folded(name)))

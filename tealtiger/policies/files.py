@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
@@ -26,7 +27,7 @@ def read_policy_file(path: str | os.PathLike[str]) -> Any:
     except RecursionError:
         raise PolicyError(TOO_DEEP) from None
     except ValueError as error:
-        raise PolicyError(str(error)) from None
+        raise PolicyError(_with_its_line(str(error), text)) from None
     if not document or (isinstance(document, dict) and set(document) == {"$schema"}):
         raise PolicyError("It is empty. To have no policies, give 'policies' an empty list.")
     _check_depth(document, MAX_DEPTH)
@@ -46,6 +47,13 @@ def _read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise PolicyError(f"Line {line} is not UTF-8. Save the file as UTF-8.") from None
+
+
+def _with_its_line(problem: str, text: str) -> str:
+    """Shows the line that a parser names, which makes a tab or a no-break space visible."""
+    named = re.search(r"\b[Ll]ine (\d+)", problem)
+    lines = text.split("\n")[int(named[1]) - 1 :] if named else []
+    return f"{problem.rstrip('.')}. The line reads {lines[0]!r:.120}" if lines else problem
 
 
 def _check_depth(value: object, levels_left: int) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
+from os import PathLike
 from typing import Any
 
 from pydantic import ValidationError
@@ -38,7 +39,9 @@ def split_document(document: object) -> tuple[list[object], Mapping[str, Any] | 
 
 
 def as_list(policies: object) -> list[object]:
-    if not isinstance(policies, Iterable) or isinstance(policies, str | bytes | Mapping | Policy):
+    if isinstance(policies, str | PathLike):
+        raise PolicyError("'policies' must be a list of policies. TealEngine.from_file reads a file.")
+    if not isinstance(policies, Iterable) or isinstance(policies, Mapping | Policy):
         raise PolicyError(f"'policies' must be a list of policies, not {type(policies).__name__}.")
     return list(policies)
 

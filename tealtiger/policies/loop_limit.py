@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tealtiger.actions import Action, Kind, Violation
 from tealtiger.limit_tables import STREAKS, Streak
 from tealtiger.policies.base import StatefulPolicy
-from tealtiger.policies.fields import Count, Seconds, matches
+from tealtiger.policies.fields import Count, Seconds, covers
 
 if TYPE_CHECKING:
     from tealtiger.store import Transaction
@@ -37,7 +37,7 @@ class LoopLimit(StatefulPolicy):
         return None
 
     def applies(self, kind: Kind, agent: str, tool: str | None) -> bool:
-        is_counted = kind == "model_call" or self.tools is None or matches(self.tools, tool)
+        is_counted = kind == "model_call" or self.tools is None or covers(self.tools, tool)
         return is_counted and super().applies(kind, agent, tool)
 
     def check_state(self, action: Action, fingerprint: str, tx: "Transaction") -> Violation | None:

@@ -10,7 +10,7 @@ from tealtiger.names import MAX_NAME_LENGTH
 from tealtiger.policies.base import Policy
 from tealtiger.policies.content import ContentPolicy
 from tealtiger.policies.errors import PolicyError
-from tealtiger.policies.fields import is_literal
+from tealtiger.policies.fields import fixed_start, folded
 from tealtiger.policies.plan import Plan
 
 MAX_PLANS = 16_384
@@ -23,10 +23,11 @@ class Planner:
         self.all_categories = BUILT_IN_CATEGORIES.union(self.patterns)
         self.scanner = lru_cache(maxsize=256)(self._build_scanner)
         self._plans: dict[tuple[Kind, str, str | None, bool], Plan] = {}
-        self._by_tool: dict[str | None, list[Policy]] = defaultdict(list)
-        self._for_any_tool: list[Policy] = []
+        self._by_tool_start: dict[str, list[Policy]] = defaultdict(list)
         for policy in policies:
-            self._index(policy)
+            for glob in policy.tool_scope or ("*",):
+                self._by_tool_start[fixed_start(glob)].append(policy)
+        self._start_lengths = {len(start) for start in self._by_tool_start}
 
     def plan(self, kind: Kind, agent: str, tool: str | None, plumbing: bool = False) -> Plan:
         key = (kind, agent, tool, plumbing)
@@ -40,19 +41,16 @@ class Planner:
                 self._plans[key] = plan
         return plan
 
-    def _index(self, policy: Policy) -> None:
-        if policy.tool_scope and all(map(is_literal, policy.tool_scope)):
-            for tool in policy.tool_scope:
-                self._by_tool[tool].append(policy)
-        else:
-            self._for_any_tool.append(policy)
+    def _candidates(self, tool: str) -> list[Policy]:
+        """The policies that may cover a tool, found without a look at all the others. In order of id."""
+        name = folded(tool)
+        groups = [self._by_tool_start.get(name[:length], ()) for length in self._start_lengths]
+        by_id = {policy.id or "": policy for group in groups for policy in group}
+        return [by_id[policy_id] for policy_id in sorted(by_id)]
 
     def _build_plan(self, sample: Action) -> Plan:
-        candidates = (*self._for_any_tool, *self._by_tool.get(sample.tool, ()))
-        policies = [
-            policy for policy in candidates if policy.applies(sample.kind, sample.actor.agent, sample.tool)
-        ]
-        policies.sort(key=lambda policy: policy.id or "")
+        kind, agent, tool = sample.kind, sample.actor.agent, sample.tool
+        policies = [policy for policy in self._candidates(tool or "") if policy.applies(kind, agent, tool)]
         sought = frozenset(name for policy in _content(policies) for name in policy.sought)
         return Plan(policies, self.scanner(sought or BUILT_IN_CATEGORIES), sample)
 

@@ -22,12 +22,12 @@ BUILT_IN = {
 }
 ENTRY_POINT_GROUP = "tealtiger.policies"
 
-PolicyClass = TypeVar("PolicyClass", bound=type[Policy])
+P = TypeVar("P", bound=Policy)
 
 _registered: dict[str, type[Policy]] = {}
 
 
-def register_policy(cls: PolicyClass) -> PolicyClass:
+def register_policy(cls: type[P]) -> type[P]:
     """A class decorator that lets dicts and files name the class by the default of its `type` field."""
     name = cls.model_fields["type"].default
     if not isinstance(name, str) or name != name.lower():

@@ -4,7 +4,7 @@ from pydantic import model_validator
 
 from tealtiger.actions import Action, Kind, Violation
 from tealtiger.policies.base import Policy
-from tealtiger.policies.fields import Globs, matches
+from tealtiger.policies.fields import Globs, covers, matches
 
 
 class Speaker(Policy):
@@ -22,10 +22,10 @@ class Speaker(Policy):
 
     def check(self, action: Action) -> Violation | None:
         candidate, last_speaker = action.actor.agent, action.recipient
-        if self.after and not matches(self.after, last_speaker):
+        if self.after and not covers(self.after, last_speaker):
             return None
         unlisted = self.allowed and not matches(self.allowed, candidate)
-        if unlisted or (self.blocked and matches(self.blocked, candidate)):
+        if unlisted or (self.blocked and covers(self.blocked, candidate)):
             return self.violation("SPEAKER_NOT_ALLOWED", "The agent may not speak now.", 60)
         return None
 

@@ -2,7 +2,7 @@ from typing import Annotated, ClassVar, Literal
 
 from tealtiger.actions import Action, Violation
 from tealtiger.policies.base import Policy
-from tealtiger.policies.fields import ANY_ORDER, Glob, Globs, matches
+from tealtiger.policies.fields import ANY_ORDER, Glob, Globs, covers, matches
 
 
 class ToolAllowlist(Policy):
@@ -31,6 +31,6 @@ class ToolBlocklist(Policy):
     blocked: Globs
 
     def check(self, action: Action) -> Violation | None:
-        if matches(self.blocked, action.tool):
+        if covers(self.blocked, action.tool):
             return self.violation("TOOL_BLOCKED", "The tool is on the blocklist.", 80)
         return None

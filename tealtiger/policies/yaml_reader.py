@@ -68,6 +68,7 @@ class _Survey:
             self.anchor_sizes[closed.anchor] = self.size - closed.size_before
         elif isinstance(event, yaml.NodeEvent):
             self._check_key(event)
+            self._check_spelling(event)
             self._measure(event)
 
     def _check_key(self, event: yaml.NodeEvent) -> None:
@@ -82,9 +83,14 @@ class _Survey:
                 raise _problem(event, f"the key {event.value!r:.60} is repeated")
             parent.keys.add(event.value)
 
-    def _measure(self, event: yaml.NodeEvent) -> None:
+    def _check_spelling(self, event: yaml.NodeEvent) -> None:
         if getattr(event, "tag", None):
             raise _problem(event, "tags are not supported, so put quotes round text that starts with !")
+        # Read as null, a forgotten value would switch its limit off.
+        if self.open and isinstance(event, yaml.ScalarEvent) and not (event.value or event.style):
+            raise _problem(event, "a value is missing")
+
+    def _measure(self, event: yaml.NodeEvent) -> None:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchor_sizes:
                 raise _problem(event, f"the alias {event.anchor!r:.60} has no finished anchor before it")
@@ -101,5 +107,5 @@ class _Survey:
             raise _problem(event, f"it is nested more than {self.max_depth} levels deep")
 
 
-def _problem(event: yaml.Event, text: str) -> yaml.MarkedYAMLError:
+def _problem(event: Any, text: str) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=text, problem_mark=event.start_mark)

@@ -1,0 +1,68 @@
+from dataclasses import make_dataclass
+from decimal import Decimal
+
+import pytest
+
+from tealtiger.policies.condition import FUNCTIONS
+from tests.policies.support import call, judge
+
+Payee = make_dataclass("Payee", ["country"])
+
+
+def objections(when, arguments, **fields):
+    policy = {"type": "condition", "when": when, "action": "refer", **fields}
+    return judge(policy, call(arguments, tool="pay")).violations
+
+
+@pytest.mark.parametrize(
+    ("when", "matching", "other"),
+    [
+        ("args.amount > 100", {"amount": 100.5}, {"amount": 100}),
+        ("args.amount > 100", {"amount": Decimal("100.01")}, {"amount": Decimal(3), "note": "\ud800"}),
+        ("args.amount > 100", {"amount": 2**70}, {"amount": -(2**70)}),
+        ("agent == 'coder' && tool == 'pay' && args['a b']", {"a b": True}, {"a b": False}),
+        ("has(args.force) && args.force", {"force": True}, {}),
+        ("args.payee.country != 'NO'", {"payee": Payee("SE")}, {"payee": {"country": "NO"}}),
+        ("args.to.exists(x, x.matches('(?i)[.]ru$'))", {"to": ("a.de", "b.RU")}, {"to": []}),
+        ("args.to.filter(x, x > 1).size() > 1", {"to": [2, 3]}, {"to": [1, 2]}),
+        ("args.a == 1 && args.size() > 1", {"a": 1, "b": 2}, {"a": 1}),
+        ("args.exists(name, name == 'sudo')", {"sudo": 1}, {"a": 1}),
+        ("type(args.a) == string", {"a": ""}, {"a": 1}),
+    ],
+)
+def test_a_true_condition_takes_its_action(when, matching, other):
+    (found,) = objections(when, matching, reason="Needs a second look.")
+    assert (found.effect, found.code, found.reason) == ("refer", "CONDITION_MATCHED", "Needs a second look.")
+    assert objections(when, other) == ()
+
+
+@pytest.mark.parametrize(
+    "when", ["args.amount > 100", "!(args.amount <= 100)", "double(args.amount) > 100.0"]
+)
+@pytest.mark.parametrize("amount", ["private", "NaN", None, float("nan"), Decimal("NaN"), [1], 10**400])
+def test_a_value_that_breaks_a_condition_is_denied(when, amount):
+    (found,) = objections(when, {"amount": amount}, action="flag")
+    assert (found.effect, found.code) == ("deny", "CONDITION_ERROR")
+    assert "private" not in found.reason
+
+
+@pytest.mark.parametrize(
+    ("when", "arguments", "cause"),
+    [
+        ("args.amount > 100", {}, "missing"),
+        ("args.amount", {"amount": 0}, "not a boolean"),
+        ("args.rows.map(x, x).size() > 1", {"rows": [1] * 50_000}, "too large"),
+    ],
+)
+def test_the_denial_says_what_broke(when, arguments, cause):
+    (found,) = objections(when, arguments)
+    assert found.effect == "deny"
+    assert cause in found.reason
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_each_function_that_is_accepted_exists(function):
+    time = "'2020-01-01T00:00:00Z'"
+    forms = [f"{function}({value})" for value in ("'1'", "'1s'", time)]
+    forms += [f"'a'.{function}('a')", f"timestamp({time}).{function}()"]
+    assert any(objections(f"[{form}].size() == 0", {}) == () for form in forms)

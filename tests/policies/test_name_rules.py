@@ -1,0 +1,67 @@
+import pytest
+
+from tealtiger.actions import Action, Actor
+from tealtiger.engine import TealEngine
+from tests.policies.support import call, codes
+
+ALLOWLIST = {"type": "tool_allowlist", "allowed": ["search", "read_*"]}
+
+
+@pytest.mark.parametrize("tool", ["search", "read_file"])
+def test_allowlist_allows(tool):
+    assert codes(ALLOWLIST, call(tool=tool)) == []
+
+
+@pytest.mark.parametrize("tool", ["shell", "search\n", "research", "Search", "unread_file", "*", "", None])
+def test_allowlist_denies(tool):
+    assert codes(ALLOWLIST, call(tool=tool)) == ["TOOL_NOT_ALLOWED"]
+
+
+def test_an_empty_allowlist_allows_nothing():
+    assert codes({**ALLOWLIST, "allowed": []}, call()) == ["TOOL_NOT_ALLOWED"]
+
+
+def test_plumbing_passes_an_allowlist_but_a_tool_of_the_same_name_does_not():
+    engine = TealEngine([ALLOWLIST])
+    assert not engine.evaluate(call(tool="transfer_to_clerk", plumbing=True)).violations
+    assert engine.evaluate(call(tool="transfer_to_clerk")).violations
+
+
+def test_plumbing_can_be_held_to_the_lists():
+    handoff = call(tool="transfer_to_clerk", plumbing=True)
+    assert codes({**ALLOWLIST, "allow_plumbing": False}, handoff) == ["TOOL_NOT_ALLOWED"]
+    assert codes({"type": "tool_blocklist", "blocked": ["transfer_*"]}, handoff) == ["TOOL_BLOCKED"]
+
+
+@pytest.mark.parametrize("tool", ["shell", "SHELL", "cre\u0301er_tout"])
+def test_a_blocklist_ignores_letter_case_and_how_accents_are_encoded(tool):
+    assert codes({"type": "tool_blocklist", "blocked": ["Shell", "Créer_*"]}, call(tool=tool)) == [
+        "TOOL_BLOCKED"
+    ]
+
+
+def test_a_blocklist_beats_an_allowlist():
+    policies = [ALLOWLIST, {"type": "tool_blocklist", "blocked": ["read_secret?"]}]
+    assert codes(policies, call(tool="read_secrets")) == ["TOOL_BLOCKED"]
+    assert codes(policies, call(tool="read_file")) == []
+
+
+@pytest.mark.parametrize(
+    ("fields", "last", "may_speak"),
+    [
+        ({"allowed": ["coder", "rev*"]}, None, ["coder", "reviewer"]),
+        ({"blocked": ["deployer"]}, "coder", ["coder", "reviewer"]),
+        ({"allowed": ["*er"], "blocked": ["coder"]}, None, ["reviewer", "deployer"]),
+        ({"allowed": ["reviewer"], "after": ["coder"]}, "coder", ["reviewer"]),
+        ({"allowed": ["reviewer"], "after": ["coder"]}, "reviewer", ["coder", "reviewer", "deployer"]),
+        ({"allowed": ["reviewer"], "after": ["*"]}, None, ["coder", "reviewer", "deployer"]),
+    ],
+)
+def test_speaker(fields, last, may_speak):
+    engine = TealEngine([{"type": "speaker", **fields}])
+    turns = [Action("speaker", Actor(name), recipient=last) for name in ("coder", "reviewer", "deployer")]
+    assert [turn.actor.agent for turn in turns if not engine.evaluate(turn).violations] == may_speak
+
+
+def test_a_speaker_policy_leaves_tool_calls_alone():
+    assert codes({"type": "speaker", "blocked": ["coder"]}, call()) == []
