@@ -1,62 +1,124 @@
-"""The scanner."""
+"""The scanner: built-in categories and a user's patterns, over text or over any value."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
-import re2
+import msgspec
 
-_PATTERNS = {
-    "ssn": r"\d{3}-\d\d-\d{4}",
-    "credit_card": r"4\d{3}(?:[ -]?\d{4}){3}",
-    "email": r"[\w.]+@\w+\.[a-z]+",
-    "phone": r"\(?\d{3}\)?[ -]\d{3}-\d{4}",
-    "iban": r"[A-Z]{2}\d\d[A-Z0-9]{11,30}",
-    "ip_address": r"\d+\.\d+\.\d+\.\d+",
-    "openai_key": r"sk-[\w-]{20,}",
-    "aws_key": r"AKIA[A-Z0-9]{16}",
-    "github_token": r"ghp_\w{36}",
-    "private_key": r"-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*(?:-----END [A-Z ]*-----)?",
-}
-PII_CATEGORIES = tuple(_PATTERNS)[:6]
-SECRET_CATEGORIES = tuple(_PATTERNS)[6:]
+from tealtiger.detect.catalog import PII_CATEGORIES, SECRET_CATEGORIES
+from tealtiger.detect.custom import CustomPatterns
+from tealtiger.detect.leaves import by_leaf, leaves_of
+from tealtiger.detect.matcher import Matcher, matcher_for
+from tealtiger.detect.redaction import cut_out, placeholder, substitute
+from tealtiger.detect.rule import Finding
+from tealtiger.payload import encode
 
-
-class Finding(NamedTuple):
-    category: str
-    start: int
-    end: int
+_BUILT_IN = (*PII_CATEGORIES, *SECRET_CATEGORIES)
+_ROUNDS_KEEPING_TYPES = 3
+_ROUNDS = 6
+_PLAIN_NAME = re.compile(r"[A-Za-z_ *-]{0,16}\d{0,2}")  # Too short, and with too few digits, for any rule.
 
 
 class Scanner:
+    """Finds the given built-in categories, and `patterns`: RE2 expressions by category name."""
+
     def __init__(
-        self, categories: Iterable[str] = tuple(_PATTERNS), patterns: Mapping[str, str] | None = None
+        self, categories: Iterable[str] = _BUILT_IN, patterns: Mapping[str, str] | None = None
     ) -> None:
-        sources = {name: _PATTERNS[name] for name in categories} | dict(patterns or {})
-        try:
-            self._regexes = {name: re2.compile(source) for name, source in sources.items()}
-        except re2.error as error:
-            raise ValueError(f"Invalid pattern: {error}") from None
+        self._built_in = _known(categories, _BUILT_IN)
+        self._names = frozenset(patterns or ())
+        if taken := sorted(self._names.intersection(_BUILT_IN)):
+            raise ValueError(f"Pattern {taken[0]!r} has the name of a built-in category")
+        self._custom = CustomPatterns(patterns or {}, _BUILT_IN)
 
     def scan(self, text: str) -> list[Finding]:
-        return [Finding(name, *m.span()) for name, regex in self._regexes.items() for m in regex.finditer(text)]
+        """The findings in `text`, in order. Those of different categories may overlap."""
+        data = text.encode(errors="replace")
+        findings = self._matcher.find(data)
+        if self._names:
+            findings += self._custom.find(data, self._names)
+        return _in_characters(_merged(findings), data) if findings else findings
 
     def categories_in(self, value: Any, encoded: bytes) -> tuple[str, ...]:
-        return tuple(sorted(name for name, regex in self._regexes.items() if regex.search(encoded)))
+        """The categories found in a value, sorted. `encoded` is `payload.encode(value)`."""
+        found = self._matcher.categories_in(encoded)
+        if self._names:
+            for leaf in leaves_of(encoded):
+                found |= self._custom.names_in(leaf, self._names - found)
+        return tuple(sorted(found)) if found else ()
 
     def redact(self, value: Any, categories: Iterable[str] | None = None) -> Any:
-        if isinstance(value, dict):
-            return {self.redact(k, categories): self.redact(v, categories) for k, v in value.items()}
-        if isinstance(value, list):
-            return [self.redact(item, categories) for item in value]
-        if isinstance(value, str):
-            for name in categories or self._regexes:
-                value = self._regexes[name].sub(f"[REDACTED:{name}]", value)
-        return value
+        """A copy of `value`, of the same shape, with a placeholder for each finding."""
+        wanted = self._built_in | self._names
+        if categories is not None:
+            wanted = _known(categories, (*_BUILT_IN, *self._names))
+        # Removing one value can uncover another, so this repeats until the result scans clean.
+        for attempt in range(_ROUNDS):
+            encoded = encode(value)
+            leaves = self._findings_by_leaf(encoded, wanted)
+            if not leaves:
+                return value
+            if attempt == _ROUNDS_KEEPING_TYPES:  # Such as a computed field that brings the value back.
+                value = msgspec.json.decode(encoded)
+            value = substitute(value, {leaf.decode(): cut_out(leaf, found) for leaf, found in leaves.items()})
+        return placeholder(min(found.category for findings in leaves.values() for found in findings))
+
+    def _findings_by_leaf(self, encoded: bytes, wanted: frozenset[str]) -> dict[bytes, list[Finding]]:
+        leaves = defaultdict(list)
+        for leaf, findings in by_leaf(encoded, matcher_for(wanted - self._names).find(encoded)):
+            leaves[leaf] += findings
+        if names := wanted & self._names:
+            for leaf in leaves_of(encoded):
+                leaves[leaf] += self._custom.find(leaf, names)
+        return {leaf: findings for leaf, findings in leaves.items() if findings}
+
+    @cached_property
+    def _matcher(self) -> Matcher:
+        return matcher_for(self._built_in)
+
+
+def _known(categories: Iterable[str], known: tuple[str, ...]) -> frozenset[str]:
+    if isinstance(categories, str):
+        raise ValueError(f"Categories are a list of names, such as [{categories!r}]")
+    names = frozenset(name if name in known else name.lower() for name in categories)
+    if unknown := sorted(names.difference(known)):
+        raise ValueError(f"Unknown category {unknown[0]!r}. Choose from: {', '.join(known)}")
+    return names
+
+
+def _merged(findings: list[Finding]) -> list[Finding]:
+    """One finding for each value, where several rules of its category saw it."""
+    merged: list[Finding] = []
+    for finding in sorted(findings):
+        if merged and merged[-1].category == finding.category and finding.start < merged[-1].end:
+            merged[-1] = Finding(finding.category, merged[-1].start, max(merged[-1].end, finding.end))
+        else:
+            merged.append(finding)
+    return sorted(merged, key=lambda finding: finding.start)
+
+
+def _in_characters(findings: list[Finding], data: bytes) -> list[Finding]:
+    if data.isascii():
+        return findings
+    offsets = {}
+    previous = characters = 0
+    for offset in sorted({edge for found in findings for edge in (found.start, found.end)}):
+        characters += len(data[previous:offset].decode(errors="ignore"))
+        offsets[offset], previous = characters, offset
+    return [Finding(category, offsets[start], offsets[end]) for category, start, end in findings]
 
 
 _DEFAULT = Scanner()
-scan = _DEFAULT.scan
+
+
+def scan(text: str) -> list[Finding]:
+    """The personal data and secrets in `text`, in order."""
+    return _DEFAULT.scan(text)
 
 
 def scrub(text: str) -> str:
-    return str(_DEFAULT.redact(text))
+    """`text` with a placeholder for any personal data or secret in it."""
+    return text if _PLAIN_NAME.fullmatch(text) else str(_DEFAULT.redact(text))

@@ -1,0 +1,32 @@
+"""RE2, set up for patterns that are written over bytes."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import re2
+
+SetMatch = Callable[[bytes], list[int] | None]
+
+
+def compile_any(patterns: Iterable[bytes]) -> Any:
+    """One expression that finds the first place where any of the patterns matches."""
+    return re2.compile(b"|".join(patterns), _options())
+
+
+def compile_set(patterns: Iterable[bytes], *, anchored: bool) -> SetMatch:
+    """A function that gives the index of each pattern that matches, in one pass."""
+    regexes = re2.Set.MatchSet(_options()) if anchored else re2.Set.SearchSet(_options())
+    for pattern in patterns:
+        regexes.Add(pattern)
+    regexes.Compile()
+    match: SetMatch = regexes.Match
+    return match
+
+
+def _options() -> Any:
+    options = re2.Options()
+    options.encoding = re2.Options.Encoding.LATIN1
+    options.never_capture = True
+    options.log_errors = False
+    options.max_mem = 64 << 20  # A ceiling for the cache of DFA states, which grows on use.
+    return options
