@@ -1,0 +1,30 @@
+"""Governance for AG2 Classic (`autogen`) and AG2 1.x (`ag2`). Each is imported only on use."""
+
+from typing import TYPE_CHECKING
+
+from ag2_tealtiger.guard import TealTigerGuard
+from tealtiger import AuditEntry, BudgetState, EscalationReceipt, GovernanceAction, GovernanceMode
+from tealtiger.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from ag2_tealtiger.classic.audit_agent import TealTigerAuditAgent
+    from ag2_tealtiger.classic.group_chat import GovernedGroupChat
+
+__all__ = [
+    "AuditEntry",
+    "BudgetState",
+    "EscalationReceipt",
+    "GovernanceAction",
+    "GovernanceMode",
+    "GovernedGroupChat",
+    "TealTigerAuditAgent",
+    "TealTigerGuard",
+]
+
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        "ag2_tealtiger.classic.audit_agent": ("TealTigerAuditAgent",),
+        "ag2_tealtiger.classic.group_chat": ("GovernedGroupChat",),
+    },
+)

@@ -1,17 +1,20 @@
 """The vocabulary of the one path: an action, the engine's verdict on it, and the final decision."""
 
+from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from msgspec import UNSET, Struct
 
 if TYPE_CHECKING:
+    from tealtiger.audit.record import Row
     from tealtiger.budgets import Charge
     from tealtiger.policies.base import StatefulPolicy
     from tealtiger.policies.cost_limit import CostLimit
 
 Kind = Literal["tool_call", "tool_result", "message", "model_call", "speaker", "context_change"]
 Effect = Literal["deny", "refer", "redact", "flag"]
+_STRENGTH = get_args(Effect)
 Outcome = Literal["executed", "failed", "cancelled", "cached"]
 
 
@@ -28,7 +31,7 @@ class GovernanceAction(StrEnum):
     REFER = "REFER"
 
 
-class Actor(Struct, frozen=True, gc=False):
+class Actor(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """Who acts, and where."""
 
     agent: str
@@ -42,12 +45,12 @@ class Actor(Struct, frozen=True, gc=False):
     """The TealState context that this agent shares with others, if any."""
 
 
-class ModelRequest(Struct, gc=False):
+class ModelRequest(Struct):
     """What a model call could cost."""
 
     model: str
-    input_parts: list[str]
-    """Each message and tool schema as text. Read only when a budget applies."""
+    input_parts: Callable[[], Iterable[str]]
+    """Gives each message and tool schema as text. Called only when a budget applies."""
     max_output_tokens: int | None = None
     provider: str | None = None
     price_per_1k: tuple[float, float] | None = None
@@ -64,7 +67,7 @@ class Usage(Struct, gc=False):
     cache_write_tokens: int = 0
 
 
-class Action(Struct, gc=False):
+class Action(Struct):
     kind: Kind
     actor: Actor
     tool: str | None = None
@@ -115,7 +118,7 @@ class Verdict(Struct, gc=False):
     cost_limits: "tuple[CostLimit, ...]" = ()
 
 
-def strongest(violations: "tuple[Violation, ...] | list[Violation]") -> GovernanceAction:
+def strongest(violations: Sequence[Violation]) -> GovernanceAction:
     """Deny beats refer beats redact beats allow, whatever the order."""
     effects = {violation.effect for violation in violations}
     if "deny" in effects:
@@ -142,7 +145,7 @@ class Resumed(Struct):
     """Else if set, answer the model call with this text. Else ask again for the model call."""
 
 
-class Decision(Struct, gc=False):
+class Decision(Struct):
     """What happens to an action. It is on record before the caller sees it."""
 
     decision_id: str
@@ -159,22 +162,29 @@ class Decision(Struct, gc=False):
     risk_score: int = 0
     policy_ids: tuple[str, ...] = ()
     policy_digest: str = ""
-    source: str = "policy"
     approval_id: str | None = None
     resumed: Resumed | None = None
     charge: "Charge | None" = None
+    row: "Row | None" = None
+
+    def conclude(self, violations: Sequence[Violation]) -> None:
+        """Take the verdict and its grounds from the objections. The strongest come first."""
+        ranked = sorted(violations, key=lambda violation: _STRENGTH.index(violation.effect))
+        self.action = strongest(ranked)
+        codes = [violation.code for violation in ranked]
+        if self.action is GovernanceAction.DENY and self.subject.kind == "message":
+            codes.append("MESSAGE_DENIED")
+        self.reason_codes = list(dict.fromkeys(codes))
+        self.reason = " ".join(dict.fromkeys(violation.reason for violation in ranked))
+        self.risk_score = max(violation.risk for violation in ranked)
+        self.policy_ids = tuple(dict.fromkeys(violation.policy_id for violation in ranked))
 
     @property
     def denial(self) -> str:
         """The line that the conversation sees in place of an action that was not allowed."""
         label = "PENDING" if self.action is GovernanceAction.REFER else "DENIAL"
+        name = (self.row and self.row.tool) or self.subject.kind
         return (
-            f"[GOVERNANCE {label}] Tool: {self.subject_name} | Action: {self.action} | Risk: {self.risk_score}"
+            f"[GOVERNANCE {label}] Tool: {name} | Action: {self.action} | Risk: {self.risk_score}"
             f" | Reason: {self.reason} | Codes: {','.join(self.reason_codes)} | Decision: {self.decision_id}"
         )
-
-    @property
-    def subject_name(self) -> str:
-        from tealtiger.detect import scrub
-
-        return scrub(self.subject.tool) if self.subject.tool else self.subject.kind

@@ -65,7 +65,9 @@ class ScriptedModel:
             "created": 0,
             "model": MODEL,
             "choices": [{"index": 0, "message": message, "finish_reason": ending}],
-            "usage": self._charge(sum(len(str(m.get("content") or "")) for m in request["messages"]) // 4 + 1),
+            "usage": self._charge(
+                sum(len(str(m.get("content") or "")) for m in request["messages"]) // 4 + 1
+            ),
         }
 
     def _charge(self, input_tokens: int) -> Json:
@@ -90,7 +92,9 @@ def _assistant_message(reply: str | Call | list[Call]) -> Json:
             "type": "function",
             "function": {
                 "name": call.tool,
-                "arguments": call.arguments if isinstance(call.arguments, str) else json.dumps(call.arguments),
+                "arguments": call.arguments
+                if isinstance(call.arguments, str)
+                else json.dumps(call.arguments),
             },
         }
         for call in ([reply] if isinstance(reply, Call) else reply)

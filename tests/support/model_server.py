@@ -60,7 +60,12 @@ def chunks_of(completion):
     deltas = [{"role": "assistant"}]
     deltas += [{"content": text[start : start + 5]} for start in range(0, len(text), 5)]
     deltas += [{"tool_calls": [{"index": index, **call}]} for index, call in enumerate(calls)]
-    head = {"id": completion["id"], "object": "chat.completion.chunk", "created": 0, "model": completion["model"]}
+    head = {
+        "id": completion["id"],
+        "object": "chat.completion.chunk",
+        "created": 0,
+        "model": completion["model"],
+    }
     for delta in deltas:
         yield {**head, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
     yield {**head, "choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}

@@ -1,0 +1,51 @@
+"""TealTigerGuard: the Governor, with a way into each AG2."""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+from tealtiger.governor import Governor
+
+if TYPE_CHECKING:
+    from ag2 import Agent, Plugin
+    from ag2.network import Hub
+    from autogen import ConversableAgent
+
+
+class TealTigerGuard(Governor):
+    """Governs the agents that are attached to it, and those that they use."""
+
+    def attach(self, agent: "ConversableAgent | Agent[Any]") -> None:
+        """Govern an agent of either AG2. Attaching it again changes nothing."""
+        _adapter_for(agent).attach(self, agent)
+
+    def detach(self, agent: "ConversableAgent | Agent[Any]") -> None:
+        _adapter_for(agent).detach(self, agent)
+
+    def add_to_agent(self, agent: "ConversableAgent") -> None:
+        """`attach`, by the name that Classic's capabilities use."""
+        self.attach(agent)
+
+    def plugin(self) -> "Plugin":
+        """For `Agent(plugins=[guard.plugin()])` in AG2 1.x."""
+        from ag2_tealtiger import v1
+
+        return v1.plugin(self)
+
+    def attach_hub(self, hub: "Hub", *, turn_timeout: float = 120.0) -> None:
+        """Govern the messages and speakers of an AG2 1.x network hub. A silent speaker loses its turn."""
+        from ag2_tealtiger.v1 import network
+
+        network.attach_hub(self, hub, turn_timeout)
+
+
+def _adapter_for(agent: object) -> Any:
+    # An agent's own AG2 is loaded already, so the other one never needs to be.
+    if isinstance(agent, getattr(sys.modules.get("autogen"), "ConversableAgent", ())):
+        from ag2_tealtiger import classic
+
+        return classic
+    if isinstance(agent, getattr(sys.modules.get("ag2"), "Agent", ())):
+        from ag2_tealtiger import v1
+
+        return v1
+    raise TypeError(f"Expected an autogen.ConversableAgent or an ag2.Agent, not a {type(agent).__name__}.")

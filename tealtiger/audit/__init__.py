@@ -1,0 +1,1 @@
+"""The audit trail: its records, reading it, and proving that it is whole."""

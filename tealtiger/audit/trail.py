@@ -1,0 +1,146 @@
+"""Reading the audit trail, a page at a time."""
+
+import json
+import os
+import tempfile
+from array import array
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, overload
+
+import msgspec
+
+from tealtiger.audit.record import AuditEntry, read_row
+from tealtiger.storage import Backend
+
+PAGE = 1000
+
+Progress = Callable[[int], object]
+"""Called now and then with the number of entries done since its last call."""
+
+
+def read_lines(
+    backend: Backend, span: range, progress: Progress | None = None
+) -> Iterator[tuple[int, bytes]]:
+    start = span.start
+    while start < span.stop and (page := backend.read_log(start, min(PAGE, span.stop - start))):
+        yield from (item for item in page if item[0] < span.stop)
+        start = page[-1][0] + 1
+        if progress:
+            progress(len(page))
+
+
+def entry_of(line: bytes) -> AuditEntry:
+    return AuditEntry.from_row(read_row(line))
+
+
+class AuditTrail(Sequence[AuditEntry]):
+    """A live, read-only list of the entries in the store, oldest first."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    def positions(self) -> Sequence[int]:
+        return self._backend.log_span()
+
+    def __len__(self) -> int:
+        return len(self.positions())
+
+    @overload
+    def __getitem__(self, index: int) -> AuditEntry: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[AuditEntry]: ...
+    def __getitem__(self, index: int | slice) -> AuditEntry | list[AuditEntry]:
+        if isinstance(index, slice):
+            return list(self._read(self.positions()[index]))
+        try:
+            return next(self._read([self.positions()[index]]))
+        except (IndexError, StopIteration):
+            raise IndexError("audit trail index out of range") from None
+
+    def __iter__(self) -> Iterator[AuditEntry]:
+        return self._read(self.positions())
+
+    def __reversed__(self) -> Iterator[AuditEntry]:
+        return self._read(self.positions()[::-1])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, AuditTrail | list) and len(self) == len(other) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        count = len(self)
+        return repr(self[:]) if count <= 20 else f"[... {count - 20} earlier entries, {repr(self[-20:])[1:]}"
+
+    def _read(self, positions: Sequence[int]) -> Iterator[AuditEntry]:
+        page: dict[int, bytes] = {}
+        for index, position in enumerate(positions):
+            if position not in page:
+                near = [other for other in positions[index : index + PAGE] if abs(other - position) < PAGE]
+                page = dict(self._backend.read_log(min(near), max(near) - min(near) + 1))
+            if position in page:  # unless it was pruned meanwhile
+                yield entry_of(page[position])
+
+    async def follow(self, start: int | None = None) -> AsyncIterator[tuple[int, AuditEntry]]:
+        """Entries with their positions, from `start` or else from now on, for ever."""
+        async for position, line in self._backend.follow_log(start or self._backend.log_span().stop):
+            yield position, entry_of(line)
+
+
+class AgentTrail(AuditTrail):
+    """One agent's entries. It reads the shared log once, and after that only what is new."""
+
+    def __init__(self, backend: Backend, agent: str) -> None:
+        super().__init__(backend)
+        self._agent = agent
+        self._found = (range(0), array("q"))
+
+    def positions(self) -> Sequence[int]:
+        span = self._backend.log_span()
+        searched, found = self._found
+        if span.start != searched.start or span.stop < searched.stop:
+            searched, found = range(span.start, span.start), array("q")
+        lines = read_lines(self._backend, range(searched.stop, span.stop))
+        if new := array(
+            "q", (position for position, line in lines if read_row(line).actor.agent == self._agent)
+        ):
+            found = found + new
+        self._found = (span, found)
+        return found
+
+
+def summarize(entries: Iterable[AuditEntry]) -> dict[str, Any]:
+    """Calls are the tool calls that were let through. The total cost includes model calls."""
+    tools: dict[str, dict[str, Any]] = {}
+    total_cost = 0.0
+    for entry in entries:
+        total_cost += entry.cost_tracked
+        allowed = entry.action_kind == "tool_call" and entry.teec.execution_outcome == "allowed"
+        if entry.tool_name is not None and (allowed or entry.cost_tracked):
+            tool = tools.setdefault(entry.tool_name, {"calls": 0, "cost": 0.0})
+            tool["calls"] += allowed
+            tool["cost"] = round(tool["cost"] + entry.cost_tracked, 9)
+    return {
+        "tools": tools,
+        "total_cost": round(total_cost, 9),
+        "total_calls": sum(t["calls"] for t in tools.values()),
+    }
+
+
+def exported(position: int, line: bytes) -> dict[str, Any]:
+    """An entry's fields, with the stored line that they come from, which is what the chain covers."""
+    return {**msgspec.to_builtins(entry_of(line)), "position": position, "sealed": line.decode()}
+
+
+def export(backend: Backend, path: str | os.PathLike[str], progress: Progress | None = None) -> int:
+    """Write JSON lines. A failure leaves an earlier file at `path` as it was."""
+    target = Path(path).resolve()
+    count = 0
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        draft = Path(folder, "draft")
+        with draft.open("w", encoding="ascii", newline="\n") as file:
+            for position, line in read_lines(backend, backend.log_span(), progress):
+                # ASCII, because some readers split lines at Unicode's own separators.
+                file.write(json.dumps(exported(position, line)) + "\n")
+                count += 1
+        draft.replace(target)
+    return count

@@ -1,0 +1,195 @@
+"""Proves that an audit trail is whole, in the store or in an exported file."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import NamedTuple
+
+import msgspec
+
+from tealtiger.audit.chain import Sealer
+from tealtiger.audit.record import HASH_LENGTH, Row, read_row
+from tealtiger.audit.trail import PAGE, Progress, exported
+
+PRUNED = "AUDIT_PRUNED"
+_MAX_LINE_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Verification:
+    ok: bool
+    entries: int
+    """How many entries were found whole."""
+    position: int | None = None
+    """Where the trail first breaks."""
+    problem: str | None = None
+    checkpoint: str | None = None
+    """Stands for every entry so far, in order. Keep it elsewhere, and pass it to a later verification."""
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+class Head(NamedTuple):
+    entries: int
+    hash: str
+    position: int
+
+
+class Cut(msgspec.Struct):
+    """All that verification needs to know of the entries up to a position. A pruning records it."""
+
+    position: int = 0
+    digest: str = ""
+    heads: dict[str, Head] = {}
+
+
+class Broken(Exception):
+    def __init__(self, position: int, problem: str) -> None:
+        self.position = position
+        self.problem = problem
+
+
+def advance(cut: Cut, position: int, line: bytes, sealer: Sealer) -> None:
+    """Check one more entry, and move the cut past it."""
+    if position != cut.position + 1:
+        raise Broken(cut.position + 1, f"Entry {position} stands here: entries are missing or out of order.")
+    row = _readable(position, line)
+    head = cut.heads.get(row.writer, Head(0, "", 0))
+    if row.index != head.entries:
+        problem = f"This is entry {row.index} of writer {row.writer}, whose entry {head.entries} is due"
+        raise Broken(position, f"{problem}: an entry was removed, inserted or moved.")
+    if sealer.seal(head.hash.encode(), line[HASH_LENGTH:]) != line[:HASH_LENGTH]:
+        raise Broken(position, "The hash does not match: the entry was changed, or the audit key differs.")
+    written_at = row.follows or position - 1
+    if row.index and head.position != written_at:
+        problem = f"The entry was written at position {written_at}"
+        raise Broken(
+            min(head.position, written_at), f"{problem}, and stands at {head.position}: entries were moved."
+        )
+    cut.heads[row.writer] = Head(row.index + 1, line[:HASH_LENGTH].decode(), position)
+    cut.position = position
+    cut.digest = sha256(cut.digest.encode() + line).hexdigest()
+
+
+def _readable(position: int, line: bytes) -> Row:
+    try:
+        return read_row(line)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        raise Broken(position, "The entry cannot be read.") from None
+
+
+def starting_cut(lines: Iterable[tuple[int, bytes]], first: int) -> Cut:
+    """What came before the first entry: nothing, or what a recorded pruning says."""
+    if first <= 1:
+        return Cut()
+    for position, line in lines:
+        if PRUNED.encode() in line and (row := _readable(position, line)).codes == (PRUNED,):
+            try:
+                cut = msgspec.convert(row.metadata, Cut)
+            except msgspec.ValidationError:
+                raise Broken(position, "The record of a pruning cannot be read.") from None
+            # The pruning's own entry is checked in its turn, so a forged one does not pass.
+            if cut.position == first - 1:
+                return cut
+    raise Broken(first, "The entries before this one are gone, and no pruning of them is on record.")
+
+
+def verify(
+    first: int,
+    first_pass: Iterable[tuple[int, bytes]],
+    lines: Iterable[tuple[int, bytes]],
+    sealer: Sealer,
+    checkpoint: str | None,
+) -> Verification:
+    """`first_pass` holds the same entries as `lines`, and is read only if the trail has been pruned."""
+    vouched = _parse_checkpoint(checkpoint) if checkpoint is not None else None
+    count = 0
+    try:
+        cut = starting_cut(first_pass, first)
+        if vouched and vouched.position < cut.position:
+            raise Broken(vouched.position, "The checkpoint lies among pruned entries, so it proves nothing.")
+        _compare(cut, vouched)
+        for position, line in lines:
+            advance(cut, position, line, sealer)
+            _compare(cut, vouched)
+            count += 1
+        if vouched and vouched.position > cut.position:
+            raise Broken(
+                cut.position + 1,
+                f"The trail ends here, but had {vouched.position} entries at the checkpoint.",
+            )
+    except Broken as broken:
+        return Verification(False, count, broken.position, broken.problem)
+    return Verification(True, count, checkpoint=f"{cut.position}:{cut.digest}")
+
+
+def _parse_checkpoint(checkpoint: str) -> Cut:
+    position, colon, digest = checkpoint.strip().partition(":")
+    if not (colon and position.isdecimal()):
+        raise ValueError("A checkpoint is the text that a verification gave, such as '120:9f2c...'.")
+    return Cut(int(position), digest.lower())
+
+
+def _compare(cut: Cut, vouched: Cut | None) -> None:
+    if vouched and vouched.position == cut.position and vouched.digest != cut.digest:
+        raise Broken(
+            cut.position, "The entries up to here are not the ones that the checkpoint was made from."
+        )
+
+
+def verify_export(
+    path: str | os.PathLike[str],
+    *,
+    audit_key: str | None = None,
+    checkpoint: str | None = None,
+    progress: Progress | None = None,
+) -> Verification:
+    """Verify a file that `export_audit_trail` wrote. It needs no store."""
+    try:
+        first, _ = next(_exported_lines(path), (1, b""))
+    except Broken as broken:
+        return Verification(False, 0, broken.position, broken.problem)
+    return verify(
+        first, _exported_lines(path), _exported_lines(path, progress), Sealer(audit_key), checkpoint
+    )
+
+
+def _exported_lines(
+    path: str | os.PathLike[str], progress: Progress | None = None
+) -> Iterator[tuple[int, bytes]]:
+    position = 0
+    with open(path, encoding="utf-8-sig", errors="replace") as file:
+        for number, text in enumerate(iter(lambda: file.readline(_MAX_LINE_BYTES), ""), 1):
+            if not text.strip():
+                continue
+            try:
+                fields = json.loads(text, object_pairs_hook=_without_repeats)
+                line = fields["sealed"].encode()
+                unchanged = fields == exported(int(fields["position"]), line)
+            except (
+                ValueError,
+                msgspec.DecodeError,
+                LookupError,
+                TypeError,
+                AttributeError,
+                ArithmeticError,
+                RecursionError,
+            ):
+                raise Broken(position + 1, f"Line {number} is not an exported entry in UTF-8.") from None
+            position = int(fields["position"])
+            if not unchanged:
+                raise Broken(position, f"The fields on line {number} differ from the sealed entry.")
+            if progress and number % PAGE == 0:
+                progress(PAGE)
+            yield position, line
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """Readers disagree on which of two equal keys counts, so one could hide an edit."""
+    fields = dict(pairs)
+    if len(fields) != len(pairs):
+        raise ValueError
+    return fields

@@ -1,0 +1,74 @@
+"""The two records that every decision checks: the namespace's, and the acting agent's."""
+
+import secrets
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from tealtiger.names import check_name
+from tealtiger.storage import BackendMisconfigured
+from tealtiger.tables import Table
+
+if TYPE_CHECKING:
+    from tealtiger.store import Transaction
+
+FORMAT_VERSION = 1
+EVERYONE = "*"
+
+
+class Freeze(Struct, frozen=True):
+    reason: str
+    since_ms: int
+
+
+class Namespace(Struct, frozen=True):
+    format: int
+    secret: bytes = b""
+    """Keys the hashes of arguments. A plain hash of an SSN is reversed by trying them all."""
+    freeze: Freeze | None = None
+    changed_ms: int = 0
+    """When an operator last changed this record. It only rises, so a fall means lost data."""
+
+
+class AgentState(Struct, frozen=True, omit_defaults=True):
+    freeze: Freeze | None = None
+    budget: int | None = None
+    changed_ms: int = 0
+    seen: bool = False
+    """A guard has governed this agent. A name that only operators have used may be a typo."""
+    inbox: dict[str, tuple[str, str]] = {}
+    """Resolved referrals that await this agent's next turn, each with its session and conversation."""
+
+
+NAMESPACE = Table("namespace", Namespace)
+NAMESPACE_KEY = "self"
+AGENTS = Table("agents", AgentState)
+TABLE_NAMES = (NAMESPACE.name, AGENTS.name)
+
+
+def join_namespace(tx: "Transaction") -> Namespace:
+    namespace = tx.get(NAMESPACE, NAMESPACE_KEY)
+    if namespace is None:
+        namespace = Namespace(FORMAT_VERSION, secrets.token_bytes(32))
+        tx.put(NAMESPACE, NAMESPACE_KEY, namespace)
+    elif namespace.format > FORMAT_VERSION:
+        raise BackendMisconfigured(
+            f"The store has format {namespace.format}, and this release reads up to {FORMAT_VERSION}."
+            " Upgrade ag2-tealtiger."
+        )
+    return namespace
+
+
+def agent_state(tx: "Transaction", agent: str) -> AgentState:
+    state = tx.get(AGENTS, agent)
+    if state is not None:
+        return state
+    if check_name("An agent's name", agent) == EVERYONE:
+        raise ValueError(f"{EVERYONE!r} stands for all agents, which only freezes accept.")
+    return AgentState()
+
+
+def freeze_of(tx: "Transaction", agent: str) -> Freeze | None:
+    """The agent's own freeze, or everyone's."""
+    everyone = join_namespace(tx).freeze
+    return everyone if agent == EVERYONE else agent_state(tx, agent).freeze or everyone

@@ -1,0 +1,211 @@
+"""Takes each action to its decision. The work is blocking, and async callers hop to a thread for it."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextvars import copy_context
+from typing import Any, TypeVar, Unpack
+
+from tealtiger import telemetry
+from tealtiger.actions import Action, Actor, Decision, GovernanceAction, GovernanceMode, Outcome, Usage
+from tealtiger.audit.record import AuditEntry, event, new_id
+from tealtiger.controls import Controls
+from tealtiger.engine import TealEngine
+from tealtiger.hooks import Hooks
+from tealtiger.judge import Case
+from tealtiger.names import check_name
+from tealtiger.opening import open_store
+from tealtiger.proceedings import Proceedings
+from tealtiger.referrals import EscalationReceipt
+from tealtiger.scope import current_scope, scope
+from tealtiger.settings import Options, load_settings
+from tealtiger.settlement import Settler
+from tealtiger.storage import Backend
+
+T = TypeVar("T")
+OnDecision = TypeVar("OnDecision", bound=Callable[[AuditEntry], object])
+OnReferral = TypeVar("OnReferral", bound=Callable[[EscalationReceipt], object])
+
+_SMALL_PAYLOAD = 64 * 1024
+_SMALL_COUNT = 2000
+
+logger = logging.getLogger("tealtiger")
+
+
+class Governor(Controls):
+    """Policies, freezes, budgets, referrals and the audit trail, for any framework."""
+
+    scope = staticmethod(scope)
+
+    def __init__(
+        self,
+        engine: TealEngine | None = None,
+        mode: GovernanceMode | str | None = None,
+        backend: str | Backend | None = None,
+        session: str | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        url, opened = (backend, None) if isinstance(backend, str) else (None, backend)
+        self.settings = settings = load_settings(mode=mode, backend=url, session=session, **options)
+        if engine is None:
+            engine = TealEngine.from_file(settings.policy_file) if settings.policy_file else TealEngine()
+        elif not isinstance(engine, TealEngine):
+            raise ValueError(f"engine must be a TealEngine, not a {type(engine).__name__}.")
+        self.engine = engine
+        # Policies that silently block nothing are a trap.
+        self.mode = settings.mode or (
+            GovernanceMode.ENFORCE if engine.policies or engine.state else GovernanceMode.OBSERVE
+        )
+        super().__init__(open_store(settings, self.mode, opened))
+        self._in_process = self.store.backend.in_process
+        self._proceedings = Proceedings(engine, self.store, settings)
+        self._settler = Settler(self.store, self._proceedings.judge.quoter, settings)
+        self._on_decision: Hooks[AuditEntry] = Hooks()
+        self._on_referral: Hooks[EscalationReceipt] = Hooks()
+        telemetry.look_for_provider()
+        if engine.state is not None:
+            engine.state.bind(self)
+
+    def on_decision(self, callback: OnDecision) -> OnDecision:
+        """Call this with the entry of each decision. It may be async, and its failures are only logged."""
+        self._on_decision.callbacks.append(callback)
+        return callback
+
+    def on_referral(self, callback: OnReferral) -> OnReferral:
+        """Call this with the receipt of each referral that this guard opens."""
+        self._on_referral.callbacks.append(callback)
+        return callback
+
+    def set_budget(self, agent_id: str, limit: float | None) -> None:
+        super().set_budget(agent_id, limit)
+        if limit is not None and self.mode is not GovernanceMode.ENFORCE:
+            logger.warning(
+                "The budget of %r blocks only in ENFORCE, and this guard is in %s.", agent_id, self.mode
+            )
+
+    def check_tool(self, agent_id: str, tool_name: str, arguments: dict[str, Any] | None = None) -> Decision:
+        """Judge and record a call that you run yourself. If it is `allowed`, run it with the decision's `payload`."""
+        if not isinstance(tool_name, str):
+            raise ValueError(f"tool_name must be a string, not a {type(tool_name).__name__}.")
+        actor = self.actor(agent_id)
+        decision = self.decide(Action("tool_call", actor, tool_name, {} if arguments is None else arguments))
+        if decision.charge is not None and decision.charge.amount:
+            self.settle(decision)
+        return decision
+
+    def actor(self, agent: str) -> Actor:
+        """An agent in the current `scope`."""
+        named = current_scope.get()
+        session = named.session or self.settings.session
+        return Actor(
+            check_name("agent_id", agent), session, named.conversation or "default", context=named.context
+        )
+
+    def decide(self, action: Action) -> Decision:
+        case = Case(action, new_id())
+        while True:
+            decision = self._proceedings.attempt(case)
+            if self._has_listeners():
+                for hooks, news in self._news(case):
+                    hooks.call(news)
+            if decision is not None:
+                return decision
+            time.sleep(case.pause)
+
+    async def a_decide(self, action: Action) -> Decision:
+        case = Case(action, new_id())
+        inline = self._in_process and action.request is None and _is_small(action.payload)
+        while True:
+            decision = self._proceedings.attempt(case) if inline else await self._attempt_in_thread(case)
+            if self._has_listeners():
+                try:
+                    for hooks, news in self._news(case):
+                        await hooks.a_call(news)
+                except asyncio.CancelledError:
+                    await self.off_loop(self._abandon, decision)
+                    raise
+            if decision is not None:
+                return decision
+            await asyncio.sleep(case.pause)
+
+    def settle(self, call: Decision, usage: Usage | None = None, outcome: Outcome = "executed") -> None:
+        """End an allowed model call, or a tool call that has no result to judge: release its hold, charge its cost."""
+        self._settler.settle(call, usage, outcome)
+
+    async def a_settle(
+        self, call: Decision, usage: Usage | None = None, outcome: Outcome = "executed"
+    ) -> None:
+        if self._in_process and self._settler.warm:
+            self._settler.settle(call, usage, outcome)
+        else:
+            await self.off_loop(self._settler.settle, call, usage, outcome)
+
+    def note(
+        self,
+        actor: Actor,
+        kind: str,
+        code: str,
+        reason: str,
+        *,
+        denied: bool = False,
+        tool: str | None = None,
+    ) -> None:
+        """Record something that is not a judged action, such as a chat with no speaker left."""
+        row = event(kind, actor, code, reason, source="policy", policy_digest=self.engine.digest)
+        row.tool = tool and self._proceedings.judge.describer.name(tool)
+        if denied:
+            row.action, row.outcome = GovernanceAction.DENY, "blocked"
+        self.store.eventually(lambda tx: tx.log(row))
+
+    async def off_loop(self, blocking: Callable[..., T], *arguments: Any) -> T:
+        """Run in a thread, to the end even if the caller is cancelled."""
+        return await asyncio.shield(_in_thread(blocking, *arguments))
+
+    async def _attempt_in_thread(self, case: Case) -> Decision | None:
+        attempt = _in_thread(self._proceedings.attempt, case)
+        try:
+            return await asyncio.shield(attempt)
+        except asyncio.CancelledError:
+            await self.off_loop(self._abandon, await asyncio.shield(attempt))
+            raise
+
+    def _abandon(self, decision: Decision | None) -> None:
+        """The caller was cancelled before it could run what was allowed."""
+        if decision is not None and decision.charge is not None and decision.subject.kind != "speaker":
+            self.settle(decision, None, "cancelled")
+
+    def _has_listeners(self) -> bool:
+        return bool(self._on_decision.callbacks or self._on_referral.callbacks) or telemetry.active()
+
+    def _news(self, case: Case) -> Iterator[tuple[Hooks[Any], object]]:
+        while case.recorded:
+            row = case.recorded.pop(0).row
+            assert row is not None
+            if telemetry.active():
+                telemetry.report(row)
+            if self._on_decision.callbacks:
+                yield self._on_decision, AuditEntry.from_row(row)
+        opened, case.opened = case.opened, None
+        if opened is not None:
+            yield self._on_referral, opened.receipt()
+
+
+def _in_thread(blocking: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
+    # A future, not a task: a loop that is shutting down cancels all tasks, and this work must finish.
+    return asyncio.get_running_loop().run_in_executor(None, copy_context().run, blocking, *arguments)
+
+
+def _is_small(payload: object) -> bool:
+    """Whether scanning it is quicker than a hop to a thread would be worth. Looks at a few values only."""
+    size, level = 0, [payload]
+    for value in level:
+        if type(value) is str:
+            size += len(value)
+        elif type(value) is dict or type(value) is list:
+            if len(level) + len(value) > _SMALL_COUNT:
+                return False
+            level += value.values() if type(value) is dict else value
+        elif value is not None and type(value) not in (int, float, bool):
+            return False
+    return size <= _SMALL_PAYLOAD

@@ -1,0 +1,43 @@
+"""Opens the store that the settings name."""
+
+import logging
+
+from tealtiger.actions import GovernanceMode
+from tealtiger.control import NAMESPACE, NAMESPACE_KEY
+from tealtiger.settings import Settings
+from tealtiger.storage import Backend, BackendMisconfigured, BackendUnavailable, open_backend
+from tealtiger.store import Store
+
+logger = logging.getLogger("tealtiger")
+
+
+def open_store(settings: Settings, mode: GovernanceMode, backend: Backend | None = None) -> Store:
+    """For a guard. An outage does not stop a program from starting: each mode has its way with one."""
+    if backend is None:
+        backend = open_backend(settings.backend, settings.namespace)
+    elif not hasattr(backend, "commit"):
+        raise ValueError(
+            f"backend must be a URL such as 'sqlite:///guard.db' or a Backend, not a {type(backend).__name__}."
+        )
+    store = Store(backend, mode, settings.audit_key)
+    try:
+        store.sync()
+    except BackendUnavailable as error:
+        logger.error("The governance store is unavailable: %s", error)
+    return store
+
+
+def open_existing_store(settings: Settings) -> Store:
+    """For an operator, whose freeze must never land in a store that no agent reads."""
+    backend = open_backend(settings.backend, settings.namespace, create=False)
+    if backend.in_process:
+        raise BackendMisconfigured(
+            "No shared backend is configured. Set TEALTIGER_BACKEND, or `backend` in tealtiger.toml,"
+            " to the URL that your agents use."
+        )
+    if backend.get([(NAMESPACE.name, NAMESPACE_KEY)]) == [None]:
+        backend.close()
+        raise BackendMisconfigured(f"No guard has used namespace {settings.namespace!r} of this store.")
+    store = Store(backend, GovernanceMode.ENFORCE, settings.audit_key)
+    store.sync()
+    return store

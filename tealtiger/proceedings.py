@@ -1,0 +1,127 @@
+"""One attempt at a decision, with all that surrounds its commit: outages, waits and resumed turns."""
+
+import time
+from functools import partial
+
+from msgspec.structs import replace
+
+from tealtiger import approvals, holds
+from tealtiger.actions import Decision, GovernanceAction, GovernanceMode, Resumed, Verdict
+from tealtiger.audit.record import new_id
+from tealtiger.backlog import Step
+from tealtiger.budget_warnings import warn_if_near
+from tealtiger.engine import TealEngine
+from tealtiger.expiry import Sweeper
+from tealtiger.judge import Case, Judge, write
+from tealtiger.referrals import Referral
+from tealtiger.settings import Settings
+from tealtiger.storage import BackendUnavailable
+from tealtiger.store import Store
+
+
+class Proceedings:
+    def __init__(self, engine: TealEngine, store: Store, settings: Settings) -> None:
+        self.judge = Judge(engine, store.mode, settings)
+        self._engine = engine
+        self._store = store
+        self._observing = store.mode is GovernanceMode.OBSERVE
+        self._sweeper = Sweeper(store)
+        self._review_seconds = settings.referral_wait_seconds
+
+    def attempt(self, case: Case) -> Decision | None:
+        """None means: wait for `case.pause` seconds, and attempt again."""
+        case.started = time.monotonic()
+        if not case.began:
+            self._open(case)
+        try:
+            if case.pause or case.started > self._sweeper.next_time:
+                self._sweeper.run()
+            if case.awaiting is not None:
+                if case.started > case.awaiting_until:
+                    return case.awaiting
+                self._take_up_edit(case, case.awaiting)
+            decision = self._store.transact(partial(self.judge.rule, case))
+        except BackendUnavailable as error:
+            decision = self._decide_offline(case, error)
+        if decision is None:
+            return self._undecided(case)
+        case.recorded.append(decision)
+        if case.action.call is not None:
+            self._warn(decision, case.action.call)
+        elif case.awaiting is not None:
+            decision.modified |= decision.allowed and case.action.payload is not case.awaiting.subject.payload
+        if decision.action is GovernanceAction.REFER and not decision.allowed and self._review_seconds:
+            return self._start_waiting(case, decision)
+        return decision
+
+    def _open(self, case: Case) -> None:
+        action = case.action
+        case.began = case.started
+        if self._observing:
+            case.verdict = self._engine.observe(action)
+        elif action.kind == "speaker":
+            case.verdict, case.preliminary = Verdict(cost_limits=self._engine.cost_limits_for(action)), True
+        else:
+            case.verdict = self._engine.evaluate(action)
+
+    def _undecided(self, case: Case) -> Decision | None:
+        if case.resolved:
+            return Decision(case.decision_id, case.action, resumed=self._resume(case))
+        if case.preliminary:
+            case.verdict, case.preliminary = self._engine.evaluate(case.action), False
+            return self.attempt(case)
+        return None
+
+    def _warn(self, result: Decision, call: Decision) -> None:
+        if call.charge is not None and result.row is not None and result.row.cost:
+            warn_if_near(self._store, call.subject.actor, call.charge.limits, result.row.cost)
+
+    def _start_waiting(self, case: Case, referred: Decision) -> None:
+        case.awaiting, case.awaiting_until = referred, case.started + self._review_seconds
+        case.action = replace(
+            case.action, call_id=approvals.call_id_for(referred.decision_id), resumable=False
+        )
+        if case.action.call is not None:  # the call has been charged
+            case.action.call = replace(case.action.call, charge=None)
+        case.decision_id = new_id()
+
+    def _take_up_edit(self, case: Case, referred: Decision) -> None:
+        referral = approvals.peek(self._store, referred.decision_id)
+        if referral is not None and referral.edited and case.action.payload is referred.subject.payload:
+            case.action = replace(
+                case.action, payload=approvals.approved_call(referral).arguments, proposed=None
+            )
+            case.verdict = self._engine.evaluate(case.action)
+
+    def _resume(self, case: Case) -> Resumed:
+        resumed = Resumed()
+        for referral in case.resolved:
+            if referral.status == "rejected":
+                resumed.notices.append(approvals.rejection_notice(referral))
+            elif referral.kind == "tool_call":
+                resumed.calls.append(approvals.approved_call(referral))
+            elif len(case.resolved) == 1 and (reply := approvals.own_reply(referral)) is not None:
+                resumed.reply = reply
+            else:
+                resumed.notices.append(self._deliver(referral, case))
+        return resumed
+
+    def _deliver(self, referral: Referral, turn: Case) -> str:
+        case = Case(approvals.approved_action(referral), new_id(), recorded=turn.recorded)
+        while (decision := self.attempt(case)) is None:
+            time.sleep(case.pause)
+        return approvals.delivery_notice(referral, decision)
+
+    def _decide_offline(self, case: Case, error: BackendUnavailable) -> Decision:
+        case.opened = None
+        decision = self.judge.rule_offline(case, self._store.offline_view())
+        assert decision.row is not None
+        record: Step = partial(write, decision.row, case.action.call)
+        if decision.allowed or case.action.call is not None:
+            if_applied = []
+        else:
+            # The trail would show an action let through that never ran, so its denial follows it.
+            decision.row.correlation_id = case.decision_id
+            if_applied = [record, partial(holds.release, case.decision_id)]
+        self._store.backlog.keep(error, [record], if_applied, vital=bool(decision.row.cost))
+        return decision

@@ -1,0 +1,127 @@
+"""Configuration: an argument, then a `TEALTIGER_*` variable, then `tealtiger.toml`."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypedDict
+
+import msgspec
+
+from tealtiger.actions import GovernanceMode
+from tealtiger.money import MAX_DOLLARS
+from tealtiger.names import check_name, suggest
+
+_PREFIX = "TEALTIGER_"
+_FILE_VARIABLE = "TEALTIGER_CONFIG"
+# Kubernetes sets these for any service whose name starts with "tealtiger".
+_SERVICE_LINK = re.compile(r".*_(SERVICE_HOST|PORT)(_.*)?")
+_YEAR = 366 * 86_400
+
+Dollars = Annotated[float, msgspec.Meta(ge=0, le=MAX_DOLLARS)]
+Wait = Annotated[float, msgspec.Meta(ge=0, le=_YEAR)]
+Lifetime = Annotated[float, msgspec.Meta(gt=0, le=_YEAR)]
+Text = Annotated[str, msgspec.Meta(min_length=1)]
+
+
+class Price(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Dollars per million tokens. Cached tokens cost the same as other input unless priced."""
+
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+
+
+class Settings(msgspec.Struct, frozen=True):
+    backend: str = "memory://"
+    namespace: str = "default"
+    session: str = "default"
+    mode: GovernanceMode | None = None
+    policy_file: Text | None = None
+    audit_key: Text | None = None
+    hold_seconds: Lifetime = 900.0
+    budget_wait_seconds: Wait = 10.0
+    referral_seconds: Lifetime = 86_400.0
+    referral_wait_seconds: Wait = 0.0
+    prices: dict[str, Price] = {}
+    tool_costs: dict[str, Dollars] = {}
+
+    def __repr__(self) -> str:
+        return f"Settings(namespace={self.namespace!r}, ...)"  # the URL and the key are secrets
+
+
+class Options(TypedDict, total=False):
+    """The settings that are given as keyword arguments."""
+
+    namespace: str | None
+    policy_file: str | os.PathLike[str] | None
+    audit_key: str | None
+    hold_seconds: float
+    budget_wait_seconds: float
+    referral_seconds: float
+    referral_wait_seconds: float
+    prices: Mapping[str, Mapping[str, float]]
+    tool_costs: Mapping[str, float]
+
+
+_TYPES = {field.name: field.type for field in msgspec.structs.fields(Settings)}
+
+
+def load_settings(**arguments: Any) -> Settings:
+    given = {
+        name: _checked(name, value, "Argument") for name, value in arguments.items() if value is not None
+    }
+    return Settings(**(_from_file() | _from_environment() | given))
+
+
+def _from_file() -> dict[str, Any]:
+    path = Path(os.environ.get(_FILE_VARIABLE, "tealtiger.toml"))
+    if _FILE_VARIABLE not in os.environ and not path.exists():
+        return {}
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise ValueError(f"Cannot read {path}: {error}") from None
+    values = {name: _checked(name, value, f"{path}: setting") for name, value in table.items()}
+    if "policy_file" in values:
+        values["policy_file"] = str(path.parent / values["policy_file"])
+    return values
+
+
+def _from_environment() -> dict[str, Any]:
+    names = {_PREFIX + name.upper(): name for name in _TYPES}
+    values = {}
+    for variable, text in os.environ.items():
+        if variable in names:
+            values[names[variable]] = _checked(names[variable], text, f"{variable}: setting")
+        elif (
+            variable.startswith(_PREFIX)
+            and variable != _FILE_VARIABLE
+            and not _SERVICE_LINK.fullmatch(variable)
+        ):
+            raise ValueError(f"Unknown variable {variable}. {suggest(variable, [*names, _FILE_VARIABLE])}")
+    return values
+
+
+def _checked(name: str, value: Any, origin: str) -> Any:
+    """Errors name the setting and never quote a value that could hold a password."""
+    if name not in _TYPES:
+        raise ValueError(f"{origin} {name!r} is unknown. {suggest(name, _TYPES)}")
+    if name in ("namespace", "session"):
+        return check_name(f"{origin} {name!r}", value)
+    if name == "mode" and isinstance(value, str):
+        if value.upper() not in GovernanceMode.__members__:
+            raise ValueError(
+                f"{origin} 'mode' cannot be {value!r}. {suggest(value, GovernanceMode.__members__)}"
+            )
+        return GovernanceMode(value.upper())
+    try:
+        if name in ("prices", "tool_costs") and isinstance(value, str):
+            return msgspec.json.decode(value, type=_TYPES[name])
+        return msgspec.convert(
+            os.fspath(value) if isinstance(value, os.PathLike) else value, _TYPES[name], strict=False
+        )
+    except msgspec.DecodeError as error:
+        raise ValueError(f"{origin} {name!r} is wrong: {error}") from None

@@ -1,0 +1,233 @@
+"""Optimistic transactions on a backend.
+
+A step reads cached records and asks for changes. The commit checks every version that the step
+read, so the usual transaction is one round trip and is never stale. On a conflict it runs again.
+"""
+
+import os
+import random
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any, TypeVar
+
+import msgspec
+
+from tealtiger import control
+from tealtiger.actions import GovernanceMode
+from tealtiger.audit.chain import Sealer, Writer
+from tealtiger.audit.record import HASH_LENGTH, Row
+from tealtiger.backlog import Backlog, CommitInDoubt
+from tealtiger.recovery import Recovery
+from tealtiger.storage import Backend, BackendUnavailable, Batch, Commit, Key
+from tealtiger.tables import MISSING, REMINDERS, TABLES, Reminder, Table, Versioned, timed_key
+
+T = TypeVar("T")
+
+_CONTENTION_SECONDS = 4.0
+_MAX_CACHED = 50_000
+_encode = msgspec.json.Encoder().encode
+
+
+class Transaction(Batch, kw_only=True, gc=False):
+    """A batch under construction. A step may run more than once, so it must change nothing else."""
+
+    store: "Store"
+    chain: Writer
+    now: int
+    """The store's clock, in ms."""
+    refused: dict[str, int]
+    """The counters that came back with this step's earlier conflicts."""
+    known: dict[Key, Versioned] = {}
+    """What the step has fetched or written."""
+
+    def get(self, table: Table[T], key: str) -> T | None:
+        """The cached value. It may be wrong, in which case the step runs again."""
+        where = (table.name, key)
+        value: T | None
+        if where in self.known:
+            value = self.known[where][1]
+        else:
+            version, value = self.store.cache.get(where, MISSING)
+            # Of two reads, the first is checked: another thread may refresh the cache between them.
+            self.expect.setdefault(where, version)
+        return value
+
+    def fetch(self, table: Table[T], key: str) -> T | None:
+        """The stored value, at the cost of a read."""
+        where = (table.name, key)
+        if where not in self.known:
+            self.known[where] = table.load(self.store.backend.get([where])[0])
+            self.expect.setdefault(where, self.known[where][0])
+        return self.get(table, key)
+
+    def put(self, table: Table[T], key: str, value: T) -> None:
+        self.writes[table.name, key] = _encode(value)
+        self.known[table.name, key] = (self.version, value)
+
+    def delete(self, table: Table[Any], key: str) -> None:
+        self.writes[table.name, key] = None
+        self.known[table.name, key] = MISSING
+
+    def expire(self, table: Table[Any], key: str, due_ms: int) -> None:
+        """Have a record deleted once its `expires_at` has passed. Once per record is enough."""
+        self.put(REMINDERS, timed_key(due_ms, f"{table.name}/{key}"), Reminder(table.name, key))
+
+    def cancel_expiry(self, table: Table[Any], key: str, due_ms: int) -> None:
+        self.delete(REMINDERS, timed_key(due_ms, f"{table.name}/{key}"))
+
+    def add(self, counter: str, amount: int, limit: int | None = None) -> None:
+        self.adds[counter] = self.adds.get(counter, 0) + amount
+        if limit is not None:
+            self.limits[counter] = min(limit, self.limits.get(counter, limit))
+
+    def log(self, row: Row) -> None:
+        chain, entries = self.chain, self.entries
+        row.timestamp_ms = row.timestamp_ms or self.now
+        row.mode = self.store.mode
+        row.writer = chain.id
+        row.index = chain.entries + len(entries)
+        row.follows = 0 if entries else chain.position
+        body = _encode(row)
+        entries.append(
+            self.store.sealer.seal(entries[-1][:HASH_LENGTH] if entries else chain.head, body) + body
+        )
+
+
+class Store:
+    def __init__(self, backend: Backend, mode: GovernanceMode, audit_key: str | None = None) -> None:
+        self.backend = backend
+        self.mode = mode
+        self.sealer = Sealer(audit_key)
+        self.cache: dict[Key, Versioned] = {}
+        self.counters: dict[str, int] = {}
+        """The last value seen of each counter."""
+        self._clock_offset = time.time() * 1000 - time.monotonic() * 1000
+        self._start_afresh()
+        _STORES.add(self)
+
+    def _start_afresh(self) -> None:
+        """A forked child must not continue its parent's chains, nor write its backlog a second time."""
+        self.idle_writers: list[Writer] = []
+        self.backlog = Backlog(self)
+        self._recovery = Recovery(self)
+
+    def now(self) -> int:
+        """The store's clock in ms, carried forward from its last answer."""
+        return int(time.monotonic() * 1000 + self._clock_offset)
+
+    def transact(self, step: Callable[[Transaction], T]) -> T:
+        if self.backlog.waiting:
+            self.backlog.flush()
+        return self.commit(step)
+
+    def sync(self) -> None:
+        """Read the store's clock, and notice any loss of data."""
+        self.transact(lambda _: None)
+
+    def offline_view(self) -> Transaction:
+        """For reading the last records seen. It is never committed."""
+        return Transaction("", 0, store=self, chain=Writer(), now=self.now(), refused={})
+
+    def eventually(self, step: Callable[[Transaction], object]) -> None:
+        """Commit a step exactly once: now, or when the store is back."""
+        try:
+            self.transact(step)
+        except BackendUnavailable as error:
+            self.backlog.keep(error, [step])
+
+    def commit(self, step: Callable[[Transaction], T], *, recovering: bool = False) -> T:
+        """Like `transact`, but ahead of the backlog."""
+        try:
+            writer = self.idle_writers.pop()
+        except IndexError:
+            writer = Writer()
+        refused: dict[str, int] = {}
+        first_conflict = 0.0
+        while True:
+            writer.sequence += 1
+            tx = Transaction(
+                writer.id, writer.sequence, store=self, chain=writer, now=self.now(), refused=refused
+            )
+            try:
+                if not recovering:
+                    control.join_namespace(tx)
+                result = step(tx)
+            except BaseException:
+                self.idle_writers.append(writer)
+                raise
+            try:
+                commit = self.backend.commit(tx)
+            except BackendUnavailable as error:
+                raise CommitInDoubt(str(error), writer.id, writer.sequence) from None
+            self._clock_offset = commit.now_ms - time.monotonic() * 1000
+            if commit.applied:
+                self._remember(tx, commit)
+                return result
+            if not recovering and self._recovery.restore_if_lost(tx, commit):
+                writer = Writer()
+            else:
+                self._refresh(commit, recovering)
+                refused.update(commit.counters)
+            first_conflict = _back_off(first_conflict)
+
+    def _remember(self, tx: Transaction, commit: Commit) -> None:
+        writer = tx.chain
+        if tx.entries:
+            writer.entries += len(tx.entries)
+            writer.head = tx.entries[-1][:HASH_LENGTH]
+            writer.position = commit.position
+        self.idle_writers.append(writer)
+        self.counters.update(commit.counters)
+        for where, versioned in tx.known.items():
+            if versioned is MISSING:
+                self.cache.pop(where, None)
+            elif TABLES[where[0]].cached:
+                self.cache[where] = versioned
+
+    def _refresh(self, commit: Commit, recovering: bool) -> None:
+        if recovering:
+            return  # the cache is what is being restored from
+        self.counters.update(commit.counters)
+        for where, record in (commit.stale or {}).items():
+            table = TABLES[where[0]]
+            if table.cached:
+                self.cache[where] = table.load(record)
+
+    def scan(self, table: Table[T], page_size: int = 200) -> Iterator[tuple[str, T]]:
+        after = ""
+        while page := self.backend.scan(table.name, after, page_size):
+            for after, record in page:
+                yield after, table.decode(record.value)
+
+    def shrink_cache(self) -> None:
+        """Forget the oldest of what is cached, but never a freeze or a budget."""
+        for where in islice(list(self.cache), max(0, len(self.cache) - _MAX_CACHED)):
+            if where[0] not in control.TABLE_NAMES:
+                self.cache.pop(where, None)
+        for name in islice(list(self.counters), max(0, len(self.counters) - _MAX_CACHED)):
+            self.counters.pop(name, None)
+
+
+def _back_off(first_conflict: float) -> float:
+    """The first retry is at once, since a stale cache is the usual cause. Later ones are spread out."""
+    now = time.monotonic()
+    if not first_conflict:
+        return now
+    if now - first_conflict > _CONTENTION_SECONDS:
+        raise BackendUnavailable("Other writers kept changing the same records.")
+    time.sleep(random.uniform(0, min(now - first_conflict, 0.005)))
+    return first_conflict
+
+
+_STORES: weakref.WeakSet[Store] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for store in _STORES:
+        store._start_afresh()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,75 @@
+"""Counts tokens with tiktoken, which downloads its encoding on first use and so may be out of reach."""
+
+import logging
+import string
+import threading
+from contextlib import suppress
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tiktoken import Encoding
+
+ENCODING = "o200k_base"
+_LOAD_SECONDS = 3.0
+_MAX_REMEMBERED = 100_000
+# tiktoken's time grows faster than the length of one unbroken word.
+_PIECE = 20_000
+_CHEAP_BYTES = (string.ascii_lowercase + " ").encode()
+
+_loaded: "list[Encoding]" = []
+_counts: dict[tuple[int, int], int] = {}
+
+logger = logging.getLogger("tealtiger")
+
+
+def count_tokens(text: str) -> int:
+    """Remembered by hash, so that a history is not tokenised again on each turn, nor kept alive."""
+    key = (hash(text), len(text))
+    count = _counts.get(key)
+    if count is None:
+        if len(_counts) >= _MAX_REMEMBERED:
+            _counts.clear()
+        count = _counts[key] = _count(text)
+    return count
+
+
+def _count(text: str) -> int:
+    _await_encoding()
+    if not _loaded:
+        return estimate_tokens(text)
+    return sum(len(_loaded[0].encode_ordinary(text[at : at + _PIECE])) for at in range(0, len(text), _PIECE))
+
+
+def estimate_tokens(text: str) -> int:
+    """High on purpose: half a token for a lower-case letter or a space, and one for any other byte."""
+    data = text.encode(errors="replace")
+    return (len(data) + len(data.translate(None, _CHEAP_BYTES)) + 1) // 2
+
+
+@cache
+def _await_encoding() -> None:
+    # The download has no timeout of its own. If it ends late, later counts use it.
+    loader = threading.Thread(target=_load, name="tealtiger-tiktoken", daemon=True)
+    loader.start()
+    loader.join(_LOAD_SECONDS)
+    if not _loaded:
+        _warn_once()
+
+
+def _load() -> None:
+    import tiktoken
+
+    with suppress(OSError, ValueError):
+        _loaded.append(tiktoken.get_encoding(ENCODING))
+
+
+_warned = threading.Lock()
+
+
+def _warn_once() -> None:
+    if _warned.acquire(blocking=False):
+        logger.warning(
+            "tiktoken could not load %s, so tokens are estimated high. Offline, set TIKTOKEN_CACHE_DIR.",
+            ENCODING,
+        )
