@@ -4,12 +4,15 @@ import os
 import threading
 from weakref import WeakSet
 
+setup_lock = threading.Lock()
+"""Held through a fork, and for the short steps of opening a backend that must not overlap."""
+
 
 class ForkAware:
     """Subclasses override the hooks that they need, and call `watch_forks` once they are set up."""
 
     def watch_forks(self) -> None:
-        with _lock:
+        with setup_lock:
             _watched.add(self)
 
     def before_fork(self) -> None:
@@ -20,11 +23,10 @@ class ForkAware:
 
 
 _watched: WeakSet[ForkAware] = WeakSet()
-_lock = threading.Lock()
 
 
 def _before() -> None:
-    _lock.acquire()
+    setup_lock.acquire()
     for each in _watched:
         each.before_fork()
 
@@ -32,7 +34,7 @@ def _before() -> None:
 def _after(in_child: bool) -> None:
     for each in _watched:
         each.after_fork(in_child)
-    _lock.release()
+    setup_lock.release()
 
 
 if hasattr(os, "register_at_fork"):

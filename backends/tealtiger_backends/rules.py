@@ -1,6 +1,8 @@
 """The rules that all three backends keep."""
 
-from tealtiger.storage import Batch
+from collections.abc import Callable
+
+from tealtiger.storage import BackendMisconfigured, BackendUnavailable, Batch
 
 PATIENCE = 3.6
 """Seconds that a call may spend on waits and retries, so that it has given up within four."""
@@ -8,11 +10,26 @@ PATIENCE = 3.6
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
 
 
+class Unusable(BackendUnavailable):
+    """A fault that waiting will not cure. It stops a program from starting, but not one that is running."""
+
+
+def check_at_start(first_call: Callable[[], object]) -> None:
+    try:
+        first_call()
+    except Unusable as error:
+        raise BackendMisconfigured(str(error)) from None
+    except BackendUnavailable:
+        pass  # An outage: each later call reports it, for as long as it lasts.
+
+
 def adds_fit(batch: Batch, counters: dict[str, int]) -> bool:
     """Whether each counter would stay within its limit and within 64 bits."""
     for name, amount in batch.adds.items():
         total = counters[name] + amount
-        if total > batch.limits.get(name, total) or (amount and not LOWEST <= total <= HIGHEST):
+        if name in batch.limits and total > batch.limits[name]:
+            return False
+        if amount and not (LOWEST <= total <= HIGHEST and LOWEST <= amount <= HIGHEST):
             return False
     return True
 

@@ -1,36 +1,54 @@
 """A store in Redis, which any number of machines share. The work is done in store.lua."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
-from importlib.resources import files
+from functools import partial
+from typing import Any
 from urllib.parse import quote
 
-import redis
-
-from tealtiger.storage import BackendUnavailable, Batch, Commit, Key, Record
+from tealtiger.storage import BackendMisconfigured, Batch, Commit, Key, Record
 from tealtiger_backends.following import follow
-from tealtiger_backends.rules import HIGHEST, LOWEST, to_bytes, to_text
+from tealtiger_backends.redis.link import Link
+from tealtiger_backends.redis.primary import Client, Finder, connect_like
+from tealtiger_backends.redis.url import read_url
+from tealtiger_backends.rules import HIGHEST, LOWEST, check_at_start, to_bytes, to_text
 
-SCRIPT = files(__package__).joinpath("store.lua").read_bytes()
+NEVER_FITS = (0, 1, 0)
 
 
 class RedisBackend:
+    """Opened from a URL, or from a redis-py client whose settings it copies.
+
+    A namespace needs no creating here, so `create` has no effect.
+    """
+
     in_process = False
 
-    def __init__(self, url: str, namespace: str = "default", create: bool = True) -> None:
+    def __init__(
+        self, url: str | Client, namespace: str = "default", create: bool = True, *, wait_replicas: int = 0
+    ) -> None:
         tag = quote(to_bytes(namespace), safe="")
-        self._keys = [f"{{tealtiger:{tag}}}:{part}".encode() for part in ("state", "values", "index", "log")]
-        self._client = redis.Redis.from_url(url, socket_timeout=1.5, socket_connect_timeout=1.5, protocol=2)
-        self._script = self._client.register_script(SCRIPT)
+        keys = [f"{{tealtiger:{tag}}}:{part}".encode() for part in ("state", "values", "index", "log")]
+        if isinstance(url, str):
+            settings = read_url(url)
+            wait_replicas = max(wait_replicas, settings.wait_replicas)
+            self._link = Link(Finder(settings, keys[0]).connect, keys)
+        elif isinstance(url, Client):
+            self._link = Link(partial(connect_like, url, keys[0]), keys)
+        else:
+            raise BackendMisconfigured("RedisBackend takes a URL, or a blocking redis.Redis or RedisCluster.")
+        self._wait_replicas = wait_replicas
+        check_at_start(self.log_span)
 
-    def _run(self, *arguments):
-        try:
-            return self._script(self._keys, arguments)
-        except redis.RedisError as error:
-            raise BackendUnavailable(str(error)) from None
+    def _run(self, *arguments: bytes | int) -> Any:
+        return self._link.run(arguments)
 
     def commit(self, batch: Batch) -> Commit:
-        mode = b"write" if batch.changes_anything else b"check"
-        summary, *stale = self._run(b"commit", mode, *_flatten(batch))
+        mode, replicas = b"check", 0
+        if batch.changes_anything:
+            replicas = self._wait_replicas if batch.replicate else 0
+            mode = b"replicate" if replicas else b"write"
+        summary, *stale = self._link.run([b"commit", mode, *_flatten(batch)], replicas)
         outcome, seconds, microseconds, position, *values = summary.split()
         now_ms = int(seconds) * 1000 + int(microseconds) // 1000
         counters = dict(zip(batch.adds, map(int, values), strict=True))
@@ -54,7 +72,7 @@ class RedisBackend:
 
     def read_log(self, start: int, limit: int) -> list[tuple[int, bytes]]:
         reply = iter(self._run(b"read", max(start, 1), limit) if limit else ())
-        return [(int(id.removesuffix(b"-0")), entry) for id, entry in zip(reply, reply, strict=True)]
+        return [(int(stamp.removesuffix(b"-0")), entry) for stamp, entry in zip(reply, reply, strict=True)]
 
     def log_span(self) -> range:
         return range(*self._run(b"span"))
@@ -63,12 +81,10 @@ class RedisBackend:
         self._run(b"trim", before)
 
     def follow_log(self, start: int) -> AsyncIterator[tuple[int, bytes]]:
-        import asyncio
-
-        return follow(lambda start, limit: asyncio.to_thread(self.read_log, start, limit), start)
+        return follow(partial(asyncio.to_thread, self.read_log), start)
 
     def close(self) -> None:
-        self._client.close()
+        self._link.close()
 
 
 def _flatten(batch: Batch) -> list[bytes | int]:
@@ -78,7 +94,8 @@ def _flatten(batch: Batch) -> list[bytes | int]:
     for name, amount in batch.adds.items():
         # Lua cannot add 64-bit numbers, so it is told the range that the counter must start in.
         limit = min(batch.limits.get(name, HIGHEST), HIGHEST)
-        flat += _counter_name(name), amount, LOWEST - amount, limit - amount
+        terms = (amount, LOWEST - amount, limit - amount) if LOWEST <= amount <= HIGHEST else NEVER_FITS
+        flat += _counter_name(name), *terms
     flat.append(len(batch.expect))
     for key, version in batch.expect.items():
         flat += _record_name(key), to_bytes(version)

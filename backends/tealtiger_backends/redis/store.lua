@@ -32,7 +32,7 @@ end
 local header = call('HMGET', state, 'layout', 'trimmed', 'appended')
 local trimmed, appended = tonumber(header[2] or 0), tonumber(header[3] or 0)
 if tonumber(header[1] or LAYOUT) > LAYOUT then
-  return redis.error_reply('LAYOUT ' .. header[1] .. ' is newer than this release reads. Upgrade ag2-tealtiger')
+  return redis.error_reply('LAYOUT ' .. header[1] .. ' is newer than this release. Upgrade ag2-tealtiger.')
 end
 
 -- Redis cannot roll back, but once a script has written, it is not refused for want of memory.

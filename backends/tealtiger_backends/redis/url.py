@@ -23,7 +23,7 @@ class RedisUrl:
     service: str
     database: int
     wait_replicas: int
-    tls: dict[str, Any]
+    tls: dict[str, str] | None
     login: dict[str, Any] = field(repr=False)
     sentinel_login: dict[str, Any] = field(repr=False)
 
@@ -84,14 +84,14 @@ def _read_path(path: str, kind: str) -> tuple[str, int]:
     return unquote(service), database
 
 
-def _read_tls(enabled: bool, options: dict[str, str]) -> dict[str, Any]:
+def _read_tls(enabled: bool, options: dict[str, str]) -> dict[str, str] | None:
     files = {name: os.path.abspath(options[name]) for name in TLS_FILES if name in options}
     for name, path in files.items():
         if not enabled:
             raise BackendMisconfigured(f"The Redis option {name!r} needs TLS: start the URL with rediss.")
         if not os.path.isfile(path):
             raise BackendMisconfigured(f"The Redis option {name!r} names a file that does not exist.")
-    return {"ssl": True, **files} if enabled else {}
+    return files if enabled else None
 
 
 def _read_number(what: str, text: str, allowed: range) -> int:

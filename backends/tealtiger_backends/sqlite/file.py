@@ -1,6 +1,7 @@
 """One connection to a store's file, kept safe from threads, forks, locks and deletion."""
 
 import os
+import random
 import sqlite3
 import threading
 import time
@@ -9,83 +10,115 @@ from contextlib import suppress
 from typing import TypeVar
 
 from tealtiger.storage import BackendMisconfigured, BackendUnavailable
-from tealtiger_backends.forks import ForkAware
-from tealtiger_backends.rules import PATIENCE
+from tealtiger_backends.forks import ForkAware, setup_lock
+from tealtiger_backends.rules import PATIENCE, Unusable
 from tealtiger_backends.sqlite import layout
 from tealtiger_backends.sqlite.url import SQLiteUrl
 
 T = TypeVar("T")
 
+READ, WRITE = "BEGIN", "BEGIN IMMEDIATE"
 BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
-HOPELESS = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_ERROR)
+OUTAGES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_NOMEM)
+SCRUB_INTERVAL = 0.05
+
+WAL_CYCLE_BYTES = 1000 * (4096 + 24)
+"""What SQLite writes before it starts the WAL over. Cut back to this, the WAL keeps nothing for long."""
 
 
 class StoreFile(ForkAware):
+    _db: sqlite3.Connection | None = None
+
     def __init__(self, url: SQLiteUrl, create: bool) -> None:
-        self.path = str(url.path)
         self._url = url
+        self._path = str(url.path)
         self._create = create
         self._lock = threading.Lock()
-        self._db: sqlite3.Connection | None = None
-        self._inode = _find_or_create(self.path, create)
+        self._scrub_due = False
+        self._inodes = {self._path: _find_or_create(self._path, create)}
         self.watch_forks()
 
-    def run(self, work: Callable[[sqlite3.Connection], T], begin: str = "BEGIN") -> T:
+    def run(self, work: Callable[[sqlite3.Connection], T], begin: str = READ) -> T:
         """Do the work in one transaction."""
         deadline = time.monotonic() + PATIENCE
-        while (left := deadline - time.monotonic()) > 0 and self._lock.acquire(timeout=left):
+        patience = PATIENCE
+        while patience > 0 and self._lock.acquire(timeout=patience):
             try:
-                return self._transact(work, begin)
+                with self._connection() as db:
+                    db.execute(begin)
+                    return work(db)
             except sqlite3.Error as error:
-                if _code(error) not in BUSY:
-                    raise self.explain(error) from error
+                code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+                if code not in BUSY:
+                    kind = BackendUnavailable if code in OUTAGES else Unusable
+                    raise kind(f"SQLite cannot use {self._path}: {error}.") from error
             finally:
                 self._lock.release()
-            time.sleep(0.001)
-        raise BackendUnavailable(f"{self.path} stayed locked for {PATIENCE} seconds.")
+            # SQLite's own busy handler sleeps ever longer, which starves whoever has waited longest.
+            time.sleep(random.uniform(0, 0.002))
+            patience = deadline - time.monotonic()
+        raise BackendUnavailable(f"{self._path} stayed locked for {PATIENCE} seconds.")
 
-    def _transact(self, work: Callable[[sqlite3.Connection], T], begin: str) -> T:
-        if _inode(self.path) != self._inode:
-            raise BackendUnavailable(f"{self.path} was deleted or replaced while in use. Restart to use it.")
-        db = self._db or self._connect()
-        with db:
-            db.execute(begin)
-            return work(db)
+    def _connection(self) -> sqlite3.Connection:
+        for path, inode in self._inodes.items():
+            if _inode(path) != inode:
+                raise Unusable(f"{path} was deleted or replaced while in use. Put it back, or restart.")
+        return self._db or self._connect()
 
     def _connect(self) -> sqlite3.Connection:
-        db = sqlite3.connect(
-            f"{self._url.path.as_uri()}?mode=rw",
-            uri=True,
-            timeout=0,
-            isolation_level=None,
-            check_same_thread=False,
-        )
+        uri = f"{self._url.path.as_uri()}?mode=rw"
+        db = sqlite3.connect(uri, uri=True, timeout=0, isolation_level=None, check_same_thread=False)
         try:
             db.execute(f"PRAGMA synchronous = {self._url.synchronous}")
+            db.execute(f"PRAGMA journal_size_limit = {WAL_CYCLE_BYTES}")
             db.execute("PRAGMA secure_delete = ON")
-            layout.prepare(db, self.path, self._create)
+            layout.prepare(db, self._path, self._create)
         except BaseException:
             db.close()
             raise
         self._db = db
+        self._inodes[f"{self._path}-wal"] = _inode(f"{self._path}-wal")
         return db
 
     def scrub(self) -> None:
-        with suppress(BackendUnavailable):
-            self.run(lambda db: db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone(), begin="")
+        """Empty the WAL, which keeps old pages: now, or in the background once others let go of it."""
+        with self._lock:
+            if not self._empty_wal() and not self._scrub_due:
+                self._scrub_due = True
+                with suppress(RuntimeError):  # At exit no thread can start.
+                    threading.Thread(target=self._keep_scrubbing, daemon=True).start()
 
-    def explain(self, error: sqlite3.Error) -> Exception:
-        kind = BackendMisconfigured if _code(error) in HOPELESS else BackendUnavailable
-        return kind(f"SQLite cannot use {self.path}: {error}.")
+    def _keep_scrubbing(self) -> None:
+        while True:
+            time.sleep(random.uniform(0, SCRUB_INTERVAL))
+            with self._lock:
+                if not self._scrub_due or self._empty_wal():
+                    self._scrub_due = False
+                    return
+
+    def _empty_wal(self) -> bool:
+        try:
+            blocked, *_ = self._connection().execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        except (sqlite3.Error, BackendUnavailable):
+            return False
+        return not blocked
 
     def close(self) -> None:
         with self._lock:
+            if self._scrub_due:
+                self._scrub_due = False
+                self._empty_wal()
             self._disconnect()
 
     def _disconnect(self) -> None:
         if self._db:
             self._db.close()
             self._db = None
+            del self._inodes[f"{self._path}-wal"]
+
+    def __del__(self) -> None:
+        # Left to the cycle collector, the connection could still be open at the next fork.
+        self._disconnect()
 
     def before_fork(self) -> None:
         # A child that inherits a connection believes that it holds the parent's file locks.
@@ -93,17 +126,26 @@ class StoreFile(ForkAware):
         self._disconnect()
 
     def after_fork(self, in_child: bool) -> None:
+        if in_child:
+            self._scrub_due = False
         self._lock.release()
 
 
-def _find_or_create(path: str, create: bool) -> int:
+def _find_or_create(path: str, create: bool) -> int | None:
     try:
         if create:
-            with suppress(FileExistsError):
+            # Closing a file drops the whole process's locks on it, so no other thread may open it yet.
+            with setup_lock, suppress(FileExistsError):
                 os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-        return os.stat(path).st_ino
+        inode = os.stat(path).st_ino
     except OSError as error:
-        raise BackendMisconfigured(f"There is no store at {path}: {error.strerror}.") from None
+        problem = "Cannot create a store" if create else "There is no store"
+        raise BackendMisconfigured(f"{problem} at {path}: {error.strerror}.") from None
+    if not os.path.isfile(path):
+        raise BackendMisconfigured(f"{path} is not a file.")
+    if create and not os.access(path, os.W_OK):
+        raise BackendMisconfigured(f"{path} is read-only for this user.")
+    return inode
 
 
 def _inode(path: str) -> int | None:
@@ -111,8 +153,3 @@ def _inode(path: str) -> int | None:
         return os.stat(path).st_ino
     except OSError:
         return None
-
-
-def _code(error: sqlite3.Error) -> int:
-    """The primary result code, without its extended bits."""
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF

@@ -2,7 +2,7 @@
 
 from sqlite3 import Connection
 
-from tealtiger.storage import BackendMisconfigured
+from tealtiger_backends.rules import Unusable
 
 APPLICATION_ID = int.from_bytes(b"Teal")
 LAYOUT = 1
@@ -33,16 +33,17 @@ PRAGMA user_version = {LAYOUT}
 
 def prepare(db: Connection, path: str, create: bool) -> None:
     """Check that the file is ours, or make it so if it is blank. Any other file is only read."""
-    if not _is_blank(db, path):
-        return
-    if not create:
-        raise BackendMisconfigured(f"There is no store at {path}: the file is empty.")
-    db.execute("PRAGMA journal_mode = WAL")
-    with db:
-        db.execute("BEGIN IMMEDIATE")
-        if _is_blank(db, path):
-            for statement in SCHEMA.split(";"):
-                db.execute(statement)
+    blank = _is_blank(db, path)
+    if blank and not create:
+        raise Unusable(f"There is no store at {path}: the file is empty.")
+    if create:
+        db.execute("PRAGMA journal_mode = WAL")
+    if blank:
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            if _is_blank(db, path):  # Another process may have come first.
+                for statement in SCHEMA.split(";"):
+                    db.execute(statement)
 
 
 def _is_blank(db: Connection, path: str) -> bool:
@@ -52,9 +53,9 @@ def _is_blank(db: Connection, path: str) -> bool:
     if not (application or layout or tables):
         return True
     if application != APPLICATION_ID:
-        raise BackendMisconfigured(f"{path} is another application's database. Give the store its own file.")
+        raise Unusable(f"{path} is another application's database. Give the store its own file.")
     if layout > LAYOUT:
-        raise BackendMisconfigured(
+        raise Unusable(
             f"{path} has layout {layout}, newer than this release's {LAYOUT}. Upgrade ag2-tealtiger."
         )
     return False

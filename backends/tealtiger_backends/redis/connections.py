@@ -1,0 +1,95 @@
+"""Opens connections whose every read and write ends by a deadline."""
+
+import socket
+import time
+from functools import cache
+from typing import Any
+
+import redis
+from redis.backoff import NoBackoff
+from redis.exceptions import AuthenticationError, ResponseError
+from redis.retry import Retry
+
+from tealtiger_backends.rules import PATIENCE, Unusable
+
+CONNECT_SECONDS = 1.0
+SILENCE_SECONDS = PATIENCE / 2
+"""A reply is taken as lost after this long, which leaves as long again for the second try."""
+
+
+class _TimedSocket:
+    """A plain timeout starts afresh with each packet, so it cannot bound a reply that trickles in."""
+
+    def __init__(self, plain: socket.socket) -> None:
+        self._plain = plain
+        self.deadline = time.monotonic() + CONNECT_SECONDS
+
+    def _wait_at_most(self, seconds: float) -> None:
+        left = self.deadline - time.monotonic()
+        if left <= 0:
+            raise TimeoutError
+        self._plain.settimeout(min(left, seconds))
+
+    def sendall(self, data: bytes) -> None:
+        self._wait_at_most(PATIENCE)
+        self._plain.sendall(data)
+
+    def recv(self, size: int) -> bytes:
+        self._wait_at_most(SILENCE_SECONDS)
+        return self._plain.recv(size)
+
+    def recv_into(self, buffer: bytearray) -> int:
+        self._wait_at_most(SILENCE_SECONDS)
+        return self._plain.recv_into(buffer)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._plain, name)
+
+
+class Connection:
+    """One of redis-py's connections. Retries are left to the caller, which knows the time left."""
+
+    def __init__(self, kind: type, settings: dict[str, Any]) -> None:
+        ours = {
+            "retry": Retry(NoBackoff(), 0),
+            "socket_timeout": CONNECT_SECONDS,
+            "socket_connect_timeout": CONNECT_SECONDS,
+            "decode_responses": False,
+            "health_check_interval": 0,
+        }
+        self._redis = _timed(kind)(**settings | ours)
+        try:
+            self._redis.connect()
+        except (AuthenticationError, ResponseError) as error:
+            # The server's own words are left out, as they may repeat the password.
+            problem = "has no such database" if "DB index" in str(error) else "refused the login"
+            raise Unusable(f"Redis {problem}.") from None
+
+    def call(self, deadline: float, *command: bytes | str | int) -> Any:
+        self._redis.timed_socket.deadline = deadline
+        self._redis.send_command(*command)
+        return self._redis.read_response()
+
+    def ask(self, *command: bytes | str | int) -> Any:
+        """A quick question, while connecting."""
+        return self.call(time.monotonic() + CONNECT_SECONDS, *command)
+
+    def close(self) -> None:
+        self._redis.disconnect()
+
+
+@cache
+def _timed(kind: Any) -> Any:
+    def connect(self: Any) -> _TimedSocket:
+        self.timed_socket = timed = _TimedSocket(kind._connect(self))
+        return timed
+
+    return type(kind.__name__, (kind,), {"_connect": connect})
+
+
+def connect(
+    address: tuple[str, int], login: dict[str, Any], tls: dict[str, str] | None, db: int = 0
+) -> Connection:
+    kind = redis.Connection if tls is None else redis.SSLConnection
+    settings = {"host": address[0], "port": address[1], "db": db, "protocol": 2, "driver_info": None}
+    return Connection(kind, settings | login | (tls or {}))

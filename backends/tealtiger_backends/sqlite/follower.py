@@ -1,0 +1,40 @@
+"""Follows the log through aiosqlite, on a connection that lives as long as the iterator."""
+
+import sqlite3
+from collections.abc import AsyncIterator
+from typing import Any, Self, cast
+
+import aiosqlite
+
+from tealtiger_backends.background import in_background
+from tealtiger_backends.following import follow
+from tealtiger_backends.sqlite.file import StoreFile
+from tealtiger_backends.sqlite.namespace import READ_LOG
+from tealtiger_backends.sqlite.url import SQLiteUrl
+
+
+class _Reader(StoreFile):
+    """Stands in for a bare connection, which a fork would carry into the child."""
+
+    def execute(self, query: str, parameters: tuple[Any, ...]) -> Self:
+        self._rows = self.run(lambda db: db.execute(query, parameters).fetchall())
+        return self
+
+    def fetchall(self) -> list[Any]:
+        return self._rows
+
+
+async def follow_file(url: SQLiteUrl, namespace: bytes, start: int) -> AsyncIterator[tuple[int, bytes]]:
+    def prepare() -> aiosqlite.Connection:
+        return aiosqlite.Connection(lambda: cast(sqlite3.Connection, _Reader(url, create=False)), 1)
+
+    # Made on a daemon thread, aiosqlite's worker is one too, so a forgotten iterator cannot hang the exit.
+    async with in_background(prepare).result() as db:
+
+        async def read_page(start: int, limit: int) -> list[tuple[int, bytes]]:
+            return [
+                (row[0], row[1]) for row in await db.execute_fetchall(READ_LOG, (namespace, start, limit))
+            ]
+
+        async for item in follow(read_page, start):
+            yield item

@@ -1,0 +1,112 @@
+"""The SQL for one namespace, inside a transaction that the caller holds."""
+
+from sqlite3 import Connection
+from time import time_ns
+
+from tealtiger.storage import ABSENT, Batch, Commit, Key, Record
+from tealtiger_backends.rules import adds_fit, to_bytes, to_text
+from tealtiger_backends.sqlite.layout import LOG_ROOM
+
+ONE_RECORD = "FROM records WHERE namespace = ? AND tbl = ? AND key = ?"
+READ_LOG = f"""
+    SELECT log.id % {LOG_ROOM}, entry FROM namespaces AS n CROSS JOIN log
+    WHERE name = ?1 AND log.id >= n.id * {LOG_ROOM} + max(?2, trimmed + 1) AND log.id < (n.id + 1) * {LOG_ROOM}
+    ORDER BY log.id LIMIT ?3
+"""
+LOG_BOUNDS = f"""
+    SELECT trimmed, (SELECT max(id) - ?1 * {LOG_ROOM} FROM log WHERE id < (?1 + 1) * {LOG_ROOM})
+    FROM namespaces WHERE id = ?1
+"""
+SWEEP_ROWS = 2000
+
+
+class Namespace:
+    """A namespace that has never been written has the id 0, which no row has."""
+
+    __slots__ = ("db", "id", "name")
+
+    def __init__(self, db: Connection, name: bytes, known_id: int) -> None:
+        self.db = db
+        self.name = name
+        self.id = known_id or self._look_up()
+
+    def _look_up(self) -> int:
+        row = self.db.execute("SELECT id FROM namespaces WHERE name = ?", (self.name,)).fetchone()
+        return row[0] if row else 0
+
+    def commit(self, batch: Batch) -> Commit:
+        now_ms = time_ns() // 1_000_000
+        counters = {name: self.counter(name) for name in batch.adds}
+        query = "SELECT sequence, position FROM writers WHERE namespace = ? AND name = ?"
+        last = self.db.execute(query, (self.id, batch.writer)).fetchone()
+        if last and batch.sequence <= last[0]:
+            return Commit(True, now_ms, counters, last[1] if batch.sequence == last[0] else 0, repeat=True)
+        stale = {
+            key: self.record(key) for key, version in batch.expect.items() if version != self._version(key)
+        }
+        if stale or not adds_fit(batch, counters):
+            return Commit(False, now_ms, counters, stale=stale)
+        return Commit(True, now_ms, counters, self._apply(batch, counters) if batch.changes_anything else 0)
+
+    def _apply(self, batch: Batch, counters: dict[str, int]) -> int:
+        execute = self.db.execute
+        if not self.id:
+            execute("INSERT INTO namespaces (name) VALUES (?)", (self.name,))
+            self.id = self._look_up()
+        for name, amount in batch.adds.items():
+            if amount:
+                counters[name] += amount
+                execute("REPLACE INTO counters VALUES (?, ?, ?)", (self.id, to_bytes(name), counters[name]))
+        for (table, key), value in batch.writes.items():
+            where = (self.id, table, to_bytes(key))
+            if value is None:
+                execute(f"DELETE {ONE_RECORD}", where)
+            else:
+                execute("REPLACE INTO records VALUES (?, ?, ?, ?, ?)", (*where, batch.version, value))
+        position = 0
+        if batch.entries:
+            for position, entry in enumerate(batch.entries, self.log_span().stop):
+                execute("INSERT INTO log VALUES (?, ?)", (self.id * LOG_ROOM + position, entry))
+        execute("REPLACE INTO writers VALUES (?, ?, ?, ?)", (self.id, batch.writer, batch.sequence, position))
+        return position
+
+    def counter(self, name: str) -> int:
+        query = "SELECT value FROM counters WHERE namespace = ? AND name = ?"
+        row = self.db.execute(query, (self.id, to_bytes(name))).fetchone()
+        return row[0] if row else 0
+
+    def _version(self, key: Key) -> str:
+        row = self.db.execute(f"SELECT version {ONE_RECORD}", (self.id, key[0], to_bytes(key[1]))).fetchone()
+        return row[0] if row else ABSENT
+
+    def record(self, key: Key) -> Record | None:
+        query = f"SELECT value, version {ONE_RECORD}"
+        row = self.db.execute(query, (self.id, key[0], to_bytes(key[1]))).fetchone()
+        return Record(*row) if row else None
+
+    def scan(self, table: str, after: str, limit: int) -> list[tuple[str, Record]]:
+        rows = self.db.execute(
+            "SELECT key, value, version FROM records"
+            " WHERE namespace = ? AND tbl = ? AND key > ? ORDER BY key LIMIT ?",
+            (self.id, table, to_bytes(after), limit),
+        )
+        return [(to_text(key), Record(value, version)) for key, value, version in rows]
+
+    def log_span(self) -> range:
+        trimmed, last = self.db.execute(LOG_BOUNDS, (self.id,)).fetchone() or (0, 0)
+        return range(trimmed + 1, max(trimmed, last or 0) + 1)
+
+    def hide_entries(self, before: int) -> None:
+        span = self.log_span()
+        if before > span.start:
+            query = "UPDATE namespaces SET trimmed = ? WHERE id = ?"
+            self.db.execute(query, (min(before, span.stop) - 1, self.id))
+
+    def sweep_hidden_entries(self) -> bool:
+        """Delete some of them, and say whether more may remain."""
+        base = self.id * LOG_ROOM
+        deleted = self.db.execute(
+            "DELETE FROM log WHERE id IN (SELECT id FROM log WHERE id > ? AND id < ? ORDER BY id LIMIT ?)",
+            (base, base + self.log_span().start, SWEEP_ROWS),
+        )
+        return deleted.rowcount == SWEEP_ROWS

@@ -1,0 +1,36 @@
+"""The whole kit, on each backend."""
+
+from functools import partial
+
+import pytest
+
+from tealtiger.storage import conformance
+from tealtiger_backends.memory import MemoryBackend
+from tealtiger_backends.redis import RedisBackend
+from tealtiger_backends.sqlite import SQLiteBackend
+from tests.support.redis_server import needs_real_redis
+
+
+class TestMemory(conformance.BackendConformance):
+    @pytest.fixture
+    def open_store(self):
+        return partial(MemoryBackend, "memory://")
+
+
+class TestSQLite(conformance.BackendConformance):
+    @pytest.fixture
+    def open_store(self):
+        return partial(SQLiteBackend, "sqlite:///store.db")
+
+
+class TestRedis(conformance.BackendConformance):
+    @pytest.fixture
+    def open_store(self, redis_url):
+        return partial(RedisBackend, redis_url)
+
+
+@needs_real_redis
+class TestRedisCluster(conformance.BackendConformance):
+    @pytest.fixture
+    def open_store(self, cluster_url):
+        return partial(RedisBackend, cluster_url)
