@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from tealtiger.actions import Action, Kind, Verdict
+from tealtiger.detect import scrub
 from tealtiger.payload import encode
 from tealtiger.policies.base import STAGES, Policy
 from tealtiger.policies.cost_limit import CostLimit
@@ -80,9 +81,9 @@ class TealEngine:
 
     def scrub(self, text: str) -> str:
         """The text without PII, secrets or matches of this engine's own patterns."""
-        categories = self._planner.all_categories
-        scrubbed: str = self._planner.scanner(categories).redact(text, categories)
-        return scrubbed
+        if not self._planner.patterns:
+            return scrub(text)
+        return str(self._planner.scanner(self._planner.all_categories).redact(text))
 
     def __repr__(self) -> str:
         return f"<TealEngine {self.digest} with {len(self.policies)} policies>"

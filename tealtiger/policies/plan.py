@@ -71,6 +71,8 @@ class Plan:
 
     def _recheck(self, action: Action, redacted: Any) -> list[Violation]:
         """The redacted payload is the one that really goes on, so the rules must hold for it too."""
+        if self.has_arguments and not isinstance(redacted, dict):
+            return [STILL_PRESENT]
         remaining = self.scanner.categories_in(redacted, encode(redacted))
         objections = _run(self.rules, replace(action, payload=redacted)) + self._content_objections(remaining)
         return objections if self.to_redact.isdisjoint(remaining) else [*objections, STILL_PRESENT]

@@ -1,9 +1,12 @@
+from base64 import b64encode
 from dataclasses import dataclass
+from random import Random
 
 import pytest
 from msgspec import UNSET
 from pydantic import BaseModel
 
+from tealtiger.detect import Scanner
 from tests.policies.support import CARD, EMAIL, SSN, TOKEN, call, codes, judge, message, outcome, result
 
 PII = {"type": "pii_block"}
@@ -72,7 +75,7 @@ def test_results_of_any_type_are_redacted(payload):
 
 
 def test_a_private_key_loses_its_body():
-    body = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7\nVJTUt9Us8cKjMzEfYyjiWA4R4/M2bS1GB4t7NXp98C3SC6dV"
+    body = "\n".join([b64encode(Random(1).randbytes(48)).decode()] * 3)
     key = f"-----BEGIN PRIVATE KEY-----\n{body}\n-----END PRIVATE KEY-----"
     redacted = judge({**SECRETS, "action": "redact"}, result(f"before {key} after")).redacted
     assert redacted == "before [REDACTED:private_key] after"
@@ -95,16 +98,10 @@ def test_redaction_does_not_excuse_the_arguments_as_written():
     assert outcome([rule, REDACT], call({"to": EMAIL})) == "DENY"
 
 
-def test_what_redaction_cannot_remove_is_denied():
-    class Stubborn:
-        def __init__(self):
-            self.looks = 0
-
-        def __str__(self):
-            self.looks += 1
-            return "nothing here" if self.looks == 2 else SSN
-
-    assert codes(REDACT, result([Stubborn()]))[0] == "REDACTION_INCOMPLETE"
+@pytest.mark.parametrize("botch", [lambda value: value, lambda value: "[REDACTED:ssn]"])
+def test_a_redaction_that_leaves_the_value_or_ruins_the_arguments_is_denied(botch, monkeypatch):
+    monkeypatch.setattr(Scanner, "redact", lambda self, value, categories: botch(value))
+    assert codes(REDACT, call({"id": SSN})) == ["REDACTION_INCOMPLETE", "PII_DETECTED"]
 
 
 def test_injection_can_be_narrowed():

@@ -1,0 +1,152 @@
+import multiprocessing
+import time
+from bisect import bisect_left
+from functools import partial
+from random import Random
+
+import pytest
+
+from ag2_tealtiger import TealTigerGuard
+from tealtiger.engine import TealEngine
+from tealtiger.expiry import sweep
+from tealtiger.limit_tables import RATE_WINDOWS
+from tests.policies.support import call
+
+
+def limit(max_calls, window_seconds=600, **fields):
+    return {"type": "rate_limit", "max_calls": max_calls, "window_seconds": window_seconds, **fields}
+
+
+def guard_with(*policies, backend="memory://", **options):
+    return TealTigerGuard(TealEngine(policies), backend=backend, **options)
+
+
+def test_calls_past_the_limit_are_denied_and_other_tools_are_not(store_url):
+    guard = guard_with(limit(2, tool="db_*", on_exceeded="deny"), backend=store_url)
+    decisions = [
+        guard.check_tool("coder", tool) for tool in ("db_read", "search", "db_write", "db_read", "search")
+    ]
+    assert [decision.reason_codes for decision in decisions] == [[], [], [], ["RATE_LIMIT_EXCEEDED"], []]
+
+
+@pytest.mark.parametrize(
+    ("per", "allowed"),
+    [("all", [True, False, False]), ("agent", [True, True, False]), ("session", [True, False, True])],
+)
+def test_who_shares_an_allowance(per, allowed):
+    guard = guard_with(limit(1, per=per, on_exceeded="deny"))
+    decisions = [guard.check_tool("coder", "search"), guard.check_tool("clerk", "search")]
+    with guard.scope(session="other"):
+        decisions.append(guard.check_tool("coder", "search"))
+    assert [decision.allowed for decision in decisions] == allowed
+
+
+def test_a_denied_call_uses_no_allowance():
+    guard = guard_with(limit(1, on_exceeded="deny"), {"type": "tool_blocklist", "blocked": ["shell"]})
+    assert [guard.check_tool("coder", tool).allowed for tool in ("shell", "search", "search")] == [
+        False,
+        True,
+        False,
+    ]
+
+
+def test_a_call_waits_for_room_by_default(store_url):
+    guard = guard_with(limit(1, 0.1), backend=store_url)
+    assert all(guard.check_tool("coder", "search").allowed for _ in range(2))
+    first, second = (entry.timestamp_ms for entry in guard.audit_trail)
+    assert second - first >= 100
+
+
+@pytest.mark.timeout(30)
+@pytest.mark.parametrize(
+    ("fields", "mode", "action"),
+    [
+        ({"max_wait_seconds": 60}, "ENFORCE", "DENY"),
+        ({"action": "refer"}, "ENFORCE", "REFER"),
+        ({"action": "flag"}, "ENFORCE", "ALLOW"),
+        ({}, "MONITOR", "DENY"),
+    ],
+)
+def test_no_call_waits_in_vain(fields, mode, action):
+    guard = guard_with(limit(1, **fields), mode=mode)
+    guard.check_tool("coder", "search")
+    decision = guard.check_tool("coder", "search")
+    assert (decision.action, decision.reason_codes) == (action, ["RATE_LIMIT_EXCEEDED"])
+
+
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [
+        (lambda guard: guard.freeze("coder"), "AGENT_FROZEN"),
+        (lambda guard: guard.set_budget("coder", 1.5), "BUDGET_EXCEEDED"),
+    ],
+)
+def test_freeze_and_budget_are_checked_again_after_a_wait(change, code, monkeypatch):
+    guard = guard_with(limit(1, 0.5), tool_costs={"search": 1.0})
+    sleep = time.sleep
+    changes = [change]
+
+    def sleep_through_a_change(seconds):
+        if changes:
+            changes.pop()(guard)
+        sleep(seconds)
+
+    assert guard.check_tool("coder", "search").allowed
+    monkeypatch.setattr(time, "sleep", sleep_through_a_change)
+    assert guard.check_tool("coder", "search").reason_codes == [code]
+
+
+def count_allowed(url, barrier, counts):
+    guard = guard_with(limit(50, on_exceeded="deny"), backend=url)
+    barrier.wait()
+    counts.put(sum(guard.check_tool("coder", "search").allowed for _ in range(30)))
+
+
+def test_racing_processes_share_one_allowance_exactly(shared_url):
+    context = multiprocessing.get_context(
+        "fork" if "fork" in multiprocessing.get_all_start_methods() else None
+    )
+    barrier, counts = context.Barrier(4), context.Queue()
+    workers = [context.Process(target=count_allowed, args=(shared_url, barrier, counts)) for _ in range(4)]
+    for worker in workers:
+        worker.start()
+    total = sum(counts.get(timeout=60) for _ in workers)
+    for worker in workers:
+        worker.join()
+    assert total == 50
+
+
+def attempt(policy, now, tx):
+    tx.now = now
+    objection = policy.check_state(call(), "", tx)
+    policy.record(call(), "", tx, objection is None)
+    return objection
+
+
+@pytest.mark.parametrize(("max_calls", "lateness_ms"), [(1, 1), (32, 1), (500, 17)])
+def test_no_window_holds_too_many_calls_and_no_call_is_refused_with_room_to_spare(max_calls, lateness_ms):
+    guard = guard_with(limit(max_calls, 1))
+    (policy,) = guard.engine.policies
+    random, now, passed = Random(max_calls), 0, []
+    for _ in range(3000):
+        now += int(random.expovariate(max_calls / 1000) * random.choice([0, 1, 1]))
+        if objection := guard.store.transact(partial(attempt, policy, now)):
+            assert len(passed) - bisect_left(passed, now - 1000 - lateness_ms) >= max_calls
+            if random.random() < 0.5:
+                continue
+            now += round(objection.retry_after * 1000)
+            assert guard.store.transact(partial(attempt, policy, now)) is None
+        passed.append(now)
+        assert len(passed) - bisect_left(passed, now - 1000) <= max_calls
+    ((_, window),) = guard.store.scan(RATE_WINDOWS)
+    assert len(passed) < 3000
+    assert len(window.buckets) < 100
+
+
+def test_an_idle_window_leaves_the_store():
+    guard = guard_with(limit(1, 0.01))
+    guard.check_tool("coder", "search")
+    assert list(guard.store.scan(RATE_WINDOWS))
+    time.sleep(0.03)
+    sweep(guard.store)
+    assert not list(guard.store.scan(RATE_WINDOWS))
