@@ -43,7 +43,7 @@ class ArgValidation(ToolPolicy):
 
 def _first_broken(constraint: Constraint, path: str, action: Action) -> str | None:
     values = _values(action.payload, path)
-    if _nulls_are_defaults(action, path):
+    if any(value is None for value in values) and _nulls_are_defaults(action, path):
         values = [MISSING if value is None else value for value in values]
     for value in values:
         if value is WRONG_SHAPE:

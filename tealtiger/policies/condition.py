@@ -97,7 +97,7 @@ class Condition(Policy):
             return self._broken(CAUSES.get(type(error), f"It raised {type(error).__name__}."))
         if not isinstance(result, bool):
             return self._broken("Its result is not a boolean.")
-        return self.violation("CONDITION_MATCHED", self.reason, 70) if result else None
+        return self.violation("CONDITION_MATCHED", " ".join(self.reason.split()), 70) if result else None
 
     def _broken(self, cause: str) -> Violation:
         """Denies whatever the policy's action, since models choose the arguments that break it."""

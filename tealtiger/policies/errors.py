@@ -10,6 +10,8 @@ from pydantic_core import ErrorDetails
 from tealtiger.names import suggest
 
 MAX_PROBLEMS_SHOWN = 5
+SYNONYMS = {"minimum": "min", "maximum": "max", "enum": "allowed_values", "expression": "when"}
+"""Names known from other tools, whose nearest name by spelling would be the wrong advice."""
 
 
 class PolicyError(ValueError):
@@ -35,11 +37,7 @@ def _problem(detail: ErrorDetails, model: type[BaseModel]) -> str:
         case "value_error":
             return str(detail["ctx"]["error"])
         case "extra_forbidden":
-            *parents, name = detail["loc"]
-            owner = (
-                next(_models_in(model.model_fields[str(parents[0])].annotation), model) if parents else model
-            )
-            return f"There is no such field. {suggest(str(name), owner.model_fields)}"
+            return f"There is no such field. {_nearest_field(detail['loc'], model)}"
         case "literal_error" if isinstance(given, str):
             choices = re.findall(r"'(.*?)'", detail["ctx"]["expected"])
             return f"Unknown value {given!r:.60}. {suggest(given, choices)}"
@@ -49,8 +47,21 @@ def _problem(detail: ErrorDetails, model: type[BaseModel]) -> str:
             return "It must not be empty."
         case "missing":
             return "It is required."
-    shown = f"the text {given!r:.60}" if isinstance(given, str) else f"this {type(given).__name__}"
-    return f"{detail['msg']}, not {shown}."
+    return f"{detail['msg']}, not {_shown(given)}."
+
+
+def _shown(given: object) -> str:
+    if isinstance(given, str):
+        return f"the text {given!r:.60}"
+    is_short = isinstance(given, float | None) or (isinstance(given, int) and given.bit_length() < 64)
+    return repr(given) if is_short else f"this {type(given).__name__}"
+
+
+def _nearest_field(location: tuple[int | str, ...], model: type[BaseModel]) -> str:
+    *parents, name = map(str, location)
+    if parents:
+        model = next(_models_in(model.model_fields[parents[0]].annotation), model)
+    return suggest(SYNONYMS.get(name, name), model.model_fields)
 
 
 def _models_in(annotation: object) -> Iterator[type[BaseModel]]:

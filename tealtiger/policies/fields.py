@@ -16,6 +16,7 @@ from tealtiger.names import check_name, suggest
 SETTINGS = ConfigDict(
     extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True, use_attribute_docstrings=True
 )
+WILDCARD = re.compile(r"[*?\[]")
 YEAR_SECONDS = 366 * 24 * 3600
 
 
@@ -74,12 +75,13 @@ Seconds = Annotated[float, Field(strict=True, ge=0.001, le=YEAR_SECONDS)]
 
 def fixed_start(glob: str) -> str:
     """How every name that the glob covers starts, once folded."""
-    return re.split(r"[*?\[]", folded(glob), maxsplit=1)[0]
+    return WILDCARD.split(folded(glob), maxsplit=1)[0]
 
 
 @lru_cache(maxsize=4096)
 def _compiled(globs: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile("|".join(map(translate, globs)))
+    """For the globs with wildcards only, since long lists of plain names are slow to compile."""
+    return re.compile("|".join(translate(glob) for glob in globs if WILDCARD.search(glob)) or "(?!)")
 
 
 def folded(text: str) -> str:

@@ -1,15 +1,18 @@
 """Checks what a user wrote and turns it into policies, each with an id of its own."""
 
 import hashlib
-import json
 from collections.abc import Iterable, Mapping
 from os import PathLike
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import ValidationError
 
+from tealtiger.actions import Kind
 from tealtiger.names import suggest
-from tealtiger.policies.base import Policy
+from tealtiger.payload import encode
+from tealtiger.policies.base import Policy, StatefulPolicy
+from tealtiger.policies.content import ContentPolicy
+from tealtiger.policies.cost_limit import CostLimit
 from tealtiger.policies.errors import PolicyError, explain
 from tealtiger.policies.registry import policy_class
 
@@ -17,12 +20,12 @@ DOCUMENT_KEYS = ("policies", "state", "$schema")
 
 
 def short_hash(data: object) -> str:
-    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:16]
+    return hashlib.sha256(encode(data)).hexdigest()[:16]
 
 
 def fields_of(policy: Policy) -> dict[str, Any]:
     """Without the defaults, so that a release which adds a field leaves ids and digests alone."""
-    return {"type": policy.type, **policy.model_dump(mode="json", exclude_defaults=True)}
+    return {"type": policy.type, **policy.model_dump(exclude_defaults=True)}
 
 
 def split_document(document: object) -> tuple[list[object], Mapping[str, Any] | None]:
@@ -52,12 +55,12 @@ def build_policies(written: Iterable[object]) -> tuple[Policy, ...]:
     for number, source in enumerate(written, start=1):
         try:
             policy = _validate(source)
-            if policy.id in by_id:
+            _check_class(type(policy))
+            named = _with_id(policy)
+            if policy.id in by_id or by_id.setdefault(named.id, named) != named:
                 raise ValueError("Field 'id': An earlier policy has the same id.")
-            policy = _with_id(policy)
         except ValueError as error:
             raise PolicyError(f"Policy {number}{_label(source)}: {error}") from None
-        by_id[policy.id] = policy
     return tuple(by_id.values())
 
 
@@ -74,6 +77,14 @@ def _validate(source: object) -> Policy:
         return cls.model_validate({**source, "type": name.lower()})
     except ValidationError as error:
         raise ValueError(explain(error, cls)) from None
+
+
+def _check_class(cls: type[Policy]) -> None:
+    """A slip in a user's own class must not leave it judging nothing."""
+    if cls.check is Policy.check and not issubclass(cls, StatefulPolicy | ContentPolicy | CostLimit):
+        raise ValueError(f"{cls.__name__} has no method named check.")
+    if not cls.kinds or not set(cls.kinds) <= set(get_args(Kind)):
+        raise ValueError(f"{cls.__name__}.kinds must be a tuple of some of: {', '.join(get_args(Kind))}.")
 
 
 def _with_id(policy: Policy) -> Policy:

@@ -31,7 +31,7 @@ def objections(when, arguments, **fields):
     ],
 )
 def test_a_true_condition_takes_its_action(when, matching, other):
-    (found,) = objections(when, matching, reason="Needs a second look.")
+    (found,) = objections(when, matching, reason="Needs a\nsecond look.\n")
     assert (found.effect, found.code, found.reason) == ("refer", "CONDITION_MATCHED", "Needs a second look.")
     assert objections(when, other) == ()
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tealtiger.engine import TealEngine
-from tealtiger.policies import PolicyError
+from tealtiger.policies import Policy, PolicyError
 
 RATE = {"type": "rate_limit", "max_calls": 5, "window_seconds": 60}
 
@@ -12,7 +12,26 @@ def constraint(**checks):
     return {"type": "arg_validation", "constraints": {"query": checks}}
 
 
+class Idle(Policy):
+    type: str = "mine"
+
+
+class Working(Idle):
+    def check(self, action):
+        return None
+
+
+class Namesake(Working):
+    pass
+
+
+class Misaimed(Working):
+    kinds = ("messages",)
+
+
 MISTAKES = [
+    (Idle(), "Idle has no method named check"),
+    (Misaimed(), "Misaimed.kinds must be"),
     ({"type": "pii_blok"}, "Unknown type 'pii_blok'. Did you mean 'pii_block'?"),
     ({"type": "output_scan"}, "stages: [tool_result]"),
     ({"categories": ["ssn"]}, "'type': It is required"),
@@ -49,7 +68,7 @@ MISTAKES = [
     ({"type": "cost_limit", "max_per_day": -1}, "'max_per_day'"),
     ({"type": "cost_limit", "max_per_day": True}, "'max_per_day'"),
     ({"type": "cost_limit", "max_per_day": "$5"}, "valid number, not the text '$5'"),
-    ({**RATE, "max_calls": 0}, "'max_calls'"),
+    ({**RATE, "max_calls": 0}, "'max_calls': Input should be greater than or equal to 1, not 0."),
     ({**RATE, "max_calls": True}, "'max_calls'"),
     ({**RATE, "window_seconds": 0}, "'window_seconds'"),
     ({**RATE, "on_exceeded": "deny", "max_wait_seconds": 3}, "needs on_exceeded: wait"),
@@ -71,6 +90,7 @@ MISTAKES = [
         constraint(max_lenght=5),
         "'constraints.query.max_lenght': There is no such field. Did you mean 'max_length'?",
     ),
+    (constraint(minimum=1), "Did you mean 'min'?"),
     (constraint(type="string"), "Did you mean 'str'?"),
     (constraint(min=2, max=1), "'min' is above 'max'"),
     (constraint(max=float("nan")), "finite"),
@@ -97,6 +117,7 @@ def test_the_error_names_the_policy_and_the_mistake(policy, explanation):
             {"policies": [{"type": "pii_block", "patterns": {"badge": p}} for p in "xy"]},
             "'badge' differently",
         ),
+        ({"policies": [Working(), Namesake()]}, "same id"),
         ({"policy": {"polices": []}}, "Did you mean 'policies'"),
         ({"policy": {"policies": None}}, "must be a list"),
         ({"policy": {"state": []}}, "'state' must be a mapping"),
