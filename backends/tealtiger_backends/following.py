@@ -16,4 +16,4 @@ async def follow(read_page: ReadPage, start: int) -> AsyncIterator[tuple[int, by
         for position, entry in page:
             yield position, entry
             start = position + 1
-        await asyncio.sleep(0 if page else POLL_INTERVAL)
+        await asyncio.sleep(0 if len(page) == PAGE_SIZE else POLL_INTERVAL)

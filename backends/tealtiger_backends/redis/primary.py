@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import closing
+from functools import cache
 
 import redis
 from redis.crc import key_slot
@@ -16,7 +17,7 @@ from tealtiger_backends.rules import Unusable
 Address = tuple[str, int]
 Client = redis.Redis | redis.RedisCluster
 
-logger = logging.getLogger("tealtiger.storage")
+_warn_once = cache(logging.getLogger("tealtiger.storage").warning)
 
 
 class Finder:
@@ -90,7 +91,7 @@ def _checked(connection: Connection) -> Connection:
     except ResponseError as error:
         if error.status_code == "BUSY":
             raise
-        logger.warning("Redis refused INFO, so its eviction policy could not be checked.")
+        _warn_once("Redis refused INFO, so its eviction policy could not be checked.")
         return connection
     info = dict(line.split(":", 1) for line in report.splitlines() if ":" in line)
     policy = info.get("maxmemory_policy", "")

@@ -13,6 +13,7 @@ URL = re.compile(
     r"redis(?P<tls>s?)(?:\+(?P<kind>cluster|sentinel))?://"
     r"(?:(?P<login>[^/?#]*)@)?(?P<hosts>[^/?#@]*)(?:/(?P<path>[^?#@]*))?(?:\?(?P<query>[^#@]*))?"
 )
+ADDRESS = re.compile(r"(?:\[(?P<ipv6>[0-9A-Fa-f:.]+)\]|(?P<name>(?:[\w-]{1,63}+\.?)+))(?::(?P<port>.*))?")
 TLS_FILES = ["ssl_ca_certs", "ssl_certfile", "ssl_keyfile"]
 
 
@@ -62,13 +63,14 @@ def _read_login(login: str | None) -> dict[str, Any]:
 def _read_addresses(hosts: str, kind: str) -> list[tuple[str, int]]:
     if kind == "single" and "," in hosts:
         raise BackendMisconfigured("Several Redis hosts need redis+cluster:// or redis+sentinel://.")
+    usual_port = "26379" if kind == "sentinel" else "6379"
     addresses = []
     for text in hosts.split(","):
-        host = re.fullmatch(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]+))(?::(.*))?", text, re.ASCII)
+        host = ADDRESS.fullmatch(text)
         if host is None:
             raise BackendMisconfigured("The host in the Redis URL is missing or is not a host name.")
-        port = host[3] if host[3] is not None else "26379" if kind == "sentinel" else "6379"
-        addresses.append((host[1] or host[2], _read_number("port", port, range(1, 65536))))
+        port = usual_port if host["port"] is None else host["port"]
+        addresses.append((host["ipv6"] or host["name"], _read_number("port", port, range(1, 65536))))
     return addresses
 
 
@@ -86,6 +88,8 @@ def _read_path(path: str, kind: str) -> tuple[str, int]:
 
 def _read_tls(enabled: bool, options: dict[str, str]) -> dict[str, str] | None:
     files = {name: os.path.abspath(options[name]) for name in TLS_FILES if name in options}
+    if "ssl_keyfile" in files and "ssl_certfile" not in files:
+        raise BackendMisconfigured("The Redis option 'ssl_keyfile' needs 'ssl_certfile' beside it.")
     for name, path in files.items():
         if not enabled:
             raise BackendMisconfigured(f"The Redis option {name!r} needs TLS: start the URL with rediss.")

@@ -77,7 +77,7 @@ class StoreFile(ForkAware):
             db.close()
             raise
         self._db = db
-        self._inodes[f"{self._path}-wal"] = _inode(f"{self._path}-wal")
+        self._inodes |= {self._path + side: _inode(self._path + side) for side in ("-wal", "-shm")}
         return db
 
     def scrub(self) -> None:
@@ -114,7 +114,7 @@ class StoreFile(ForkAware):
         if self._db:
             self._db.close()
             self._db = None
-            del self._inodes[f"{self._path}-wal"]
+            self._inodes = {self._path: self._inodes[self._path]}  # The other two may now come and go.
 
     def __del__(self) -> None:
         # Left to the cycle collector, the connection could still be open at the next fork.
@@ -137,15 +137,17 @@ def _find_or_create(path: str, create: bool) -> int | None:
             # Closing a file drops the whole process's locks on it, so no other thread may open it yet.
             with setup_lock, suppress(FileExistsError):
                 os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-        inode = os.stat(path).st_ino
+        found = os.stat(path)
     except OSError as error:
         problem = "Cannot create a store" if create else "There is no store"
         raise BackendMisconfigured(f"{problem} at {path}: {error.strerror}.") from None
     if not os.path.isfile(path):
         raise BackendMisconfigured(f"{path} is not a file.")
+    if found.st_size == 1:  # SQLite would take it for empty, and write over it.
+        raise BackendMisconfigured(f"{path} is not a database.")
     if create and not os.access(path, os.W_OK):
         raise BackendMisconfigured(f"{path} is read-only for this user.")
-    return inode
+    return found.st_ino
 
 
 def _inode(path: str) -> int | None:

@@ -1,6 +1,7 @@
 """Follows the log through aiosqlite, on a connection that lives as long as the iterator."""
 
 import sqlite3
+import sys
 from collections.abc import AsyncIterator
 from typing import Any, Self, cast
 
@@ -28,13 +29,15 @@ async def follow_file(url: SQLiteUrl, namespace: bytes, start: int) -> AsyncIter
     def prepare() -> aiosqlite.Connection:
         return aiosqlite.Connection(lambda: cast(sqlite3.Connection, _Reader(url, create=False)), 1)
 
+    async def read_page(start: int, limit: int) -> list[tuple[int, bytes]]:
+        rows = await db.execute_fetchall(READ_LOG, (namespace, start, limit))
+        return [(position, entry) for position, entry in rows]
+
     # Made on a daemon thread, aiosqlite's worker is one too, so a forgotten iterator cannot hang the exit.
-    async with in_background(prepare).result() as db:
-
-        async def read_page(start: int, limit: int) -> list[tuple[int, bytes]]:
-            return [
-                (row[0], row[1]) for row in await db.execute_fetchall(READ_LOG, (namespace, start, limit))
-            ]
-
+    db = await in_background(prepare).result()
+    try:
         async for item in follow(read_page, start):
             yield item
+    finally:
+        if not sys.is_finalizing():
+            await db.close()

@@ -10,7 +10,9 @@ from tealtiger_backends.sqlite.layout import LOG_ROOM
 ONE_RECORD = "FROM records WHERE namespace = ? AND tbl = ? AND key = ?"
 READ_LOG = f"""
     SELECT log.id % {LOG_ROOM}, entry FROM namespaces AS n CROSS JOIN log
-    WHERE name = ?1 AND log.id >= n.id * {LOG_ROOM} + max(?2, trimmed + 1) AND log.id < (n.id + 1) * {LOG_ROOM}
+    WHERE name = ?1
+        AND log.id >= n.id * {LOG_ROOM} + max(?2, trimmed + 1)
+        AND log.id < (n.id + 1) * {LOG_ROOM}
     ORDER BY log.id LIMIT ?3
 """
 LOG_BOUNDS = f"""
