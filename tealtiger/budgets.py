@@ -87,7 +87,7 @@ class Charge(Struct, frozen=True):
 
 
 def free_charge(actor: Actor, budget: int | None, policies: "tuple[CostLimit, ...]", now_ms: int) -> Charge:
-    """An actor's accounts and limits. The three main accounts always count, so a later limit sees past spend."""
+    """An actor's accounts and limits. Three accounts always count, so a later limit sees past spend."""
     own, session, day = agent_account(actor.agent), session_account(actor.session), day_account(now_ms)
     limits = [] if budget is None else [Limit(budget, "agent", "set_budget", "deny", own)]
     for policy in policies:

@@ -85,7 +85,7 @@ class Governor(Controls):
             )
 
     def check_tool(self, agent_id: str, tool_name: str, arguments: dict[str, Any] | None = None) -> Decision:
-        """Judge and record a call that you run yourself. If it is `allowed`, run it with the decision's `payload`."""
+        """Judge and record a call that you run yourself: if `allowed`, with the decision's `payload`."""
         if not isinstance(tool_name, str):
             raise ValueError(f"tool_name must be a string, not a {type(tool_name).__name__}.")
         actor = self.actor(agent_id)
@@ -130,7 +130,7 @@ class Governor(Controls):
             await asyncio.sleep(case.pause)
 
     def settle(self, call: Decision, usage: Usage | None = None, outcome: Outcome = "executed") -> None:
-        """End an allowed model call, or a tool call that has no result to judge: release its hold, charge its cost."""
+        """End a model call, or a tool call with no result to judge: release its hold, charge its cost."""
         self._settler.settle(call, usage, outcome)
 
     async def a_settle(

@@ -1,4 +1,4 @@
-"""The step that decides an action: freezes, the verdict, limits and approvals, and its entry, in one commit."""
+"""The step that decides an action: freezes, verdict, limits, approvals and its entry, in one commit."""
 
 import time
 from collections.abc import Sequence

@@ -17,7 +17,7 @@ def open_store(settings: Settings, mode: GovernanceMode, backend: Backend | None
         backend = open_backend(settings.backend, settings.namespace)
     elif not hasattr(backend, "commit"):
         raise ValueError(
-            f"backend must be a URL such as 'sqlite:///guard.db' or a Backend, not a {type(backend).__name__}."
+            f"backend must be a URL or a Backend, not a {type(backend).__name__}."
         )
     store = Store(backend, mode, settings.audit_key)
     try:

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -38,6 +39,15 @@ class Recovery:
             if any(map(self._went_back, stale, current)) and self._unchanged_since(tx, stale):
                 self._restore()
         return True
+
+    def restore_after_rollback(self, tx: "Transaction") -> None:
+        """The log was shorter than this writer left it, so the store is back at an older state."""
+        for name, amount in tx.adds.items():
+            if name in self._store.counters:
+                self._store.counters[name] += amount
+        # The commit has applied, so its caller must not hear of a failure here.
+        with self._lock, suppress(BackendUnavailable):
+            self._restore()
 
     def _unchanged_since(self, tx: "Transaction", stale: dict[Key, Record | None]) -> bool:
         return all(self._store.cache.get(where, MISSING)[0] == tx.expect[where] for where in stale)

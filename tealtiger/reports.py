@@ -28,6 +28,7 @@ class AgentStatus:
     agent_id: str
     frozen: bool
     """By its own freeze or by that of `"*"`."""
+    own_freeze: bool
     freeze_reason: str | None
     seen: bool
     """False when no guard has governed an agent of this name."""
@@ -73,4 +74,5 @@ def _status(
         warning_emitted=bool(warned) if limit is None else limit in warned,
         held=to_dollars(max(0, used - spent)),
     )
-    return AgentStatus(name, freeze is not None, freeze.reason if freeze else None, state.seen, budget)
+    reason = freeze.reason if freeze else None
+    return AgentStatus(name, freeze is not None, state.freeze is not None, reason, state.seen, budget)

@@ -163,7 +163,10 @@ class Store:
                 raise CommitInDoubt(str(error), writer.id, writer.sequence) from None
             self._clock_offset = commit.now_ms - time.monotonic() * 1000
             if commit.applied:
-                self._remember(tx, commit)
+                if tx.entries and commit.position - len(tx.entries) < writer.position and not recovering:
+                    self._recovery.restore_after_rollback(tx)
+                else:
+                    self._remember(tx, commit)
                 return result
             if not recovering and self._recovery.restore_if_lost(tx, commit):
                 writer = Writer()

@@ -3,6 +3,7 @@
 import logging
 import string
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING
@@ -49,19 +50,19 @@ def estimate_tokens(text: str) -> int:
 
 @cache
 def _await_encoding() -> None:
+    import tiktoken
+
     # The download has no timeout of its own. If it ends late, later counts use it.
-    loader = threading.Thread(target=_load, name="tealtiger-tiktoken", daemon=True)
+    loader = threading.Thread(target=_load, args=(tiktoken.get_encoding,), daemon=True)
     loader.start()
     loader.join(_LOAD_SECONDS)
     if not _loaded:
         _warn_once()
 
 
-def _load() -> None:
-    import tiktoken
-
+def _load(get_encoding: "Callable[[str], Encoding]") -> None:
     with suppress(OSError, ValueError):
-        _loaded.append(tiktoken.get_encoding(ENCODING))
+        _loaded.append(get_encoding(ENCODING))
 
 
 _warned = threading.Lock()

@@ -21,7 +21,7 @@ def prune(store: Store, before_ms: int | None, keep: int, progress: Progress | N
             advance(cut, position, line, store.sealer)
     except Broken as broken:
         raise ValueError(
-            f"Nothing was pruned, since that would hide a break at position {broken.position}. {broken.problem}"
+            f"Nothing was pruned: that would hide a break at position {broken.position}. {broken.problem}"
         ) from None
     count = cut.position + 1 - span.start
     if count:
