@@ -74,7 +74,7 @@ def test_a_full_disk_fails_whole_batches_until_there_is_room(store):
 
 def test_a_namespace_whose_first_write_failed_does_not_take_over_another(store):
     unlucky = open_backend(URL, "unlucky")
-    unlucky._file.run(lambda db: db.execute("PRAGMA max_page_count = 20"))
+    unlucky._file.run(lambda db: db.execute("PRAGMA max_page_count = 40"))
     with gives_up_in_time("disk is full"):
         unlucky.commit(Batch("w", 1, writes={KEY: bytes(1_000_000)}))
     open_backend(URL, "next").commit(spend())
@@ -96,6 +96,7 @@ def test_a_file_that_is_taken_away_stops_the_store_until_it_is_back(store, name,
     os.rename(name, "elsewhere")
     if replaced:
         Path(name).touch()
+    time.sleep(0 if name == "store.db" else 0.02)
     for call in (lambda: store.commit(spend()), store.log_span):
         with gives_up_in_time(f"{name} was deleted or replaced"):
             call()

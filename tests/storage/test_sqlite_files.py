@@ -163,15 +163,14 @@ def test_an_erased_value_leaves_the_files(replacement, copies):
 def test_no_copy_is_left_behind_when_records_have_moved_between_pages():
     store, rng = open_backend(f"{URL}?synchronous=normal"), random.Random(1)
     live = []
-    for number in range(1, 4000):
+    for number in range(1, 5000):
         live.append(number)
-        writes = {("things", str(number)): b"<%d>" % number * rng.randint(1, 60)}
-        if rng.random() < (0.3 if number % 1000 < 600 else 1):
-            for _ in range(min(2, len(live))):
-                writes["things", str(live.pop(rng.randrange(len(live))))] = None
+        writes = {("things", str(n)): b"<%d>" % n * rng.randint(1, 60) for n in (number, rng.choice(live))}
+        if rng.random() < 0.5:
+            writes["things", str(live.pop(rng.randrange(len(live))))] = None
         store.commit(Batch("w", number, writes=writes))
-    store.commit(Batch("w", 4000, writes={KEY: None}, erase=True))
-    assert {int(number) for number in re.findall(rb"<(\d+)>", on_disk())} == set(live)
+    store.commit(Batch("w", 5000, writes={("things", str(n)): None for n in live[::2]}, erase=True))
+    assert {int(number) for number in re.findall(rb"<(\d+)>", on_disk())} == set(live[1::2])
 
 
 def test_an_active_reader_delays_an_erasure_but_not_its_commit():

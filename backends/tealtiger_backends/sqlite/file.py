@@ -22,8 +22,11 @@ BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
 OUTAGES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_NOMEM)
 SCRUB_INTERVAL = 0.05
 
-WAL_CYCLE_BYTES = 1000 * (4096 + 24)
-"""What SQLite writes before it starts the WAL over. Cut back to this, the WAL keeps nothing for long."""
+SIDE_FILE_INTERVAL = 0.01
+"""How often -wal and -shm are checked. On Linux, a stat of the WAL slows the next commit."""
+
+WAL_PAGES = 2000
+"""The WAL starts over after this many, and is cut back to them, so that it keeps no old page for long."""
 
 
 class StoreFile(ForkAware):
@@ -35,7 +38,9 @@ class StoreFile(ForkAware):
         self._create = create
         self._lock = threading.Lock()
         self._scrub_due = False
-        self._inodes = {self._path: _find_or_create(self._path, create)}
+        self._inode = _find_or_create(self._path, create)
+        self._side_files: dict[str, int | None] = {}
+        self._side_files_due = 0.0
         self.watch_forks()
 
     def run(self, work: Callable[[sqlite3.Connection], T], begin: str = READ) -> T:
@@ -60,24 +65,29 @@ class StoreFile(ForkAware):
         raise BackendUnavailable(f"{self._path} stayed locked for {PATIENCE} seconds.")
 
     def _connection(self) -> sqlite3.Connection:
-        for path, inode in self._inodes.items():
-            if _inode(path) != inode:
-                raise Unusable(f"{path} was deleted or replaced while in use. Put it back, or restart.")
-        return self._db or self._connect()
+        _check_in_place(self._path, self._inode)
+        if self._db is None:
+            return self._connect()
+        if (now := time.monotonic()) > self._side_files_due:
+            for path, inode in self._side_files.items():
+                _check_in_place(path, inode)
+            self._side_files_due = now + SIDE_FILE_INTERVAL
+        return self._db
 
     def _connect(self) -> sqlite3.Connection:
         uri = f"{self._url.path.as_uri()}?mode=rw"
         db = sqlite3.connect(uri, uri=True, timeout=0, isolation_level=None, check_same_thread=False)
         try:
             db.execute(f"PRAGMA synchronous = {self._url.synchronous}")
-            db.execute(f"PRAGMA journal_size_limit = {WAL_CYCLE_BYTES}")
+            db.execute(f"PRAGMA wal_autocheckpoint = {WAL_PAGES}")
+            db.execute(f"PRAGMA journal_size_limit = {32 + WAL_PAGES * (24 + layout.PAGE_BYTES)}")
             db.execute("PRAGMA secure_delete = ON")
             layout.prepare(db, self._path, self._create)
         except BaseException:
             db.close()
             raise
         self._db = db
-        self._inodes |= {self._path + side: _inode(self._path + side) for side in ("-wal", "-shm")}
+        self._side_files = {self._path + side: _inode(self._path + side) for side in ("-wal", "-shm")}
         return db
 
     def scrub(self) -> None:
@@ -114,7 +124,6 @@ class StoreFile(ForkAware):
         if self._db:
             self._db.close()
             self._db = None
-            self._inodes = {self._path: self._inodes[self._path]}  # The other two may now come and go.
 
     def __del__(self) -> None:
         # Left to the cycle collector, the connection could still be open at the next fork.
@@ -131,7 +140,7 @@ class StoreFile(ForkAware):
         self._lock.release()
 
 
-def _find_or_create(path: str, create: bool) -> int | None:
+def _find_or_create(path: str, create: bool) -> int:
     try:
         if create:
             # Closing a file drops the whole process's locks on it, so no other thread may open it yet.
@@ -148,6 +157,11 @@ def _find_or_create(path: str, create: bool) -> int | None:
     if create and not os.access(path, os.W_OK):
         raise BackendMisconfigured(f"{path} is read-only for this user.")
     return found.st_ino
+
+
+def _check_in_place(path: str, inode: int | None) -> None:
+    if _inode(path) != inode:
+        raise Unusable(f"{path} was deleted or replaced while in use. Put it back, or restart.")
 
 
 def _inode(path: str) -> int | None:

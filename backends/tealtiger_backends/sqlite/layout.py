@@ -7,6 +7,13 @@ from tealtiger_backends.rules import Unusable
 APPLICATION_ID = int.from_bytes(b"Teal")
 LAYOUT = 1
 
+PAGE_BYTES = 2048
+"""Each record has a page of padding, which pushes its value out to overflow pages.
+
+Rows leave copies behind as SQLite moves them between pages, even with secure_delete.
+Overflow pages never move, and are zeroed when freed. Small pages keep the padding cheap.
+"""
+
 LOG_ROOM = 2**42
 """A log row's id is namespace * LOG_ROOM + position, so that an append touches no index."""
 
@@ -15,7 +22,7 @@ CREATE TABLE namespaces (
     id INTEGER PRIMARY KEY, name BLOB NOT NULL UNIQUE, trimmed INTEGER NOT NULL DEFAULT 0
 );
 CREATE TABLE records (
-    namespace INTEGER, tbl TEXT, key BLOB, version TEXT NOT NULL, value BLOB NOT NULL,
+    namespace INTEGER, tbl TEXT, key BLOB, version TEXT NOT NULL, padding BLOB, value BLOB NOT NULL,
     PRIMARY KEY (namespace, tbl, key)
 );
 CREATE TABLE counters (
@@ -37,6 +44,7 @@ def prepare(db: Connection, path: str, create: bool) -> None:
     if blank and not create:
         raise Unusable(f"There is no store at {path}: the file is empty.")
     if create:
+        db.execute(f"PRAGMA page_size = {PAGE_BYTES}")
         db.execute("PRAGMA journal_mode = WAL")
     if blank:
         with db:

@@ -5,9 +5,10 @@ from time import time_ns
 
 from tealtiger.storage import ABSENT, Batch, Commit, Key, Record
 from tealtiger_backends.rules import adds_fit, to_bytes, to_text
-from tealtiger_backends.sqlite.layout import LOG_ROOM
+from tealtiger_backends.sqlite.layout import LOG_ROOM, PAGE_BYTES
 
 ONE_RECORD = "FROM records WHERE namespace = ? AND tbl = ? AND key = ?"
+PUT_RECORD = f"REPLACE INTO records VALUES (?, ?, ?, ?, zeroblob({PAGE_BYTES}), ?)"
 READ_LOG = f"""
     SELECT log.id % {LOG_ROOM}, entry FROM namespaces AS n CROSS JOIN log
     WHERE name = ?1
@@ -64,7 +65,7 @@ class Namespace:
             if value is None:
                 execute(f"DELETE {ONE_RECORD}", where)
             else:
-                execute("REPLACE INTO records VALUES (?, ?, ?, ?, ?)", (*where, batch.version, value))
+                execute(PUT_RECORD, (*where, batch.version, value))
         position = 0
         if batch.entries:
             for position, entry in enumerate(batch.entries, self.log_span().stop):
