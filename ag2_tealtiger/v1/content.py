@@ -1,0 +1,50 @@
+"""Judges messages, and the results of tools that ran elsewhere. Each is remembered, and scanned once."""
+
+from ag2.events import Input, TextInput, ToolResultEvent
+
+from ag2_tealtiger.v1.parts import payload_of, replacement_for, sendable, text_in
+from ag2_tealtiger.v1.tool_calls import with_parts
+from ag2_tealtiger.v1.turn import Turn
+from tealtiger.actions import Action, Actor
+
+
+async def incoming(turn: Turn, parts: list[Input], sender: Actor, *, is_new: bool) -> list[Input]:
+    """A message to the agent, as it may go on. A new one is judged even if its text is known."""
+    if turn.channel is not None and len(parts) == 1 and (origin := turn.channel.origin(text_in(parts[0]))):
+        if origin.judged:
+            return parts
+        sender, is_new = origin.actor, False
+    action = Action("message", sender, recipient=turn.actor.agent)
+    return await _judge(turn, action, parts, is_new)
+
+
+async def outgoing(turn: Turn, text: str, *, is_new: bool) -> str:
+    """What the agent says, as it may go on. A child's approved reply goes to its parent."""
+    recipient = turn.parent and turn.parent.actor.agent
+    action = Action("message", turn.actor, executor=turn.user_of, recipient=recipient)
+    return text_in((await _judge(turn, action, [TextInput(text)], is_new))[0])
+
+
+async def outside_result(turn: Turn, result: ToolResultEvent) -> ToolResultEvent:
+    """A result from a client, from middleware or from history."""
+    action = Action("tool_result", turn.actor, result.name or "unknown")
+    return with_parts(result, await _judge(turn, action, result.result.parts, is_new=False))
+
+
+def remember(turn: Turn, parts: list[Input], tool: str | None = None) -> None:
+    """For what was judged in another way, or what the guard itself wrote."""
+    turn.memory.verdicts[_key(parts, tool)] = None
+
+
+async def _judge(turn: Turn, action: Action, parts: list[Input], is_new: bool) -> list[Input]:
+    verdicts, key = turn.memory.verdicts, _key(parts, action.tool)
+    if parts and (is_new or key not in verdicts):
+        action.payload = payload_of(parts)
+        going_on = sendable(replacement_for(parts, await turn.guard.a_decide(action)) or parts)
+        verdicts[key] = going_on
+        remember(turn, going_on, action.tool)
+    return verdicts.get(key) or parts
+
+
+def _key(parts: list[Input], tool: str | None) -> int:
+    return hash((tool, *map(text_in, parts)))

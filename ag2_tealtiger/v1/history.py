@@ -1,0 +1,72 @@
+"""Judges what is in a history without having come through the gates, such as a transcript given up front."""
+
+from copy import copy
+from typing import Any, TypeVar
+
+from ag2.compact import CompactionSummary
+from ag2.events import (
+    BaseEvent,
+    BuiltinToolResultEvent,
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    ToolResultEvent,
+    ToolResultsEvent,
+)
+from ag2.history import History
+
+from ag2_tealtiger.v1.content import incoming, outgoing, outside_result
+from ag2_tealtiger.v1.turn import Turn
+
+Event = TypeVar("Event", bound=BaseEvent)
+
+
+async def judge_history(turn: Turn, history: History) -> None:
+    """Looks only at what was added since the last turn began, unless the history was replaced."""
+    memory, events = turn.memory, list(await history.get_events())
+    start = memory.judged_events
+    if _ending(events[start - 1 : start]) != memory.last_judged or not memory.last_judged:
+        start = 0
+    judged = [await judge_event(turn, event) for event in events[start:]]
+    if not same(judged, events[start:]):
+        await history.replace([*events[:start], *judged])
+    memory.judged_events, memory.last_judged = len(events), _ending(events[-1:])
+
+
+def _ending(events: list[BaseEvent]) -> tuple[object, ...]:
+    # Not its identity: a stored history is made of new objects at each read.
+    return tuple((type(event), event.created_at) for event in events)
+
+
+async def judge_event(turn: Turn, event: BaseEvent) -> BaseEvent:
+    """The event itself, or a copy that holds what may go on."""
+    if isinstance(event, ModelRequest):
+        return changed(event, parts=await incoming(turn, event.parts, turn.user, is_new=False))
+    if isinstance(event, ToolResultsEvent):
+        results = [await outside_result(turn, result) for result in event.results]
+        return event if same(results, event.results) else changed(event, results=results)
+    if isinstance(event, ToolResultEvent) and not isinstance(event, BuiltinToolResultEvent):
+        return await outside_result(turn, event)
+    if isinstance(event, ModelResponse) and event.message is not None:
+        return changed(event, message=await judge_event(turn, event.message))
+    if isinstance(event, ModelMessage) and event.content and not _is_in_channel_log(turn, event.content):
+        return changed(event, content=await outgoing(turn, event.content, is_new=False))
+    if isinstance(event, CompactionSummary) and turn.channel is None:
+        return changed(event, summary=await outgoing(turn, event.summary, is_new=False))
+    return event
+
+
+def _is_in_channel_log(turn: Turn, text: str) -> bool:
+    return turn.channel is not None and turn.channel.origin(text) is not None
+
+
+def same(these: list[Any], those: list[Any]) -> bool:
+    return list(map(id, these)) == list(map(id, those))
+
+
+def changed(event: Event, **fields: Any) -> Event:
+    if all(getattr(event, name) is value for name, value in fields.items()):
+        return event
+    event = copy(event)
+    event.__dict__.update(fields)
+    return event

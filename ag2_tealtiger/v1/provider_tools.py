@@ -1,0 +1,30 @@
+"""Tools that the provider runs. Their calls cannot be judged, so they are offered or not, by name."""
+
+from ag2.tools.schemas import ToolSchema
+
+from ag2_tealtiger.v1.turn import Turn
+
+# AG2 runs the first two itself, and the last only finds other tools.
+_NOT_RUN_BY_PROVIDER = ("function", "bash", "tool_search")
+
+
+async def permitted(turn: Turn, schemas: list[ToolSchema]) -> list[ToolSchema]:
+    names = {schema.type for schema in schemas}.difference(_NOT_RUN_BY_PROVIDER)
+    if not (names and turn.enforcing):
+        return schemas
+    forbidden = {name for name in names if _would_escape(turn, name)}
+    for name in sorted(forbidden - turn.memory.removed_tools):
+        reason = "The provider would run this out of a policy's reach, so it was left out of the request."
+        await turn.note("tool_call", "TOOL_NOT_ALLOWED", reason, name, denied=True)
+        turn.memory.removed_tools.add(name)
+    return [schema for schema in schemas if schema.type not in forbidden]
+
+
+def _would_escape(turn: Turn, tool: str) -> bool:
+    """Its name is not allowed, or a policy that is aimed at it needs to see each call."""
+    engine, agent = turn.guard.engine, turn.actor.agent
+    return not engine.permits_name(agent, tool) or any(
+        policy.applies("tool_call", agent, tool) or policy.applies("tool_result", agent, tool)
+        for policy in engine.policies
+        if policy.tool_scope and policy.action != "flag" and not policy.names_only
+    )

@@ -1,0 +1,82 @@
+"""What each provider's client will ask for, and how it reports what was used."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from ag2 import Context
+from ag2.compact import CompactionSummary
+from ag2.events import BaseEvent, ModelRequest, ModelResponse, ToolResultsEvent
+
+from ag2_tealtiger.v1.parts import text_in
+from tealtiger import actions
+
+_MODEL_NAMES = ("model", "_model", "_model_name")
+_CAP_NAMES = ("max_completion_tokens", "max_output_tokens", "max_tokens", "num_predict")
+_PRICE_LIST_NAMES = {"bedrock": "aws", "gemini": "google", "xai": "x-ai"}
+_INPUT_WITHOUT_CACHE = ("anthropic", "bedrock")
+_OUTPUT_WITHOUT_THINKING = ("google", "xai")
+
+
+def request_for(
+    client: object, config: object, events: Sequence[BaseEvent], context: Context, options: dict[str, Any]
+) -> actions.ModelRequest:
+    """The client goes before the config, which `reply.ask(config=...)` leaves out of date."""
+    own = getattr(client, "__dict__", {})
+    settings = {**own, **(own.get("_create_options") or own.get("_create_config") or {})}
+    model = _first(settings, _MODEL_NAMES, str)
+    if model is None:
+        settings = {name: _setting(config, name) for name in ("model", *_CAP_NAMES)}
+        model = _first(settings, _MODEL_NAMES, str) or type(client).__name__
+    package, _, module = type(client).__module__.partition(".config.")
+    provider = module.partition(".")[0] if package == "ag2" else ""
+    return actions.ModelRequest(
+        model,
+        partial(_input_parts, events, context.prompt, options),
+        _first(settings, _CAP_NAMES, int),
+        _PRICE_LIST_NAMES.get(provider, provider) or None,
+    )
+
+
+def _first(settings: dict[str, Any], names: tuple[str, ...], kind: type) -> Any:
+    return next((settings[name] for name in names if isinstance(settings.get(name), kind)), None)
+
+
+def _setting(config: object, name: str) -> object:
+    with suppress(AttributeError, NotImplementedError):
+        return getattr(config, name)
+    return None
+
+
+def _input_parts(events: Sequence[BaseEvent], prompt: list[str], options: dict[str, Any]) -> Iterator[str]:
+    yield from prompt
+    yield from map(str, options["tools"])
+    if options["response_schema"] is not None:
+        yield str(options["response_schema"].json_schema)
+    for event in events:
+        yield from texts_in(event)
+
+
+def texts_in(event: BaseEvent) -> list[str]:
+    """What a model is sent of an event."""
+    if isinstance(event, ModelRequest):
+        return list(map(text_in, event.parts))
+    if isinstance(event, ModelResponse):
+        return [event.content or "", *(call.name + call.arguments for call in event.tool_calls.calls)]
+    if isinstance(event, ToolResultsEvent):
+        return [text_in(part) for result in event.results for part in result.result.parts]
+    return [event.summary] if isinstance(event, CompactionSummary) else []
+
+
+def usage_of(response: ModelResponse, request: actions.ModelRequest) -> actions.Usage | None:
+    used = response.usage
+    if not used:
+        return None
+    read, written = int(used.cache_read_input_tokens or 0), int(used.cache_creation_input_tokens or 0)
+    sent, received = int(used.prompt_tokens or 0), int(used.completion_tokens or 0)
+    if response.provider in _INPUT_WITHOUT_CACHE:
+        sent += read + written
+    if response.provider in _OUTPUT_WITHOUT_THINKING:
+        received += int(used.thinking_tokens or 0)
+    return actions.Usage(response.model or request.model, sent, received, read, written)

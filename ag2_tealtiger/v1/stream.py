@@ -1,0 +1,117 @@
+"""The gate on a turn's stream. It sees each event before the history or any subscriber does."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from ag2 import Context
+from ag2.context import Stream
+from ag2.events import (
+    BaseEvent,
+    BuiltinToolCallEvent,
+    BuiltinToolResultEvent,
+    HumanMessage,
+    Input,
+    ModelMessage,
+    ModelMessageChunk,
+    ModelReasoning,
+    ModelRequest,
+    ModelResponse,
+    TextInput,
+    ToolCallEvent,
+    ToolNotFoundEvent,
+    ToolResultEvent,
+    ToolResultsEvent,
+)
+
+from ag2_tealtiger.v1.content import incoming, outside_result, remember
+from ag2_tealtiger.v1.history import changed, judge_event
+from ag2_tealtiger.v1.parts import sendable, text_in
+from ag2_tealtiger.v1.tool_calls import JUDGED, ToolGate, with_parts
+from ag2_tealtiger.v1.turn import Turn
+
+Send = Callable[[BaseEvent, Context], Awaitable[None]]
+
+
+class StreamGate:
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
+
+    @contextmanager
+    def installed(self, stream: Stream) -> Iterator[None]:
+        # An interrupting subscriber would come after the user's own, and costs a Pydantic model a turn.
+        stream.send = partial(self._send, stream.send)  # type: ignore[method-assign]
+        try:
+            yield
+        finally:
+            del stream.send
+
+    async def admit_opening(self, event: BaseEvent) -> BaseEvent:
+        turn = self._turn
+        if not isinstance(event, ModelRequest):
+            return await judge_event(turn, event)
+        if turn.started_by is not None and turn.started_by.delegates:  # judged as the parent's call
+            parts = sendable(event.parts)
+        else:
+            sender = turn.parent.actor if turn.parent else turn.user
+            parts = await incoming(turn, event.parts, sender, is_new=True)
+        turn.admitted += parts
+        return changed(event, parts=parts)
+
+    async def _send(self, send: Send, event: BaseEvent, context: Context) -> None:
+        turn = self._turn
+        if turn.held is not None and _is_part_of_reply(event):
+            turn.held.append(event)
+            return
+        if isinstance(event, ModelRequest):
+            event = changed(event, parts=await self._admit_input(event.parts))
+        elif isinstance(event, HumanMessage):
+            answer = await incoming(turn, [TextInput(event.content)], turn.user, is_new=True)
+            event = changed(event, content=text_in(answer[0]))
+        elif isinstance(event, ToolResultEvent) and not isinstance(event, BuiltinToolResultEvent):
+            event = await self._admit_result(event, context)
+        elif isinstance(event, ToolResultsEvent):
+            event = await judge_event(turn, event)
+        elif isinstance(event, ModelResponse) and event.response_force and event.content:
+            remember(turn, [TextInput(event.content)])  # a tool's final result
+        elif isinstance(event, BuiltinToolCallEvent):
+            await turn.note("tool_call", "PROVIDER_TOOL_USED", "The provider ran this itself.", event.name)
+        await send(event, context)
+
+    async def _admit_input(self, parts: list[Input]) -> list[Input]:
+        """AG2 puts enqueued input in front of the opening message, and middleware may have added to it."""
+        turn = self._turn
+        admitted = set(map(id, turn.admitted))
+        if fresh := [part for part in parts if id(part) not in admitted]:
+            judged = await incoming(turn, fresh, turn.user, is_new=True)
+            if judged is not fresh:
+                parts = [*judged, *(part for part in parts if id(part) in admitted)]
+        remember(turn, parts)
+        return parts
+
+    async def _admit_result(self, result: ToolResultEvent, context: Context) -> ToolResultEvent:
+        turn = self._turn
+        if isinstance(result, ToolNotFoundEvent) and result.parent_id in turn.proposed:
+            result = await _judge_unknown_tool(turn, result, context)
+        if JUDGED not in result.__dict__:
+            return await outside_result(turn, result)
+        result = with_parts(result, sendable(result.result.parts))
+        remember(turn, result.result.parts, result.name)
+        return result
+
+
+def _is_part_of_reply(event: BaseEvent) -> bool:
+    is_copy_for_provider = getattr(event, "__replay_role__", None) == "turn"
+    return type(event) in (ModelMessageChunk, ModelMessage, ModelReasoning) or is_copy_for_provider
+
+
+async def _judge_unknown_tool(turn: Turn, not_found: ToolResultEvent, context: Context) -> ToolResultEvent:
+    """No middleware sees such a call, but it belongs on record and counts toward limits."""
+
+    async def fail(event: ToolCallEvent, context: Context) -> ToolResultEvent:
+        return not_found
+
+    call = turn.proposed[not_found.parent_id]
+    result = await ToolGate(call, context, turn=turn).on_tool_execution(fail, call, context)
+    assert isinstance(result, ToolResultEvent)
+    return result

@@ -1,0 +1,103 @@
+"""What a tool is, and the arguments that it will really get once AG2 has converted and completed them."""
+
+from dataclasses import dataclass
+from inspect import Parameter
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from ag2.tools.final import FunctionTool
+from fast_depends.core import CallModel
+from pydantic import BaseModel, SecretStr, create_model
+from pydantic_core import to_jsonable_python
+
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+_MASKED = str(SecretStr("secret"))
+
+
+@dataclass(slots=True, frozen=True)
+class Profile:
+    parameters: type[BaseModel] | None = None
+    plumbing: bool = False
+    delegates: bool = False
+    """It passes its arguments to another agent as a message."""
+    builds_agents: bool = False
+    """That agent is made for this one call."""
+
+    def effective(self, arguments: Any) -> Any:
+        """`arguments` itself if nothing changes, or if the tool will refuse them."""
+        if self.parameters is None:
+            return arguments
+        try:
+            values = self.parameters.__pydantic_validator__.validate_python(arguments).__dict__
+        except Exception:  # a user's validator may raise anything
+            return arguments
+        effective = arguments
+        for name, value in values.items():
+            if value is not arguments.get(name, Parameter.empty):
+                effective = dict(arguments) if effective is arguments else effective
+                _put(effective, name, value)
+        return effective
+
+
+_OPAQUE = Profile()
+_profiles: WeakKeyDictionary[object, Profile] = WeakKeyDictionary()
+
+
+def profile_of(tool: object) -> Profile:
+    if not isinstance(tool, FunctionTool):
+        return _OPAQUE
+    # AG2 copies a tool for each agent, and this class is what the copies share.
+    key = tool.model.serializer.model  # type: ignore[union-attr]
+    profile = _profiles.get(key)
+    if profile is None:
+        profile = _profiles[key] = _describe(tool, key)
+    return profile
+
+
+def _describe(tool: FunctionTool, signature: type[BaseModel]) -> Profile:
+    # By module, since anyone can take a name.
+    module = getattr(tool.model.call, "__module__", None) or ""
+    runs_subtasks = module == "ag2.agent" and tool.name.startswith("run_subtask")
+    builds_agents = runs_subtasks or module.startswith("ag2.tools.dynamic.")
+    return Profile(
+        create_model("Parameters", __config__=signature.model_config, **_fields(tool.model)),
+        plumbing=runs_subtasks or module.startswith("ag2.network."),
+        delegates=builds_agents or module.startswith("ag2.tools.subagents."),
+        builds_agents=builds_agents,
+    )
+
+
+def _fields(function: CallModel) -> dict[str, Any]:
+    """The parameters that a model fills in, which leaves out injected ones."""
+    return {
+        parameter.field_name: (parameter.field_type, parameter.default_value)
+        for parameter in function.flat_params
+        if parameter.field_name not in (function.args_name, function.kwargs_name)
+    }
+
+
+def _put(arguments: dict[str, Any], name: str, value: Any) -> None:
+    """As JSON, because an approved or redacted call is run from what is put here."""
+    if type(value) in _SCALARS:
+        arguments[name] = value
+        return
+    try:
+        dumped = to_jsonable_python(value, by_alias=True, inf_nan_mode="constants")
+    except ValueError:
+        return
+    if name in arguments:
+        arguments[name] = _merged(arguments[name], dumped)
+    elif dumped != _MASKED:
+        arguments[name] = dumped
+
+
+def _merged(given: Any, dumped: Any) -> Any:
+    """A dump drops excluded fields, masks secrets and prints decimals. Those are judged as given."""
+    if given == dumped:
+        return dumped
+    if isinstance(given, dict) and isinstance(dumped, dict):
+        return given | {key: _merged(given.get(key), value) for key, value in dumped.items()}
+    if isinstance(given, list) and isinstance(dumped, list) and len(given) == len(dumped):
+        return list(map(_merged, given, dumped))
+    is_printed = isinstance(dumped, str) and isinstance(given, int | float)
+    return given if is_printed or dumped == _MASKED else dumped
