@@ -3,7 +3,8 @@
 import dataclasses
 import sys
 from collections import deque
-from collections.abc import Mapping, MappingView, Set
+from collections.abc import Mapping, Set, ValuesView
+from contextlib import suppress
 from enum import Enum
 from gc import get_referents
 from math import isfinite
@@ -13,9 +14,10 @@ from typing import Any
 import msgspec
 
 MAX_BYTES = 32 * 1024 * 1024
+MAX_VALUES = 2_000_000
 MAX_DEPTH = 128
 
-COLLECTIONS = (list, tuple, Set, deque, MappingView)
+COLLECTIONS = (list, tuple, Set, deque, ValuesView)
 BINARY = (bytes, bytearray, memoryview)
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _JSON_TYPES = _SCALARS | {dict, list, tuple}
@@ -51,7 +53,7 @@ def fields_of(value: Any) -> dict[str, Any] | None:
     """The fields of a Pydantic model, dataclass, struct or named tuple; None for anything else."""
     kind = type(value)
     if hasattr(kind, "model_computed_fields"):
-        return {**dict(value), **{name: getattr(value, name, None) for name in kind.model_computed_fields}}
+        return _model_fields(value)
     if dataclasses.is_dataclass(kind):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(kind)}
     if isinstance(value, msgspec.Struct):
@@ -73,27 +75,39 @@ def text_of(value: Any) -> str:
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
+def _model_fields(model: Any) -> dict[str, Any]:
+    fields = {**vars(model), **(model.model_extra or {})}
+    decorators = model.__pydantic_decorators__
+    with suppress(Exception):  # A model that cannot be dumped shows no more than its fields.
+        for name in type(model).model_computed_fields:
+            fields[name] = getattr(model, name)
+        if decorators.field_serializers or decorators.model_serializers:  # These can reveal a SecretStr.
+            fields["model_dump"] = model.model_dump(mode="json", warnings=False)
+    return fields
+
+
 def _printed(value: Any) -> str:
-    """An object's str, and its repr too where that is what a list holding it would show."""
+    """An object's str, and its own repr too, since that is what a list holding it would show."""
     kind = type(value)
-    is_standard = kind.__module__.partition(".")[0] in sys.stdlib_module_names
-    forms = []
-    for form in (str,) if is_standard or kind.__repr__ is object.__repr__ else (str, repr):
-        try:
-            forms.append(form(value))
-        except Exception:  # What cannot be printed cannot reach a model either.
-            forms.append(f"<{kind.__name__}>")
-    if isinstance(value, BaseException) and forms[0] in forms[-1]:
-        return forms[0]
-    return "\n".join(dict.fromkeys(forms))
+    try:
+        if isinstance(value, BaseException):
+            return repr(value) if isinstance(value, BaseExceptionGroup) else str(value)
+        if kind.__module__.partition(".")[0] in sys.stdlib_module_names or kind.__repr__ is object.__repr__:
+            return str(value)
+        return "\n".join(dict.fromkeys((str(value), repr(value))))
+    except Exception:  # What cannot be printed cannot reach a model either.
+        return f"<{kind.__name__}>"
 
 
 def _is_json(value: Any) -> bool:
     """Whether msgspec would write `value` as it is. It turns bytes into base64 and NaN into null."""
     # A level at a time, so that the loops run in C. `get_referents` lists what containers hold.
     level = [value]
-    size = 0
+    size = count = 0
     for _ in range(MAX_DEPTH + 1):
+        count += len(level)
+        if count > MAX_VALUES:
+            raise _too_large()
         kinds = set(map(type, level))
         if not kinds <= _JSON_TYPES:
             return False
@@ -112,19 +126,24 @@ class _Converter:
     """Rebuilds any value from JSON's own types, and stops as soon as it passes a limit."""
 
     def __init__(self) -> None:
-        self._size = 0
+        self._bytes = 0
+        self._values = 0
 
     def convert(self, value: Any, depth: int = 0) -> Any:
-        self._grow(1)
+        if type(value) is str:
+            return self._text(value)
         if isinstance(value, Enum):
             return self.convert(value.value, depth)
         if _is_plain_number(value):
             return value
-        entries = value if isinstance(value, Mapping) else None if type(value) is str else fields_of(value)
+        entries = value if isinstance(value, Mapping) else fields_of(value)
         if entries is None and not isinstance(value, COLLECTIONS):
             return self._text(value)
         if depth >= MAX_DEPTH:
             raise _too_deep()
+        self._values += len(value if entries is None else entries)
+        if self._values > MAX_VALUES:
+            raise _too_large()
         if entries is not None:
             return self._object(entries, depth + 1)
         items = [self.convert(item, depth + 1) for item in value]
@@ -137,14 +156,13 @@ class _Converter:
         return merged if len(merged) == len(pairs) else sorted(pairs, key=_to_json)
 
     def _text(self, value: Any) -> str:
-        text = text_of(value)
-        self._grow(len(text))
-        return text
-
-    def _grow(self, size: int) -> None:
-        self._size += size
-        if self._size > MAX_BYTES:
+        if isinstance(value, (str, *BINARY)) and len(value) > MAX_BYTES:  # Refused before it is copied.
             raise _too_large()
+        text = text_of(value)
+        self._bytes += len(text)
+        if self._bytes > MAX_BYTES:
+            raise _too_large()
+        return text
 
 
 def _is_plain_number(value: Any) -> bool:
@@ -154,7 +172,8 @@ def _is_plain_number(value: Any) -> bool:
 
 
 def _too_large() -> PayloadRefused:
-    return PayloadRefused("PAYLOAD_TOO_LARGE", f"The payload is larger than {MAX_BYTES >> 20} MiB as JSON")
+    reason = f"The payload is larger than {MAX_BYTES >> 20} MiB as JSON, or holds over {MAX_VALUES:,} values"
+    return PayloadRefused("PAYLOAD_TOO_LARGE", reason)
 
 
 def _too_deep() -> PayloadRefused:

@@ -5,7 +5,8 @@ import unicodedata
 from bisect import bisect_right
 from functools import lru_cache
 
-from tealtiger.detect.rule import DASH, SPACE, Finding
+from tealtiger.detect.rule import Finding
+from tealtiger.detect.syntax import ODD_DASH, ODD_SPACE
 
 _INVISIBLE = (
     r"\xc2\xad|\xcd\x8f|\xe1\xa0\x8e|\xe2\x80[\x8b-\x8f\xaa-\xae]"
@@ -15,22 +16,21 @@ _OTHER_DIGIT = (
     r"\xd9[\xa0-\xa9]|\xdb[\xb0-\xb9]|\xe0\xa5[\xa6-\xaf]|\xef\xbc[\x90-\x99]|\xf0\x9d\x9f[\x8e-\xbf]"
 )
 _FULL_WIDTH = r"\xef\xbc[\x81-\xbf]|\xef\xbd[\x80-\x9e]|\xe3\x80\x80"
-_ODD_DASH = r"\xe2\x80[\x90-\x93]"
 _ESCAPED = r"u(?i:00[2-7][0-9a-f]|00a[0d]|200[0-9a-f]|201[0-5]|202[a-f]|206[0-9]|2212|feff|ff[0-5][0-9a-f])"
 
 # Folding costs a second pass, so only these bring it on. Odd dashes and spaces in numbers are common,
 # and the rules read them as they are.
 DISGUISE = (
-    rf"[\w@.-]({_INVISIBLE})|({_INVISIBLE})\d"
+    rf"[\w@.-]({_INVISIBLE})+([\x00-~]|$)|({_INVISIBLE})\d|\d({_INVISIBLE})+(\xc2|\xe2\x80)"
     rf"|({_OTHER_DIGIT}){{2}}|\d({_OTHER_DIGIT})|({_OTHER_DIGIT})\d|\xef\xbc\xa0|\xef\xbd[\x81-\x9a]"
     r"|\d(\xef\xbc[\x8d\x8e]|\xe3\x80\x80)\d"
-    rf"|(\bsk|xox.|glpat|@\w+){_ODD_DASH}|{_ODD_DASH}[\w.]{{1,32}}@"
+    rf"|(\bsk|xox.|glpat|@\w+)({ODD_DASH})|({ODD_DASH})[\w.]{{1,32}}@"
     rf"|\\{_ESCAPED}|:\\+/"
 ).encode()
 
+# Each branch starts with a plain byte, which lets `re` skip ahead quickly.
 _FOLDABLE = re.compile(
-    rf"(?=[\\\xc2-\xf0])(?:\\{{1,16}}(?:{_ESCAPED}|[nrt/])"
-    rf"|{_INVISIBLE}|{_OTHER_DIGIT}|{_FULL_WIDTH}|{DASH}|{SPACE})".encode()
+    rf"\\\\{{0,15}}(?:{_ESCAPED}|[nrt/])|{_INVISIBLE}|{_OTHER_DIGIT}|{_FULL_WIDTH}|{ODD_DASH}|{ODD_SPACE}".encode()
 )
 _SHORT_ESCAPES = {"n": b"\n", "r": b"\r", "t": b"\t", "/": b"/"}
 
@@ -65,6 +65,6 @@ def _plain(written: bytes) -> bytes:
         character = chr(int(escape[1:], 16))
     if character.isdecimal():
         return b"%d" % int(character)
-    if re.fullmatch(DASH.encode(), character.encode()):
+    if re.fullmatch(ODD_DASH.encode(), character.encode()):
         return b"-"
     return unicodedata.normalize("NFKC", character).encode("ascii", errors="ignore")

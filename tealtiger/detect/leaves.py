@@ -13,7 +13,7 @@ _ESCAPE = re.compile(rb"\\(?:u....|.)")  # Each stands for one byte: the encoder
 
 def leaves_of(encoded: bytes) -> Iterator[bytes]:
     """The text of each distinct leaf, as UTF-8."""
-    return (unescape(_content(literal)) for literal in set(_LITERAL.findall(encoded)))
+    return (_text(_content(literal)) for literal in set(_LITERAL.findall(encoded)))
 
 
 def by_leaf(encoded: bytes, findings: Iterable[Finding]) -> Iterator[tuple[bytes, list[Finding]]]:
@@ -27,18 +27,19 @@ def by_leaf(encoded: bytes, findings: Iterable[Finding]) -> Iterator[tuple[bytes
         start, end = literal.start() + quote, literal.end() - quote
         while pending and pending[-1].start < end:
             inside.append(pending.pop())
-        if inside:
-            # A key split into a list of lines is one finding over several leaves.
-            clipped = [
-                Finding(found.category, max(found.start - start, 0), min(found.end, end) - start)
-                for found in inside
-                if found.end > start
-            ]
-            yield _unescaped(encoded[start:end], clipped)
-            inside = [found for found in inside if found.end > end]
+        # A private key split into a list of lines is one finding over several leaves.
+        is_key = encoded.startswith(b":", literal.end())
+        clipped = [
+            Finding(found.category, max(found.start - start, 0), min(found.end, end) - start)
+            for found in inside
+            if min(found.end, end) > start and (found.start >= start or not is_key)
+        ]
+        if clipped:
+            yield _in_text(encoded[start:end], clipped)
+        inside = [found for found in inside if found.end > end]
 
 
-def unescape(content: bytes) -> bytes:
+def _text(content: bytes) -> bytes:
     return msgspec.json.decode(b'"%s"' % content, type=str).encode() if b"\\" in content else content
 
 
@@ -46,7 +47,7 @@ def _content(literal: bytes) -> bytes:
     return literal[1:-1] if literal.startswith(b'"') else literal
 
 
-def _unescaped(content: bytes, findings: list[Finding]) -> tuple[bytes, list[Finding]]:
+def _in_text(content: bytes, findings: list[Finding]) -> tuple[bytes, list[Finding]]:
     if b"\\" not in content:
         return content, findings
     moved = {}
@@ -54,6 +55,7 @@ def _unescaped(content: bytes, findings: list[Finding]) -> tuple[bytes, list[Fin
     escape, saved = next(escapes, None), 0
     for offset in sorted({edge for found in findings for edge in (found.start, found.end)}):
         while escape and escape.end() <= offset:
-            escape, saved = next(escapes, None), saved + len(escape[0]) - 1
+            saved += len(escape[0]) - 1
+            escape = next(escapes, None)
         moved[offset] = (min(offset, escape.start()) if escape else offset) - saved
-    return unescape(content), [Finding(name, moved[start], moved[end]) for name, start, end in findings]
+    return _text(content), [Finding(name, moved[start], moved[end]) for name, start, end in findings]

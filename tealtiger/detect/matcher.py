@@ -1,5 +1,6 @@
 """Runs the built-in rules: one RE2 pass finds candidates, and each is checked where it stands."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 
@@ -9,7 +10,11 @@ from tealtiger.detect.regex import SetMatch, compile_any, compile_set
 from tealtiger.detect.rule import Finding, Rule, Span
 
 _LONGEST_CANDIDATE = 1024
-_REPEATS_BEFORE_NARROWING = 200
+_REPEATS_BEFORE_NARROWING = 50
+
+
+class _Disguised(Exception):
+    """The data must be folded before the rules can read it."""
 
 
 class Matcher:
@@ -22,58 +27,71 @@ class Matcher:
     def __init__(self, categories: frozenset[str]) -> None:
         self._categories = categories
         self._rules = [rule for rule in RULES if rule.category in categories]
-        self._triggers = [*(rule.trigger for rule in self._rules), DISGUISE]
-        self._search = compile_any(self._triggers).search
+        self._search = compile_any([*_shared_triggers(self._rules), DISGUISE]).search
 
     def find(self, data: bytes) -> list[Finding]:
         """Every finding, in no order. They may overlap."""
-        findings = []
-        for finding in self._walk(data):
-            if finding is None:
-                return unfold([found for found in self._walk(fold(data)) if found], data)
-            findings.append(finding)
-        return findings
+        try:
+            return list(self._findings(data, is_folded=False))
+        except _Disguised:
+            return unfold(list(self._findings(fold(data), is_folded=True)), data)
 
-    def categories_in(self, data: bytes, *, is_folded: bool = False) -> set[str]:
+    def categories_in(self, data: bytes) -> set[str]:
+        try:
+            return self._categories_in(data, is_folded=False)
+        except _Disguised:
+            return self._categories_in(fold(data), is_folded=True)
+
+    def _findings(self, data: bytes, is_folded: bool) -> Iterator[Finding]:
+        for rule, start, end in self._candidates(data, is_folded):
+            if span := rule.check(data, start, end):
+                yield Finding(rule.category, *span)
+
+    def _categories_in(self, data: bytes, is_folded: bool) -> set[str]:
         found: set[str] = set()
         repeats = 0
-        for finding in self._walk(data):
-            if finding is None:
-                if is_folded:
-                    continue
-                return self.categories_in(fold(data), is_folded=True)
-            repeats += finding.category in found
-            found.add(finding.category)
-            if repeats > _REPEATS_BEFORE_NARROWING:  # A new pass is cheaper than checking the rest of these.
-                return found | matcher_for(self._categories - found).categories_in(data, is_folded=is_folded)
+        for rule, start, end in self._candidates(data, is_folded):
+            if rule.category not in found:
+                if rule.check(data, start, end):
+                    found.add(rule.category)
+            elif (repeats := repeats + 1) > _REPEATS_BEFORE_NARROWING:
+                # A new pass without the settled categories is cheaper than visiting the rest of them.
+                return found | matcher_for(self._categories - found)._categories_in(data, is_folded)
         return found
 
-    def _walk(self, data: bytes) -> Iterator[Finding | None]:
-        """Yields findings, and None wherever the data needs folding."""
+    def _candidates(self, data: bytes, is_folded: bool) -> Iterator[tuple[Rule, int, int]]:
         read_up_to: dict[int, int] = {}
         position = 0
-        while candidate := self._search(data, position):
-            start = candidate.start()
+        while match := self._search(data, position):
+            start = match.start()
             position = start + 1
             for index in self._triggered(data[start : start + _LONGEST_CANDIDATE]) or ():
                 if index == len(self._rules):
-                    yield None
+                    if not is_folded:
+                        raise _Disguised
                 elif start >= read_up_to.get(index, 0):
                     rule = self._rules[index]
-                    for value in _values(rule, data, start):
+                    for value_start, value_end in _values(rule, data, start):
                         if rule.tail:
-                            read_up_to[index] = value[1]
-                        if span := rule.check(data, *value):
-                            yield Finding(rule.category, *span)
+                            read_up_to[index] = value_end
+                        yield rule, value_start, value_end
 
     @cached_property
     def _triggered(self) -> SetMatch:
-        return compile_set(self._triggers, anchored=True)
+        return compile_set([*(rule.trigger for rule in self._rules), DISGUISE], anchored=True)
 
 
 @lru_cache(maxsize=32)
 def matcher_for(categories: frozenset[str]) -> Matcher:
     return Matcher(categories)
+
+
+def _shared_triggers(rules: list[Rule]) -> list[bytes]:
+    """The rules' triggers with each `before` written once, which makes the DFA's states quicker to build."""
+    endings = defaultdict(list)
+    for rule in rules:
+        endings[rule.before].append(f"({rule.value})({rule.after})")
+    return [f"({before})({'|'.join(rest)})".encode() for before, rest in endings.items()]
 
 
 def _values(rule: Rule, data: bytes, position: int) -> Iterator[Span]:

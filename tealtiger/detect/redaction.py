@@ -1,7 +1,7 @@
 """Cuts findings out of text, and puts the result back into a value of any shape."""
 
 import copy
-from collections import Counter, defaultdict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Mapping
 from operator import is_
 from typing import Any
@@ -58,7 +58,9 @@ def _substitute_entries(value: Mapping[Any, Any], replacements: Mapping[str, str
         entries[key] = substitute(item, replacements)
     if all(map(is_, entries, value)) and all(map(is_, entries.values(), value.values())):
         return value
-    return defaultdict(value.default_factory, entries) if isinstance(value, defaultdict) else entries
+    if isinstance(value, defaultdict):
+        return defaultdict(value.default_factory, entries)
+    return OrderedDict(entries) if isinstance(value, OrderedDict) else entries
 
 
 def _substitute_fields(value: Any, fields: dict[str, Any], replacements: Mapping[str, str]) -> Any:
@@ -70,7 +72,8 @@ def _substitute_fields(value: Any, fields: dict[str, Any], replacements: Mapping
     if isinstance(value, tuple):
         return tuple.__new__(type(value), substituted.values())
     if hasattr(value, "model_copy"):
-        return value.model_copy(update={name: changes[name] for name, _ in value if name in changes})
+        stored = {*vars(value), *(value.model_extra or ())}
+        return value.model_copy(update={name: changes[name] for name in stored & changes.keys()})
     clone = copy.copy(value)
     assign = msgspec.structs.force_setattr if isinstance(value, msgspec.Struct) else object.__setattr__
     for name, item in changes.items():

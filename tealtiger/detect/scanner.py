@@ -67,7 +67,7 @@ class Scanner:
         return placeholder(min(found.category for findings in leaves.values() for found in findings))
 
     def _findings_by_leaf(self, encoded: bytes, wanted: frozenset[str]) -> dict[bytes, list[Finding]]:
-        leaves = defaultdict(list)
+        leaves: dict[bytes, list[Finding]] = defaultdict(list)
         for leaf, findings in by_leaf(encoded, matcher_for(wanted - self._names).find(encoded)):
             leaves[leaf] += findings
         if names := wanted & self._names:

@@ -3,7 +3,9 @@
 import re
 from ipaddress import IPv6Address
 
-from tealtiger.detect.rule import WORD_END, Rule, Span, text_before
+from tealtiger.detect.rule import Rule, Span
+from tealtiger.detect.rules.context import text_before
+from tealtiger.detect.syntax import WORD_END
 
 # An email is found from its @, and its mailbox is then read backwards: most words are never looked at.
 _AT = r"(@|%40| ?(\[at\]|\(at\)) ?)"
@@ -16,15 +18,15 @@ _NOT_MAILBOX = re.compile(r"[.+'-]+|.*[\u3040-\u9fff]{2}(?=[A-Za-z0-9])")
 _NOT_A_DOMAIN = re.compile(
     rb"(?i)\.(png|jpe?g|gif|svg|webp|avif|ico|pdf|css|js|json|ts|txt|html|service|socket|timer)$|^@v?\d+\.\d"
 )
-_URL_LOGIN = re.compile(rb"://[^ /\\\"'?,;]*$")
+_URL_LOGIN = re.compile(rb"://[^\x00-\x20/\\\"'?,;]*$")
 _REMOTE_PATH = re.compile(rb":(?:~|/|[\w./-]{1,200}\.git\b)")
 
 _OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _IPV4 = rf"{_OCTET}(\.{_OCTET}){{3}}"
-_IPV4_START = r"^|[^A-Za-z0-9.]|\D\.|\\[nrt]|\\u[0-9a-f]{4}|%20"
+_IPV4_START = r"^\.?|[^A-Za-z0-9.]|\D\.|\\[nrtbf]|\\u[0-9a-f]{4}|%20"
 _IPV4_END = r"$|[^A-Za-z0-9.]|\.($|\D)"
 _VERSION_BEFORE = re.compile(
-    rb"""(?:version|\bver|\bv|release|build|firmware|section|chapter|clause|\boid)s?(?: is)?[ :=.'"\\]*$"""
+    rb"""(?:version\w*|\bver|\bv|release|build|firmware|section|chapter|clause|\boid)s?(?: is)?[ :=.'"\\]*$"""
     rb"|\w[=~><]=$|(?:chrome|safari|firefox|edg|opr)/$"
 )
 _VERSION_AFTER = re.compile(
@@ -37,7 +39,7 @@ _IPV6 = (
     rf"|({_HEX}(:{_HEX}){{0,6}})?::({_HEX}:){{0,6}}({_IPV4}|{_HEX})"
     rf"|{_HEX}(:{_HEX}){{0,6}}::"
 )
-_IPV6_START = r"^|[^\w:.]|[G-Zg-z]:|(?i:v6):|\\[nrt]"
+_IPV6_START = r"^|[^\w:.]|[G-Zg-z]:|(?i:v6):|\\[nrtbf]|\\u[0-9a-f]{4}"
 _IPV6_END = rf"$|[^\w:.]|[.:]{WORD_END}"
 _SLICE_BEFORE = re.compile(rb"[\w)\]]\[(?:[^\[\]]*, ?)?$")
 
@@ -58,7 +60,7 @@ def _check_email(data: bytes, at: int, end: int) -> Span | None:
 
 
 def _check_ipv4(data: bytes, start: int, end: int) -> Span | None:
-    is_version = _VERSION_BEFORE.search(text_before(data, start, 16).lower()) or _VERSION_AFTER.match(
+    is_version = _VERSION_BEFORE.search(text_before(data, start, 20).lower()) or _VERSION_AFTER.match(
         data, end
     )
     return None if is_version else (start, end)

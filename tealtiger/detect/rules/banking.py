@@ -3,7 +3,9 @@
 import re
 from functools import cache
 
-from tealtiger.detect.rule import (
+from tealtiger.detect.rule import Rule, Span
+from tealtiger.detect.rules.context import digit_groups, is_named_as_id, leading_digits, text_before
+from tealtiger.detect.syntax import (
     DASH,
     FEW_WORDS,
     LABEL_GAP,
@@ -11,14 +13,7 @@ from tealtiger.detect.rule import (
     NUMBER_START,
     SEPARATOR,
     SPACE,
-    WORD_START,
-    Rule,
-    Span,
-    digit_groups,
-    is_named_as_id,
     label,
-    leading_digits,
-    text_before,
 )
 
 _ISSUERS = {
@@ -30,8 +25,8 @@ _ISSUERS = {
     "Discover, UnionPay, RuPay, Maestro": r"(6\d|5[06-8])\d{14}|(6011|62\d\d|65\d\d)\d{13,15}|81\d{14}",
     "Mir": r"220[0-4]\d{12}",
 }
-_ISSUED = re.compile("|".join(_ISSUERS.values()).encode())
-_BARE_CARD = r"4\d{12}|(3\d|[45]\d|6\d|2[1-7]|81)\d{12,17}|1800\d{11}"
+_BARE_CARD = "|".join(_ISSUERS.values())
+_ISSUED = re.compile(_BARE_CARD.encode())
 _GROUPED_CARD = (
     rf"[2-68]\d{{3}}(({SEPARATOR}\d{{4}}){{3}}({SEPARATOR}\d{{3}})?|{SEPARATOR}\d{{6}}{SEPARATOR}\d{{4,5}})"
 )
@@ -46,11 +41,14 @@ _UNREGISTERED_IBANS = {
     27: "CF CG CM GA GQ KM MG TD",
     28: "BF BJ CI MA ML NE SN TG",
 }
-_IBAN_GAP = rf"({SPACE}|{DASH})?"
-_UPPER_IBAN = rf"[A-Z]{{2}}{SPACE}?\d\d({_IBAN_GAP}[A-Z0-9]{{4}}){{2}}"
+_IBAN_GAP = rf"({SPACE}|{DASH})"
 # Most pairs of a to f are left out, or one hash in twenty would be a candidate.
-_LOWER_IBAN = rf"([g-z][a-z]|[a-f][g-z]|[abde]e|ad|ba)\d\d({_IBAN_GAP}[a-z0-9]{{4}}){{2}}"
-_IBAN_CHARACTER = re.compile(rf"{_IBAN_GAP}(?P<character>[A-Za-z0-9])".encode())
+_IBAN_COUNTRY = "[A-Z]{2}|[g-z][a-z]|[a-f][g-z]|[abde]e|ad|ba"
+_IBAN_START = (
+    rf"({_IBAN_COUNTRY})\d\d({_IBAN_GAP}?[A-Za-z0-9]{{8}}|({_IBAN_GAP}[A-Za-z0-9]{{4}}){{2}})"
+    rf"|[A-Z]{{2}}{SPACE}\d\d{SPACE}[A-Z0-9]{{4}}"
+)
+_IBAN_GAPS = re.compile(_IBAN_GAP.encode())
 
 
 def _passes_luhn(digits: bytes) -> bool:
@@ -64,7 +62,7 @@ def _is_card(digits: bytes) -> bool:
 
 
 def _check_bare_card(data: bytes, start: int, end: int) -> Span | None:
-    return (start, end) if _is_card(data[start:end]) and not is_named_as_id(data, start) else None
+    return (start, end) if _passes_luhn(data[start:end]) and not is_named_as_id(data, start) else None
 
 
 def _check_grouped_card(data: bytes, start: int, end: int) -> Span | None:
@@ -84,32 +82,40 @@ def _is_in_a_row(data: bytes, start: int, end: int) -> bool:
 def _check_labelled_card(data: bytes, start: int, end: int) -> Span | None:
     """A number that is called a card needs no known issuer."""
     digits = b"".join(digit_groups(data, start, end))
-    return (start, end) if int(digits) and _passes_luhn(digits) else None
+    is_timestamp = len(digits) == 13 and digits.startswith(b"1")
+    return (start, end) if int(digits) and not is_timestamp and _passes_luhn(digits) else None
 
 
 @cache
-def _iban_format(country: str) -> tuple[int, bool]:
-    """The length of a country's IBANs (0 if it has none), and whether the registry knows their structure."""
+def _iban_format(country: str) -> tuple[re.Pattern[bytes], bool] | None:
+    """A pattern of the length of a country's IBANs, and whether the registry knows their structure."""
     from stdnum import numdb
 
     if structure := numdb.get("iban").info(country)[0][1].get("bban"):
-        return 4 + sum(map(int, re.findall(r"\d+", structure))), True
-    return next((size for size, names in _UNREGISTERED_IBANS.items() if country in names), 0), False
+        length = 4 + sum(map(int, re.findall(r"\d+", structure)))
+    else:
+        length = next((size for size, names in _UNREGISTERED_IBANS.items() if country in names), 0)
+    pattern = f"({_IBAN_GAP}?[A-Za-z0-9]){{{length}}}(?![A-Za-z0-9])"
+    return (re.compile(pattern.encode()), bool(structure)) if length else None
 
 
 def _check_iban(data: bytes, start: int, end: int) -> Span | None:
+    known = _iban_format(data[start : start + 2].decode().upper())
+    if known is None:
+        return None
+    pattern, is_registered = known
+    match = pattern.match(data, start)
+    return match.span() if match and _is_iban(_IBAN_GAPS.sub(b"", match[0]).decode(), is_registered) else None
+
+
+def _is_iban(number: str, is_registered: bool) -> bool:
     from stdnum import iban
     from stdnum.iso7064 import mod_97_10
 
-    length, is_registered = _iban_format(data[start : start + 2].decode().upper())
-    number, end = "", start
-    while len(number) < length and (match := _IBAN_CHARACTER.match(data, end)):
-        number, end = number + match["character"].decode(), match.end()
-    if len(number) != length or data[end : end + 1].isalnum() or not (number.isupper() or number.islower()):
-        return None
-    if is_registered:
-        return (start, end) if iban.is_valid(number, check_country=False) else None
-    return (start, end) if mod_97_10.is_valid(number[4:] + number[:4]) else None
+    is_one_case = number.isupper() or number.islower()
+    if not is_one_case or not mod_97_10.is_valid(number[4:] + number[:4]):
+        return False
+    return not is_registered or bool(iban.is_valid(number, check_country=False))
 
 
 RULES = (
@@ -124,5 +130,5 @@ RULES = (
         _check_labelled_card,
         listed=True,
     ),
-    Rule("iban", WORD_START, f"{_UPPER_IBAN}|{_LOWER_IBAN}", "", _check_iban),
+    Rule("iban", rf"{NUMBER_START}|\w_|(?i:iban)-?", _IBAN_START, "", _check_iban),
 )

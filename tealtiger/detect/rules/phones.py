@@ -3,7 +3,15 @@
 import re
 from functools import cache
 
-from tealtiger.detect.rule import (
+from tealtiger.detect.rule import Rule, Span
+from tealtiger.detect.rules.context import (
+    digit_groups,
+    is_among_numbers,
+    is_named_as_id,
+    leading_digits,
+    text_before,
+)
+from tealtiger.detect.syntax import (
     DASH,
     FEW_WORDS,
     LABEL_GAP,
@@ -12,13 +20,7 @@ from tealtiger.detect.rule import (
     SEPARATOR,
     SPACE,
     WORD_START,
-    Rule,
-    Span,
-    digit_groups,
-    is_among_numbers,
-    is_named_as_id,
     label,
-    leading_digits,
 )
 
 _END = rf"{NUMBER_END}|(?i:x|ext\.?) ?\d"
@@ -41,7 +43,9 @@ _GROUPED = rf"\(?\d{{2,4}}\)?({SEPARATOR}\d{{2,7}}){{1,4}}"
 _NOUN = label(
     "phone", "telephone", "cellphone", "tel", "mobile", "cell", "fax", "whatsapp", "msisdn", "telefono?"
 )
-_HINT = label("call", "dial", "ring", "text", "sms", "reach", "contact", "answering", "messages?", "phone")
+_HINT = label(
+    "call", "dial", "ring", "reach", "contact", "answering", "phone", "sms", "text (me|us)", "messages? to"
+)
 _HINT_BEFORE = rf"{_HINT}({FEW_WORDS} (is|at|on|to))?{LABEL_GAP}|{label('my')}{FEW_WORDS} number is "
 _NOUN_AFTER = r"[ -]\(?(?i:office|fax|mobile|cell|home|work)($|[^A-Za-z0-9 ])"
 
@@ -50,12 +54,15 @@ _OTHER_NUMBER = re.compile(
       (?:19|20)\d\d ([-/.]) [01]?\d \1 [0-3]?\d (?!\d)      # a date, year first
     | [0-3]?\d ([-/.]) [0-3]?\d \2 (?:19|20)\d\d (?!\d)     # a date, year last
     | (?:19|20)\d\d \D+ (?:19|20)\d\d $                     # a range of years
-    | \d+ \. \d+ $                                          # a decimal
+    | \d+ \. \d+ (?:$|[ ])                                    # a decimal
     | \d{1,3} (?:\.\d{1,3}){3} $                            # an IP address
     | \d{1,3} (?:[ .]?000)+ $                               # a round amount
     | \d{3} - \d\d - \d{4} $                                # an SSN
     """
 )
+_GROUP_BEFORE = re.compile(rb"[A-Z0-9]{2}\d\d $")
+_BYTE_BEFORE = re.compile(rb"\b(?:\d[0-9a-f]|[a-f]\d) $")
+_BYTE_AFTER = re.compile(rb" (?:\d[0-9a-f]|[a-f]\d)\b")
 _DIALLABLE = re.compile(rb"1?[2-9]\d\d[2-9]\d{6}|555\d{7}|0[1-9]\d{8,9}|1[3-9]\d{9}")
 
 
@@ -96,10 +103,16 @@ def _check_formatted(data: bytes, start: int, end: int) -> Span | None:
 
 def _check_national(data: bytes, start: int, end: int) -> Span | None:
     number = data[start:end]
-    is_mixed = b"(" not in number and len(set(re.findall(rb"\D+", number))) > 1
-    if is_mixed or _OTHER_NUMBER.match(number) or len(b"".join(digit_groups(data, start, end))) < 10:
+    groups = digit_groups(data, start, end)
+    if sum(map(len, groups)) < 10 or _OTHER_NUMBER.match(number):
         return None
-    return _check_formatted(data, start, end)
+    if b" " in number and _GROUP_BEFORE.match(text_before(data, start, 5)):  # Part of a card or an IBAN.
+        return None
+    has_mixed_separators = b"(" not in number and len(set(re.findall(rb"\D+", number))) > 1
+    is_in_hex_dump = len(groups) == 5 and (
+        _BYTE_BEFORE.search(text_before(data, start, 4)) or _BYTE_AFTER.match(data, end)
+    )
+    return None if has_mixed_separators or is_in_hex_dump else _check_formatted(data, start, end)
 
 
 def _check_labelled(data: bytes, start: int, end: int) -> Span | None:

@@ -2,7 +2,8 @@
 
 import re
 
-from tealtiger.detect.rule import QUOTE, WORD_START, Rule, Span
+from tealtiger.detect.rule import Rule, Span
+from tealtiger.detect.syntax import QUOTE, WORD_END, WORD_START
 
 _ALNUM = "[A-Za-z0-9]"
 _URL_SAFE = r"[\w-]"
@@ -17,7 +18,7 @@ _PREFIXED = {
         ("hf_|gsk_|xai-|pplx-|r8_|sk-or-v1-|csk-", _ALNUM, 30),
         ("nvapi-|tvly-|pcsk_|lsv2_(pt|sk)_|sk-lf-", _URL_SAFE, 30),
     ],
-    "aws_key": [("AKIA|ASIA|ABIA|ACCA", "[A-Z0-9]", 16), ("ABSK", _BASE64, 40)],
+    "aws_key": [("AKIA", "[A-Z0-9]", 16), ("ABSK", _BASE64, 40)],
     "google_key": [("AIza", _URL_SAFE, 30), ("GOCSPX-", _URL_SAFE, 24), (r"ya29\.", _DOTTED, 24)],
     "cloud_token": [
         ("do[opr]_v1_|dapi|sbp_", "[a-f0-9]", 32),
@@ -27,7 +28,7 @@ _PREFIXED = {
     "gitlab_token": [("gl(pat|ptt|rt|dt)-", _DOTTED, 20)],
     "package_token": [("npm_|rubygems_", _ALNUM, 32), ("pypi-AgE|dckr_pat_", _URL_SAFE, 24)],
     "slack_token": [
-        (r"xox[abeprs]-\d|xapp-\d", _URL_SAFE, 9),
+        (r"xox[abeoprs]-\d|xapp-\d", _URL_SAFE, 9),
         (r"hooks\.slack\.com/(services|workflows|triggers)/", r"[\w/]", 30),
     ],
     "stripe_key": [("[sr]k_(live|test)_", _ALNUM, 16), ("whsec_", _BASE64, 24)],
@@ -44,7 +45,7 @@ _PREFIXED = {
 
 _PLACEHOLDER = re.compile(rb"(?i)example|placeholder|redacted|your[_-]|[_-]here$|x{8}|0{16}")
 _NOT_A_PASSWORD = re.compile(
-    rb"(?i)(my|your|db)?[_-]?(password|passwd|pass|pwd|token|changeme)$|[*x.]+$|[<{\[]|\$[{(]|%[s(]"
+    rb"(?i)(my|your|db)?[_-]?(password|passwd|pass|pwd|token|changeme)$|[*x.]+$|<.*>$|\{.*\}$|\[.*\]$|\$[{(]|%[s(]"
     rb"|(?-i:\$[A-Za-z_]+$|[A-Z]+(_[A-Z]+)+$)|[a-z_.]+[(\[]"
 )
 _PORT_AND_QUERY = re.compile(rb"\d+[?#,]")
@@ -60,7 +61,7 @@ _KEY_LINES = re.compile(
     """
 )
 
-_ASSIGNED = rf"{QUOTE}? ?(:|=|=>|:=) ?{QUOTE}?"
+_ASSIGNED = rf"({QUOTE}\]?)? ?(:|=|=>|:=) ?{QUOTE}?"
 _SECRET_NAME = (
     "(?i:(api|access|account|private|subscription)[ _-]?key|secret([ _-]?key)?|passw(or)?d"
     "|(access|api|auth|bot|private|refresh|session)[ _-]?token)|_TOKEN"
@@ -80,7 +81,8 @@ def _check_random(data: bytes, start: int, end: int) -> Span | None:
     mean_run = sum(map(len, runs)) / max(len(runs), 1)
     limit = 5 if len(token) >= 32 and token.isalnum() else 3
     is_random = mean_run < limit and any(map(bytes.isdigit, runs))
-    return _check_token(data, start, end) if is_random else None
+    is_a_call = data.startswith(b"(", end)
+    return _check_token(data, start, end) if is_random and not is_a_call else None
 
 
 def _check_jwt(data: bytes, start: int, end: int) -> Span | None:
@@ -112,12 +114,22 @@ def _labelled(before: str) -> Rule:
 
 RULES = (
     *(_prefixed(category, *form) for category, forms in _PREFIXED.items() for form in forms),
+    Rule("openai_key", WORD_START, r"sk-[\w-]{20}", "", _check_random, f"{_URL_SAFE}*"),
+    Rule("aws_key", WORD_START, "ASIA[A-Z0-9]{16}", WORD_END, _check_token),
+    Rule("aws_key", r"A[KS]IA[A-Z0-9]{16}[ ,:]+", f"{_BASE64}{{40}}", WORD_END, _check_token),
     Rule("private_key", "", _KEY_HEADER, "", _whole_key),
     Rule("jwt", WORD_START, r"eyJ[\w-]{12}", "", _check_jwt, f"{_DOTTED}*"),
     Rule(
-        "url_password", r"""://[^\x00-\x20:/"\\]*:""", r"""[^\x00-\x20/"\\]+""", r"@[\w\[]", _check_password
+        "url_password", r"""://[^\x00-\x20:/"\\\[]*:""", r"""[^\x00-\x20/"\\]+""", r"@[\w\[]", _check_password
     ),
-    Rule("password", _PASSWORD_SETTING, r"""[^\x00-\x20;"'\\]{6}""", "", _check_password, r"""[^\s;"'\\]*"""),
+    Rule(
+        "password",
+        _PASSWORD_SETTING,
+        r"""[^\x00-\x20;"'\\]{6}""",
+        "",
+        _check_password,
+        r"""[^\x00-\x20;"'\\]*""",
+    ),
     Rule(
         "generic_secret",
         rf"(?i:authorization){_ASSIGNED}Basic ",

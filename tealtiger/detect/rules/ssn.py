@@ -2,7 +2,9 @@
 
 import re
 
-from tealtiger.detect.rule import (
+from tealtiger.detect.rule import Rule, Span
+from tealtiger.detect.rules.context import digit_groups, is_among_numbers, is_named_as_id
+from tealtiger.detect.syntax import (
     DASH,
     FEW_WORDS,
     LABEL_GAP,
@@ -10,11 +12,6 @@ from tealtiger.detect.rule import (
     NUMBER_START,
     SEPARATOR,
     SPACE,
-    Rule,
-    Span,
-    digit_groups,
-    is_among_numbers,
-    is_named_as_id,
     label,
 )
 

@@ -1,0 +1,49 @@
+"""Inputs that make a careless scanner quadratic. The caps are loose: that would take minutes."""
+
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tealtiger.detect import Scanner
+from tealtiger.detect.injection import techniques_in
+from tealtiger.payload import encode
+from tests.detect.samples import SCANNER, SSN, key_marker
+
+CPU_SECONDS = 3
+
+
+@pytest.mark.parametrize(
+    ("unit", "size"),
+    [
+        *((unit, 500_000) for unit in ("a.", "a@", "1", "1-", "1:", "\\", "ssn ", "call a ", "ignore all ")),
+        ("eyJ" + "a" * 12 + "-", 1_000_000),
+        ("sk-" + "x" * 30 + "-", 1_000_000),
+        (key_marker("BEGIN"), 500_000),
+        ("1\u200b", 100_000),
+        ("ana@example.org\n", 200_000),
+    ],
+    ids=lambda value: ascii(value)[:16],
+)
+def test_repetitive_text_is_scanned_to_its_end_in_time(unit, size):
+    text = unit * (size // len(unit)) + f". {SSN}"
+    started = time.process_time()
+    assert SCANNER.redact(text).endswith("[REDACTED:ssn]")
+    assert techniques_in(encode(text)) == {}
+    assert time.process_time() - started < CPU_SECONDS
+
+
+@pytest.mark.parametrize(("pattern", "matches"), [("(a+)+b", 0), ("a.*b|c", 0), ("a.*b|a{10}", 20_000)])
+def test_a_users_pattern_cannot_make_a_scan_quadratic(pattern, matches):
+    started = time.process_time()
+    assert len(Scanner((), {"mine": pattern}).scan("a" * 200_000)) == matches
+    assert time.process_time() - started < CPU_SECONDS
+
+
+def test_heavy_libraries_wait_for_a_candidate():
+    program = (
+        "import sys; from tealtiger.detect import scan; scan('Nothing here since 2024-03-09.');"
+        "print({'phonenumbers', 'stdnum', 'pydantic'} & sys.modules.keys())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
