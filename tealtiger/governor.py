@@ -63,7 +63,6 @@ class Governor(Controls):
         self._settler = Settler(self.store, self._proceedings.judge.quoter, settings)
         self._on_decision: Hooks[AuditEntry] = Hooks()
         self._on_referral: Hooks[EscalationReceipt] = Hooks()
-        telemetry.look_for_provider()
         if engine.state is not None:
             engine.state.bind(self)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec import UNSET, Struct, field
 from msgspec.structs import replace
 
-from tealtiger import approvals, referrals, telemetry
+from tealtiger import approvals, referrals
 from tealtiger.accounts import SPENT, agent_account
 from tealtiger.actions import (
     Action,
@@ -218,7 +218,6 @@ class Judge:
     def _row(self, tx: Transaction, case: Case, decision: Decision, params_hash: str | None) -> Row:
         row = self.describer.row(decision, case.verdict.findings, params_hash)
         row.timestamp_ms = tx.now
-        row.trace_id = telemetry.trace_id()
         row.evaluation_us = int((time.monotonic() - case.started) * 1e6) + 1
         call = case.action.call
         if call is not None and call.charge is not None and case.action.outcome == "executed":

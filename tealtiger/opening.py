@@ -16,9 +16,7 @@ def open_store(settings: Settings, mode: GovernanceMode, backend: Backend | None
     if backend is None:
         backend = open_backend(settings.backend, settings.namespace)
     elif not hasattr(backend, "commit"):
-        raise ValueError(
-            f"backend must be a URL or a Backend, not a {type(backend).__name__}."
-        )
+        raise ValueError(f"backend must be a URL or a Backend, not a {type(backend).__name__}.")
     store = Store(backend, mode, settings.audit_key)
     try:
         store.sync()

@@ -1,7 +1,7 @@
 """One attempt at a decision, with all that surrounds its commit: outages, waits and resumed turns."""
 
-import time
 from functools import partial
+from time import monotonic, sleep
 
 from msgspec.structs import replace
 
@@ -13,10 +13,11 @@ from tealtiger.budget_warnings import warn_if_near
 from tealtiger.engine import TealEngine
 from tealtiger.expiry import Sweeper
 from tealtiger.judge import Case, Judge, write
+from tealtiger.precedents import Precedents
 from tealtiger.referrals import Referral
 from tealtiger.settings import Settings
 from tealtiger.storage import BackendUnavailable
-from tealtiger.store import Store
+from tealtiger.store import Store, Transaction
 
 
 class Proceedings:
@@ -25,22 +26,26 @@ class Proceedings:
         self._engine = engine
         self._store = store
         self._observing = store.mode is GovernanceMode.OBSERVE
+        self._precedents = Precedents(store, self.judge.describer)
         self._sweeper = Sweeper(store)
         self._review_seconds = settings.referral_wait_seconds
 
     def attempt(self, case: Case) -> Decision | None:
         """None means: wait for `case.pause` seconds, and attempt again."""
-        case.started = time.monotonic()
-        if not case.began:
-            self._open(case)
+        case.started = started = monotonic()
         try:
-            if case.pause or case.started > self._sweeper.next_time:
+            if not case.began:
+                self._open(case)
+                if started < self._sweeper.next_time and (followed := self._precedents.follow(case)):
+                    case.recorded.append(followed)
+                    return followed
+            if case.pause or started >= self._sweeper.next_time:
                 self._sweeper.run()
             if case.awaiting is not None:
-                if case.started > case.awaiting_until:
+                if started > case.awaiting_until:
                     return case.awaiting
                 self._take_up_edit(case, case.awaiting)
-            decision = self._store.transact(partial(self.judge.rule, case))
+            decision = self._store.transact(partial(self._rule, case))
         except BackendUnavailable as error:
             decision = self._decide_offline(case, error)
         if decision is None:
@@ -63,6 +68,13 @@ class Proceedings:
             case.verdict, case.preliminary = Verdict(cost_limits=self._engine.cost_limits_for(action)), True
         else:
             case.verdict = self._engine.evaluate(action)
+
+    def _rule(self, case: Case, tx: Transaction) -> Decision | None:
+        decision = self.judge.rule(case, tx)
+        # A TealState reads each payload, so with one no two actions have the same shape.
+        if decision is not None and self._engine.state is None:
+            self._precedents.remember(case.verdict, decision, tx)
+        return decision
 
     def _undecided(self, case: Case) -> Decision | None:
         if case.resolved:
@@ -109,7 +121,7 @@ class Proceedings:
     def _deliver(self, referral: Referral, turn: Case) -> str:
         case = Case(approvals.approved_action(referral), new_id(), recorded=turn.recorded)
         while (decision := self.attempt(case)) is None:
-            time.sleep(case.pause)
+            sleep(case.pause)
         return approvals.delivery_notice(referral, decision)
 
     def _decide_offline(self, case: Case, error: BackendUnavailable) -> Decision:

@@ -12,7 +12,7 @@ from tealtiger.actions import Actor
 from tealtiger.audit.record import event
 from tealtiger.backlog import CommitInDoubt
 from tealtiger.control import EVERYONE, TABLE_NAMES, AgentState, Namespace
-from tealtiger.storage import BackendUnavailable, Commit, Key, Record
+from tealtiger.storage import BackendUnavailable, Batch, Commit, Key, Record
 from tealtiger.tables import MISSING, TABLES
 
 if TYPE_CHECKING:
@@ -40,9 +40,9 @@ class Recovery:
                 self._restore()
         return True
 
-    def restore_after_rollback(self, tx: "Transaction") -> None:
+    def restore_after_rollback(self, applied: Batch) -> None:
         """The log was shorter than this writer left it, so the store is back at an older state."""
-        for name, amount in tx.adds.items():
+        for name, amount in applied.adds.items():
             if name in self._store.counters:
                 self._store.counters[name] += amount
         # The commit has applied, so its caller must not hear of a failure here.

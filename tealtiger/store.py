@@ -10,6 +10,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from itertools import islice
+from time import monotonic
 from typing import Any, TypeVar
 
 import msgspec
@@ -39,19 +40,19 @@ class Transaction(Batch, kw_only=True, gc=False):
     """The store's clock, in ms."""
     refused: dict[str, int]
     """The counters that came back with this step's earlier conflicts."""
+    seen: dict[Key, Versioned] = {}
+    """What the step has read from the cache, which other threads may change meanwhile."""
     known: dict[Key, Versioned] = {}
     """What the step has fetched or written."""
 
     def get(self, table: Table[T], key: str) -> T | None:
         """The cached value. It may be wrong, in which case the step runs again."""
         where = (table.name, key)
-        value: T | None
-        if where in self.known:
-            value = self.known[where][1]
-        else:
-            version, value = self.store.cache.get(where, MISSING)
-            # Of two reads, the first is checked: another thread may refresh the cache between them.
-            self.expect.setdefault(where, version)
+        versioned = self.known.get(where) or self.seen.get(where)
+        if versioned is None:
+            versioned = self.seen[where] = self.store.cache.get(where, MISSING)
+            self.expect[where] = versioned[0]
+        value: T | None = versioned[1]
         return value
 
     def fetch(self, table: Table[T], key: str) -> T | None:
@@ -83,16 +84,8 @@ class Transaction(Batch, kw_only=True, gc=False):
             self.limits[counter] = min(limit, self.limits.get(counter, limit))
 
     def log(self, row: Row) -> None:
-        chain, entries = self.chain, self.entries
         row.timestamp_ms = row.timestamp_ms or self.now
-        row.mode = self.store.mode
-        row.writer = chain.id
-        row.index = chain.entries + len(entries)
-        row.follows = 0 if entries else chain.position
-        body = _encode(row)
-        entries.append(
-            self.store.sealer.seal(entries[-1][:HASH_LENGTH] if entries else chain.head, body) + body
-        )
+        self.entries.append(self.chain.line(row, self.entries))
 
 
 class Store:
@@ -103,7 +96,7 @@ class Store:
         self.cache: dict[Key, Versioned] = {}
         self.counters: dict[str, int] = {}
         """The last value seen of each counter."""
-        self._clock_offset = time.time() * 1000 - time.monotonic() * 1000
+        self.clock_offset = time.time() * 1000 - monotonic() * 1000
         self._start_afresh()
         _STORES.add(self)
 
@@ -115,7 +108,7 @@ class Store:
 
     def now(self) -> int:
         """The store's clock in ms, carried forward from its last answer."""
-        return int(time.monotonic() * 1000 + self._clock_offset)
+        return int(monotonic() * 1000 + self.clock_offset)
 
     def transact(self, step: Callable[[Transaction], T]) -> T:
         if self.backlog.waiting:
@@ -128,7 +121,7 @@ class Store:
 
     def offline_view(self) -> Transaction:
         """For reading the last records seen. It is never committed."""
-        return Transaction("", 0, store=self, chain=Writer(), now=self.now(), refused={})
+        return Transaction("", 0, store=self, chain=self._new_writer(), now=self.now(), refused={})
 
     def eventually(self, step: Callable[[Transaction], object]) -> None:
         """Commit a step exactly once: now, or when the store is back."""
@@ -139,10 +132,7 @@ class Store:
 
     def commit(self, step: Callable[[Transaction], T], *, recovering: bool = False) -> T:
         """Like `transact`, but ahead of the backlog."""
-        try:
-            writer = self.idle_writers.pop()
-        except IndexError:
-            writer = Writer()
+        writer = self._new_writer() if recovering else self._idle_writer()
         refused: dict[str, int] = {}
         first_conflict = 0.0
         while True:
@@ -157,32 +147,59 @@ class Store:
             except BaseException:
                 self.idle_writers.append(writer)
                 raise
-            try:
-                commit = self.backend.commit(tx)
-            except BackendUnavailable as error:
-                raise CommitInDoubt(str(error), writer.id, writer.sequence) from None
-            self._clock_offset = commit.now_ms - time.monotonic() * 1000
+            commit = self._send(tx, writer)
             if commit.applied:
-                if tx.entries and commit.position - len(tx.entries) < writer.position and not recovering:
-                    self._recovery.restore_after_rollback(tx)
-                else:
-                    self._remember(tx, commit)
+                self._cache_changes(tx)
                 return result
             if not recovering and self._recovery.restore_if_lost(tx, commit):
-                writer = Writer()
+                writer = self._new_writer()
             else:
                 self._refresh(commit, recovering)
                 refused.update(commit.counters)
             first_conflict = _back_off(first_conflict)
 
-    def _remember(self, tx: Transaction, commit: Commit) -> None:
-        writer = tx.chain
-        if tx.entries:
-            writer.entries += len(tx.entries)
-            writer.head = tx.entries[-1][:HASH_LENGTH]
-            writer.position = commit.position
+    def log_if(self, checks: Batch, row: Row) -> bool:
+        """Log one row, provided that the expectations and limits of an earlier batch still hold."""
+        writer = self._idle_writer()
+        writer.sequence += 1
+        lines = [writer.line(row)]
+        batch = Batch(
+            writer.id, writer.sequence, checks.expect, checks.writes, checks.adds, checks.limits, lines
+        )
+        if self._send(batch, writer).applied:
+            return True
         self.idle_writers.append(writer)
-        self.counters.update(commit.counters)
+        return False
+
+    def _new_writer(self) -> Writer:
+        return Writer(self.sealer, self.mode)
+
+    def _idle_writer(self) -> Writer:
+        try:
+            return self.idle_writers.pop()
+        except IndexError:
+            return self._new_writer()
+
+    def _send(self, batch: Batch, writer: Writer) -> Commit:
+        """If the batch applies, its writer moves on and is idle again."""
+        try:
+            commit = self.backend.commit(batch)
+        except BackendUnavailable as error:
+            raise CommitInDoubt(str(error), writer.id, writer.sequence) from None
+        self.clock_offset = commit.now_ms - monotonic() * 1000
+        if commit.applied:
+            if lines := batch.entries:
+                if commit.position - len(lines) < writer.position:
+                    self._recovery.restore_after_rollback(batch)
+                    return commit
+                writer.entries += len(lines)
+                writer.head = lines[-1][:HASH_LENGTH]
+                writer.position = commit.position
+            self.idle_writers.append(writer)
+            self.counters.update(commit.counters)
+        return commit
+
+    def _cache_changes(self, tx: Transaction) -> None:
         for where, versioned in tx.known.items():
             if versioned is MISSING:
                 self.cache.pop(where, None)
@@ -215,7 +232,7 @@ class Store:
 
 def _back_off(first_conflict: float) -> float:
     """The first retry is at once, since a stale cache is the usual cause. Later ones are spread out."""
-    now = time.monotonic()
+    now = monotonic()
     if not first_conflict:
         return now
     if now - first_conflict > _CONTENTION_SECONDS:

@@ -1,47 +1,30 @@
-"""OpenTelemetry spans and counters, made from audit rows and so free of argument values.
+"""OpenTelemetry spans and counters, made from audit rows and so free of argument values."""
 
-Nothing is loaded or recorded until the program loads an OpenTelemetry SDK or sets a tracer provider.
-"""
-
-import sys
 import time
 from functools import cache
-from typing import TYPE_CHECKING
+
+from opentelemetry import context, metrics, trace
+from opentelemetry.metrics import _internal as metrics_state
 
 from tealtiger.audit.record import Row
 from tealtiger.money import to_dollars
 
-if TYPE_CHECKING:
-    from opentelemetry.metrics import Counter
-    from opentelemetry.trace import Tracer
-
-_other_provider = False
-
-
-def look_for_provider() -> None:
-    """Vendors' own providers do not load the SDK. Asking for one is too slow to do on each decision."""
-    global _other_provider
-    if trace := sys.modules.get("opentelemetry.trace"):
-        _other_provider = not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
-
 
 def active() -> bool:
-    return _other_provider or "opentelemetry.sdk" in sys.modules
+    """Whether the program has set a provider. Spans for nobody would double the cost of a decision."""
+    # The public getters read the environment on each call, which is too slow here.
+    return trace._TRACER_PROVIDER is not None or metrics_state._METER_PROVIDER is not None
 
 
 def trace_id() -> str | None:
-    if not active():
+    if not (current := context.get_current()):
         return None
-    from opentelemetry import trace
-
-    context = trace.get_current_span().get_span_context()
-    return trace.format_trace_id(context.trace_id) if context.is_valid else None
+    span = trace.get_current_span(current).get_span_context()
+    return trace.format_trace_id(span.trace_id) if span.is_valid else None
 
 
 @cache
-def _instruments() -> "tuple[Tracer, Counter, Counter]":
-    from opentelemetry import metrics, trace
-
+def _instruments() -> tuple[trace.Tracer, metrics.Counter, metrics.Counter]:
     meter = metrics.get_meter("tealtiger")
     return (
         trace.get_tracer("tealtiger"),

@@ -1,9 +1,15 @@
 """Hash chains. Each writer has its own, so that no process waits on another to hash."""
 
 import secrets
+from collections.abc import Sequence
 from hashlib import blake2b
 
-from tealtiger.audit.record import HASH_LENGTH
+import msgspec
+
+from tealtiger.actions import GovernanceMode
+from tealtiger.audit.record import HASH_LENGTH, Row
+
+_encode = msgspec.json.Encoder().encode
 
 
 class Sealer:
@@ -23,11 +29,23 @@ class Sealer:
 class Writer:
     """One chain, and the sender of one batch at a time."""
 
-    __slots__ = ("entries", "head", "id", "position", "sequence")
+    __slots__ = ("_mode", "_seal", "entries", "head", "id", "position", "sequence")
 
-    def __init__(self) -> None:
+    def __init__(self, sealer: Sealer, mode: GovernanceMode) -> None:
         self.id = secrets.token_urlsafe(9)
         self.sequence = 0
         self.entries = 0
         self.head = b""
         self.position = 0
+        self._seal = sealer.seal
+        self._mode = mode
+
+    def line(self, row: Row, earlier: Sequence[bytes] = ()) -> bytes:
+        """A row as the next line of this chain, after the `earlier` lines of the same batch."""
+        row.mode, row.writer = self._mode, self.id
+        if earlier:
+            row.index, row.follows, previous = self.entries + len(earlier), 0, earlier[-1][:HASH_LENGTH]
+        else:
+            row.index, row.follows, previous = self.entries, self.position, self.head
+        body = _encode(row)
+        return self._seal(previous, body) + body

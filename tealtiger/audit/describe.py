@@ -1,31 +1,28 @@
 """Turns a decision into its audit row. Nothing that an agent wrote gets there unscrubbed."""
 
 from collections.abc import Callable
-from functools import lru_cache
 from itertools import islice
 from typing import Any
 
+from tealtiger import telemetry
 from tealtiger.actions import Decision, GovernanceAction
 from tealtiger.audit.record import Row
+from tealtiger.payload import text_of
 
 _MAX_NAME = 128
 _MAX_ARGUMENTS = 64
+_MAX_REMEMBERED = 4096
 _SOURCES = {"freeze": "freeze", "backend": "store", "approval": "approval", "set_budget": "budget"}
 
 
 class Describer:
     def __init__(self, scrub: Callable[[str], str]) -> None:
         self._scrub = scrub
-        self._short_name = lru_cache(maxsize=4096)(self._clean)
-
-    def _clean(self, name: str) -> str:
-        return self._scrub(name).encode(errors="replace").decode()[:_MAX_NAME]
+        self._signatures: dict[tuple[Any, ...], tuple[str, dict[str, str]]] = {}
 
     def name(self, name: Any) -> str:
         """Models invent the names of tools and arguments, so a name can hold anything."""
-        if type(name) is str and len(name) <= _MAX_NAME:
-            return self._short_name(name)
-        return self._clean(str(name)[: _MAX_NAME * 64])
+        return self._scrub(text_of(name)[: _MAX_NAME * 64])[:_MAX_NAME]
 
     def row(self, decision: Decision, findings: tuple[str, ...], params_hash: str | None) -> Row:
         action = decision.subject
@@ -37,23 +34,37 @@ class Describer:
             "allowed",
             "policy",
             decision.policy_digest,
-            params_hash=params_hash,
-            findings=findings,
         )
-        if action.tool is not None:
-            row.tool = self.name(action.tool)
-        if action.kind == "tool_call" and isinstance(action.payload, dict):
-            arguments = islice(action.payload.items(), _MAX_ARGUMENTS)
-            row.argument_types = {self.name(key): type(value).__name__ for key, value in arguments}
+        row.params_hash, row.findings, row.trace_id = params_hash, findings, telemetry.trace_id()
+        if (call := action.call) is not None:
+            row.tool = call.row and call.row.tool
+            row.correlation_id, row.approval_id, row.outcome = (
+                call.decision_id,
+                call.approval_id,
+                action.outcome,
+            )
+        elif action.tool is not None:
+            arguments = action.payload if isinstance(action.payload, dict) else {}
+            signature = (action.tool, *arguments, *map(type, arguments.values()))
+            row.tool, row.argument_types = self._signatures.get(signature) or self._describe(
+                signature, arguments
+            )
         elif action.request is not None:
-            row.metadata = {"model": self.name(action.request.model)}
-        if action.call is not None:
-            row.correlation_id = action.call.decision_id
-            row.approval_id = action.call.approval_id
-            row.outcome = action.outcome
+            signature = (action.request.model,)
+            row.metadata = {"model": (self._signatures.get(signature) or self._describe(signature, {}))[0]}
         if decision.reason_codes:
             _add_grounds(row, decision)
         return row
+
+    def _describe(self, signature: tuple[Any, ...], arguments: dict[Any, Any]) -> tuple[str, dict[str, str]]:
+        shown = islice(arguments.items(), _MAX_ARGUMENTS)
+        name, types = self.name(signature[0]), {self.name(key): type(value).__name__ for key, value in shown}
+        # Remembered only when nothing had to be removed, so the cache holds no PII and no huge names.
+        if (name, *types) == signature[: len(arguments) + 1]:
+            if len(self._signatures) >= _MAX_REMEMBERED:
+                self._signatures.clear()
+            self._signatures[signature] = (name, types)
+        return name, types
 
 
 def _add_grounds(row: Row, decision: Decision) -> None:

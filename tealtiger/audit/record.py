@@ -138,7 +138,7 @@ class AuditEntry:
             evaluation_time_ms=row.evaluation_us / 1000,
             teec=teec,
             tool_name=row.tool,
-            tool_args_summary=row.argument_types and dict(row.argument_types),
+            tool_args_summary=None if row.argument_types is None else dict(row.argument_types),
             pii_detected=list(row.findings),
             cost_tracked=to_dollars(row.cost),
             cumulative_cost=to_dollars(row.cumulative_cost),

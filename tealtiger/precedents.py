@@ -1,0 +1,89 @@
+"""The short way for the usual action: one that nobody objects to, and that costs nothing.
+
+Such a decision depends only on the records and limits that its commit checked. The next action of
+the same shape sends the same checks with its own entry. If any of them fails, it is judged in full.
+"""
+
+from time import monotonic
+
+from msgspec import Struct
+
+from tealtiger.accounts import DAY_MS, SPENT, agent_account
+from tealtiger.actions import Action, Decision, Verdict
+from tealtiger.approvals import CALL_PREFIX
+from tealtiger.audit.describe import Describer
+from tealtiger.budgets import Charge
+from tealtiger.control import join_namespace
+from tealtiger.judge import Case
+from tealtiger.payload_text import keyed_hash
+from tealtiger.storage import Batch
+from tealtiger.store import Store, Transaction
+
+_MAX_REMEMBERED = 20_000
+
+Shape = tuple[object, ...]
+
+
+def shape_of(action: Action, verdict: Verdict) -> Shape | None:
+    """All that the judge reads of an action, or None if it reads more."""
+    if verdict.violations or verdict.limits or not verdict.encoded:
+        return None
+    if (call := action.call) is not None and call.charge is not None and call.charge.amount:
+        return None
+    if action.call_id is not None and action.call_id.startswith(CALL_PREFIX):
+        return None
+    actor = action.actor
+    return action.kind, actor.agent, actor.session, action.tool, action.executor, action.plumbing
+
+
+class Precedent(Struct, gc=False):
+    checks: Batch
+    charge: Charge | None
+    policy_digest: str
+    secret: bytes
+    spent_counter: str
+    until_ms: int
+    """A daily limit checks another counter tomorrow."""
+
+
+class Precedents:
+    def __init__(self, store: Store, describer: Describer) -> None:
+        self._store = store
+        self._describer = describer
+        self._known: dict[Shape, Precedent] = {}
+
+    def follow(self, case: Case) -> Decision | None:
+        store, action, verdict = self._store, case.action, case.verdict
+        shape = shape_of(action, verdict)
+        precedent = self._known.get(shape) if shape else None
+        if precedent is None or store.backlog.waiting:
+            return None
+        now = monotonic()
+        now_ms = int(now * 1000 + store.clock_offset)
+        decision = Decision(case.decision_id, action)
+        decision.payload, decision.charge = action.payload, precedent.charge
+        decision.policy_digest = precedent.policy_digest
+        params_hash = keyed_hash(precedent.secret, verdict.encoded)
+        row = decision.row = self._describer.row(decision, verdict.findings, params_hash)
+        row.timestamp_ms, row.evaluation_us = now_ms, int((now - case.started) * 1e6) + 1
+        row.cumulative_cost = store.counters.get(precedent.spent_counter, 0)
+        if now_ms < precedent.until_ms and store.log_if(precedent.checks, row):
+            return decision
+        self._known.pop(shape or (), None)
+        return None
+
+    def remember(self, verdict: Verdict, decision: Decision, tx: Transaction) -> None:
+        action, charge = decision.subject, decision.charge
+        shape = shape_of(action, verdict)
+        if shape is None or decision.reason_codes or tx.writes or (charge is not None and charge.amount):
+            return
+        if len(self._known) >= _MAX_REMEMBERED:
+            self._known.clear()
+        self._known[shape] = Precedent(
+            Batch("", 0, tx.expect, {}, tx.adds, tx.limits),
+            charge,
+            decision.policy_digest,
+            join_namespace(tx).secret,
+            SPENT + agent_account(action.actor.agent),
+            (tx.now // DAY_MS + 1) * DAY_MS,
+        )
