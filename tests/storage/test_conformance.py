@@ -28,6 +28,10 @@ class TestRedis(conformance.BackendConformance):
     def open_store(self, redis_url):
         return partial(RedisBackend, redis_url)
 
+    @pytest.mark.parametrize("size", [0, 1000, pytest.param(32 << 20, marks=needs_real_redis)])
+    def test_a_value_is_any_bytes(self, store, size):
+        super().test_a_value_is_any_bytes(store, size)
+
 
 @needs_real_redis
 class TestRedisCluster(conformance.BackendConformance):

@@ -1,5 +1,8 @@
 """Logins, TLS, and clients that the user brings."""
 
+import socketserver
+import threading
+
 import pytest
 import redis
 import redis.asyncio
@@ -23,6 +26,7 @@ def locked():
         f"requirepass {PASSWORD}",
         "user app on >p@ss/w:rd#? ~{tealtiger:* +@all -@dangerous +info",
         f"user blind on >{PASSWORD} ~* +@all -info",
+        f"user partial on >{PASSWORD} ~* +@all -zadd",
         f"user elsewhere on >{PASSWORD} ~other:* +@all",
     ) as server:
         yield f"127.0.0.1:{server.port}"
@@ -71,6 +75,25 @@ def test_a_user_who_may_not_ask_for_info_is_told_once_what_went_unchecked(locked
     store.close()
     assert store.commit(spend()).applied
     assert caplog.text.count("eviction policy could not be checked") == 1
+
+
+def test_a_user_who_may_make_only_part_of_a_batch_makes_none_of_it(locked):
+    store = open_backend(f"redis://partial:{PASSWORD}@{locked}", "partial")
+    with gives_up_in_time("needs the @hash, @sortedset"):
+        store.commit(spend())
+    assert spent(store) == 0
+
+
+def test_a_port_that_is_not_redis_is_named():
+    class WebServer(socketserver.BaseRequestHandler):
+        def handle(self):
+            self.request.recv(1000)
+            self.request.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+
+    with socketserver.TCPServer(("127.0.0.1", 0), WebServer) as web:
+        threading.Thread(target=web.handle_request).start()
+        with pytest.raises(BackendMisconfigured, match="not Redis"):
+            open_backend(f"redis://127.0.0.1:{web.server_address[1]}")
 
 
 def test_databases_are_separate(server):

@@ -65,6 +65,13 @@ def test_one_live_node_in_the_url_is_enough(cluster_url):
     assert open_backend(url, "dead seed").commit(spend()).applied
 
 
+def test_the_nodes_in_the_url_may_go_once_the_cluster_is_known(cluster):
+    with LossyProxy(cluster[0].port) as seed:
+        store = open_backend(seed.url.replace("://", "+cluster://:cluster-password@"), "lost seed")
+    store.close()
+    assert store.commit(spend()).applied
+
+
 def test_a_plain_url_to_a_cluster_says_what_to_use(cluster_url):
     with pytest.raises(BackendMisconfigured, match=r"Use redis\+cluster://"):
         for namespace in map(str, range(12)):

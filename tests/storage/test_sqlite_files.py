@@ -187,6 +187,28 @@ def test_an_active_reader_delays_an_erasure_but_not_its_commit():
         wait_until(lambda: SECRET not in on_disk(), 10)
 
 
+@pytest.mark.parametrize("reader_lets_go", [True, False])
+def test_an_exit_waits_a_moment_for_an_erasure_but_no_longer(reader_lets_go):
+    open_backend(URL).commit(Batch("w", 1, writes={KEY: SECRET}))
+    reading, erased = FORK.Event(), FORK.Event()
+
+    def erase_and_exit():
+        reading.wait(30)
+        SQLiteBackend(URL).commit(Batch("w", 2, writes={KEY: None}, erase=True))
+        erased.set()
+
+    child = start_child(erase_and_exit)
+    with closing(sqlite3.connect(FILE, isolation_level=None)) as reader:
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM records").fetchall()
+        reading.set()
+        erased.wait(30)
+        if reader_lets_go:
+            reader.execute("COMMIT")
+        assert succeeded(child)
+        assert (SECRET in on_disk()) is not reader_lets_go
+
+
 def test_trimmed_entries_are_deleted_and_not_just_hidden():
     store = open_backend(URL)
     store.commit(Batch("w", 1, entries=[b"e"] * 5000))

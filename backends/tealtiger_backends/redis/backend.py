@@ -81,7 +81,7 @@ class RedisBackend:
         self._run(b"trim", before)
 
     def follow_log(self, start: int) -> AsyncIterator[tuple[int, bytes]]:
-        return follow(partial(asyncio.to_thread, self.read_log), start)
+        return follow(lambda start, limit: asyncio.to_thread(self.read_log, start, limit), start)
 
     def close(self) -> None:
         self._link.close()

@@ -3,6 +3,7 @@
 import ssl
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from hashlib import sha1
 from importlib.resources import files
@@ -48,10 +49,7 @@ class Link(ForkAware):
             raise _explain(error) from None
 
     def _try(self, arguments: Sequence[bytes | int], replicas: int, deadline: float) -> Any:
-        try:
-            connection = self._idle.pop()
-        except IndexError:
-            connection = self._open(deadline)
+        connection = self._take(deadline)
         try:
             reply = self._evaluate(connection, arguments, deadline)
             confirmed = connection.call(deadline, b"WAIT", replicas, REPLICA_WAIT_MS) if replicas else 0
@@ -77,13 +75,19 @@ class Link(ForkAware):
             except (exceptions.AskError, exceptions.TryAgainError):
                 time.sleep(0.01)  # The slot is moving between nodes. The deadline ends this loop.
 
-    def _open(self, deadline: float) -> Connection:
+    def _take(self, deadline: float) -> Connection:
+        with suppress(IndexError):
+            return self._idle.pop()
         # No socket timeout covers a name lookup or a round of Sentinels, but a wait for a thread does.
         opening = in_background(self._connect)
         with suppress(TimeoutError):
             return opening.result(deadline - time.monotonic())
-        opening.add_done_callback(lambda late: late.exception() or self._idle.append(late.result()))
+        opening.add_done_callback(self._keep_latecomer)
         raise BackendUnavailable(f"Redis did not answer within {PATIENCE} seconds.")
+
+    def _keep_latecomer(self, opening: Future[Connection]) -> None:
+        if not opening.exception():
+            self._idle.append(opening.result())
 
     def close(self) -> None:
         with suppress(IndexError):

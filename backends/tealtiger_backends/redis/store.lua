@@ -35,6 +35,14 @@ if tonumber(header[1] or LAYOUT) > LAYOUT then
   return redis.error_reply('LAYOUT ' .. header[1] .. ' is newer than this release. Upgrade ag2-tealtiger.')
 end
 
+-- Redis 7 can say beforehand whether its access rules would stop a batch half way.
+local function may_write()
+  local may = redis.acl_check_cmd
+  return not may or may('XADD', log, '*', '', '') and may('HSET', state, '', '')
+    and may('HINCRBY', state, '', '1') and may('HDEL', values, '')
+    and may('ZADD', index, '0', '') and may('ZREM', index, '')
+end
+
 -- Redis cannot roll back, but once a script has written, it is not refused for want of memory.
 -- So the first write here is always one that a full server refuses.
 local function apply(writer, sequence, version, adds)
@@ -95,7 +103,11 @@ local function commit()
     if take() ~= (call('HGET', state, name) or '') then add_record(reply, name) end
   end
   if #reply > 1 or not fits then return answer('refused', 0) end
-  return answer('applied', mode == 'check' and 0 or apply(writer, sequence, version, adds))
+  if mode == 'check' then return answer('applied', 0) end
+  if not may_write() then
+    return redis.error_reply('NOPERM this user needs the @hash, @sortedset and @stream commands.')
+  end
+  return answer('applied', apply(writer, sequence, version, adds))
 end
 
 local operation, reply = take(), {}

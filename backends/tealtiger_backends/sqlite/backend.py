@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from tealtiger.storage import Batch, Commit, Key, Record
 from tealtiger_backends.rules import check_at_start, to_bytes
-from tealtiger_backends.sqlite.file import READ, WRITE, StoreFile
+from tealtiger_backends.sqlite.file import READ, RETRY_INTERVAL, WRITE, StoreFile
 from tealtiger_backends.sqlite.namespace import READ_LOG, Namespace
 from tealtiger_backends.sqlite.url import read_url
 
@@ -59,7 +59,7 @@ class SQLiteBackend:
         # Deleting a long log in one transaction would lock every other writer out until it was done.
         self._run(lambda namespace: namespace.hide_entries(before), WRITE)
         while self._run(Namespace.sweep_hidden_entries, WRITE):
-            time.sleep(0.002)
+            time.sleep(RETRY_INTERVAL)
 
     def follow_log(self, start: int) -> AsyncIterator[tuple[int, bytes]]:
         from tealtiger_backends.sqlite.follower import follow_file

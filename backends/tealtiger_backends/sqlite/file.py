@@ -20,7 +20,9 @@ T = TypeVar("T")
 READ, WRITE = "BEGIN", "BEGIN IMMEDIATE"
 BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
 OUTAGES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_NOMEM)
-SCRUB_INTERVAL = 0.05
+RETRY_INTERVAL = 0.004
+SCRUB_INTERVAL = 0.02
+SCRUB_TRIES_AT_EXIT = 50
 
 SIDE_FILE_INTERVAL = 0.01
 """How often -wal and -shm are checked. On Linux, a stat of the WAL slows the next commit."""
@@ -60,7 +62,7 @@ class StoreFile(ForkAware):
             finally:
                 self._lock.release()
             # SQLite's own busy handler sleeps ever longer, which starves whoever has waited longest.
-            time.sleep(random.uniform(0, 0.002))
+            time.sleep(random.uniform(0, RETRY_INTERVAL))
             patience = deadline - time.monotonic()
         raise BackendUnavailable(f"{self._path} stayed locked for {PATIENCE} seconds.")
 
@@ -93,31 +95,34 @@ class StoreFile(ForkAware):
     def scrub(self) -> None:
         """Empty the WAL, which keeps old pages: now, or in the background once others let go of it."""
         with self._lock:
-            if not self._empty_wal() and not self._scrub_due:
+            if self._wal_is_held() and not self._scrub_due:
                 self._scrub_due = True
                 with suppress(RuntimeError):  # At exit no thread can start.
-                    threading.Thread(target=self._keep_scrubbing, daemon=True).start()
+                    threading.Thread(target=self._keep_scrubbing, daemon=False).start()
 
     def _keep_scrubbing(self) -> None:
-        while True:
+        tries_at_exit = SCRUB_TRIES_AT_EXIT
+        while tries_at_exit:
             time.sleep(random.uniform(0, SCRUB_INTERVAL))
             with self._lock:
-                if not self._scrub_due or self._empty_wal():
+                if not self._wal_is_held():
                     self._scrub_due = False
                     return
+            if not threading.main_thread().is_alive():
+                tries_at_exit -= 1
 
-    def _empty_wal(self) -> bool:
+    def _wal_is_held(self) -> bool:
+        """Try to empty it, and say whether to try again."""
         try:
             blocked, *_ = self._connection().execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-        except (sqlite3.Error, BackendUnavailable):
+        except sqlite3.OperationalError:
+            return True
+        except (sqlite3.Error, Unusable):
             return False
-        return not blocked
+        return bool(blocked)
 
     def close(self) -> None:
         with self._lock:
-            if self._scrub_due:
-                self._scrub_due = False
-                self._empty_wal()
             self._disconnect()
 
     def _disconnect(self) -> None:
