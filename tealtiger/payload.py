@@ -21,6 +21,7 @@ COLLECTIONS = (list, tuple, Set, deque, ValuesView)
 BINARY = (bytes, bytearray, memoryview)
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _JSON_TYPES = _SCALARS | {dict, list, tuple}
+_FEW_ARGUMENTS = 32
 _LONGEST_INTEGER_BITS = 14_000  # Python refuses to print more than 4,300 digits.
 _to_json = msgspec.json.Encoder(order="sorted").encode
 
@@ -39,7 +40,7 @@ class PayloadRefused(ValueError):
 def encode(value: Any) -> bytes:
     """Everything that a model could see of `value`, as JSON. Raises PayloadRefused past a limit."""
     try:
-        encoded = _to_json(value) if _is_json(value) else None
+        encoded = _to_json(value) if _is_flat(value) or _is_json(value) else None
     except (TypeError, ValueError):  # A key that is not text, a lone surrogate or a huge integer.
         encoded = None
     if encoded is None:
@@ -88,15 +89,29 @@ def _model_fields(model: Any) -> dict[str, Any]:
 
 def _printed(value: Any) -> str:
     """An object's str, and its own repr too, since that is what a list holding it would show."""
-    kind = type(value)
+    kind: Any = type(value)
     try:
         if isinstance(value, BaseException):
             return repr(value) if isinstance(value, BaseExceptionGroup) else str(value)
-        if kind.__module__.partition(".")[0] in sys.stdlib_module_names or kind.__repr__ is object.__repr__:
+        is_standard = kind.__module__.partition(".")[0] in sys.stdlib_module_names
+        if is_standard or kind.__repr__ is object.__repr__:
             return str(value)
         return "\n".join(dict.fromkeys((str(value), repr(value))))
     except Exception:  # What cannot be printed cannot reach a model either.
         return f"<{kind.__name__}>"
+
+
+def _is_flat(value: Any) -> bool:
+    """A shortcut past `_is_json` for the usual payload: text, or a few arguments that hold no containers."""
+    if type(value) is not dict or len(value) > _FEW_ARGUMENTS:
+        return type(value) is str and len(value) < MAX_BYTES
+    size = 0
+    for item in value.values():
+        if type(item) is str:
+            size += len(item)
+        elif not _is_plain_number(item):
+            return False
+    return size < MAX_BYTES
 
 
 def _is_json(value: Any) -> bool:

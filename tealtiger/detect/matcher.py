@@ -6,10 +6,11 @@ from functools import cached_property, lru_cache
 
 from tealtiger.detect.catalog import RULES
 from tealtiger.detect.folding import DISGUISE, fold, unfold
-from tealtiger.detect.regex import SetMatch, compile_any, compile_set
+from tealtiger.detect.regex import Search, SetMatch, compile_search, compile_set
 from tealtiger.detect.rule import Finding, Rule, Span
 
 _LONGEST_CANDIDATE = 1024
+_SHORT = 1024  # Below this, the overhead of `search` matters more than a second pass after a hit.
 _REPEATS_BEFORE_NARROWING = 50
 
 
@@ -27,7 +28,7 @@ class Matcher:
     def __init__(self, categories: frozenset[str]) -> None:
         self._categories = categories
         self._rules = [rule for rule in RULES if rule.category in categories]
-        self._search = compile_any([*_shared_triggers(self._rules), DISGUISE]).search
+        self._any_trigger = b"|".join([*_shared_triggers(self._rules), DISGUISE])
 
     def find(self, data: bytes) -> list[Finding]:
         """Every finding, in no order. They may overlap."""
@@ -37,6 +38,8 @@ class Matcher:
             return unfold(list(self._findings(fold(data), is_folded=True)), data)
 
     def categories_in(self, data: bytes) -> set[str]:
+        if len(data) < _SHORT and not self._has_candidate(data):
+            return set()
         try:
             return self._categories_in(data, is_folded=False)
         except _Disguised:
@@ -75,6 +78,14 @@ class Matcher:
                         if rule.tail:
                             read_up_to[index] = value_end
                         yield rule, value_start, value_end
+
+    @cached_property
+    def _search(self) -> Search:
+        return compile_search(self._any_trigger)
+
+    @cached_property
+    def _has_candidate(self) -> SetMatch:
+        return compile_set([self._any_trigger], anchored=False)
 
     @cached_property
     def _triggered(self) -> SetMatch:

@@ -5,12 +5,14 @@ from typing import Any
 
 import re2
 
+Search = Callable[[bytes, int], Any]
 SetMatch = Callable[[bytes], list[int] | None]
 
 
-def compile_any(patterns: Iterable[bytes]) -> Any:
-    """One expression that finds the first place where any of the patterns matches."""
-    return re2.compile(b"|".join(patterns), _options())
+def compile_search(pattern: bytes) -> Search:
+    """A function that gives the first match from a position, or None."""
+    search: Search = re2.compile(pattern, _options()).search
+    return search
 
 
 def compile_set(patterns: Iterable[bytes], *, anchored: bool) -> SetMatch:

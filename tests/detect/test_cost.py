@@ -34,10 +34,10 @@ def test_repetitive_text_is_scanned_to_its_end_in_time(unit, size):
     assert time.process_time() - started < CPU_SECONDS
 
 
-@pytest.mark.parametrize(("pattern", "matches"), [("(a+)+b", 0), ("a.*b|c", 0), ("a.*b|a{10}", 20_000)])
+@pytest.mark.parametrize(("pattern", "matches"), [("(a+)+b", 0), ("a.*b|c", 0), ("a.*b|a{10}", 50_000)])
 def test_a_users_pattern_cannot_make_a_scan_quadratic(pattern, matches):
     started = time.process_time()
-    assert len(Scanner((), {"mine": pattern}).scan("a" * 200_000)) == matches
+    assert len(Scanner((), {"mine": pattern}).scan("a" * 500_000)) == matches
     assert time.process_time() - started < CPU_SECONDS
 
 

@@ -110,7 +110,7 @@ def test_numbers_that_json_lacks_stay_distinct():
 )
 def test_no_kind_of_value_hides_from_the_scan_or_from_redaction(value):
     assert SSN in json.dumps(json.loads(encode({"result": value})))
-    assert categories_in({"result": value}) == ("ssn",)
+    assert categories_in(value) == categories_in({"result": value, "more": "a " * 1000}) == ("ssn",)
     assert SSN.encode() not in encode(SCANNER.redact({"result": value})["result"])
 
 
