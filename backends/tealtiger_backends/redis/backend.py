@@ -13,7 +13,7 @@ from tealtiger_backends.redis.primary import Client, Finder, connect_like
 from tealtiger_backends.redis.url import read_url
 from tealtiger_backends.rules import HIGHEST, LOWEST, check_at_start, to_bytes, to_text
 
-NEVER_FITS = (0, 1, 0)
+ONLY_READS, NEVER_FITS = b"", b"0 1 0"
 
 
 class RedisBackend:
@@ -40,7 +40,7 @@ class RedisBackend:
         self._wait_replicas = wait_replicas
         check_at_start(self.log_span)
 
-    def _run(self, *arguments: bytes | int) -> Any:
+    def _run(self, *arguments: bytes) -> Any:
         return self._link.run(arguments)
 
     def commit(self, batch: Batch) -> Commit:
@@ -48,7 +48,7 @@ class RedisBackend:
         if batch.changes_anything:
             replicas = self._wait_replicas if batch.replicate else 0
             mode = b"replicate" if replicas else b"write"
-        summary, *stale = self._link.run([b"commit", mode, *_flatten(batch)], replicas)
+        *stale, summary = self._link.run([b"commit", mode, *_flatten(batch)], replicas)
         outcome, seconds, microseconds, position, *values = summary.split()
         now_ms = int(seconds) * 1000 + int(microseconds) // 1000
         counters = dict(zip(batch.adds, map(int, values), strict=True))
@@ -64,21 +64,23 @@ class RedisBackend:
 
     def scan(self, table: str, after: str = "", limit: int = 1000) -> list[tuple[str, Record]]:
         # ";" is the character after ":", so it closes the table's range.
-        reply = self._run(b"scan", b"(" + _record_name((table, after)), to_bytes(f"(v:{table};"), limit)
+        reply = self._run(
+            b"scan", b"(" + _record_name((table, after)), to_bytes(f"(v:{table};"), b"%d" % limit
+        )
         return [(key, record) for (_, key), record in _records(reply) if record]
 
     def counters(self, names: Sequence[str]) -> list[int]:
         return [int(value) for value in self._run(b"counters", *map(_counter_name, names))]
 
     def read_log(self, start: int, limit: int) -> list[tuple[int, bytes]]:
-        reply = iter(self._run(b"read", max(start, 1), limit) if limit else ())
+        reply = iter(self._run(b"read", b"%d" % max(start, 1), b"%d" % limit) if limit else ())
         return [(int(stamp.removesuffix(b"-0")), entry) for stamp, entry in zip(reply, reply, strict=True)]
 
     def log_span(self) -> range:
         return range(*self._run(b"span"))
 
     def trim_log(self, before: int) -> None:
-        self._run(b"trim", before)
+        self._run(b"trim", b"%d" % before)
 
     def follow_log(self, start: int) -> AsyncIterator[tuple[int, bytes]]:
         return follow(lambda start, limit: asyncio.to_thread(self.read_log, start, limit), start)
@@ -87,26 +89,32 @@ class RedisBackend:
         self._link.close()
 
 
-def _flatten(batch: Batch) -> list[bytes | int]:
-    """The batch as store.lua takes it: each section follows its length."""
-    flat: list[bytes | int] = [to_bytes(f"w:{batch.writer}"), batch.sequence, to_bytes(batch.version)]
-    flat.append(len(batch.adds))
+def _flatten(batch: Batch) -> list[bytes]:
+    """The batch as store.lua takes it: sender, section lengths, sections, and last the names to delete."""
+    sections: list[bytes] = []
     for name, amount in batch.adds.items():
-        # Lua cannot add 64-bit numbers, so it is told the range that the counter must start in.
-        limit = min(batch.limits.get(name, HIGHEST), HIGHEST)
-        terms = (amount, LOWEST - amount, limit - amount) if LOWEST <= amount <= HIGHEST else NEVER_FITS
-        flat += _counter_name(name), *terms
-    flat.append(len(batch.expect))
+        sections += _counter_name(name), _terms(amount, batch.limits.get(name, HIGHEST))
     for key, version in batch.expect.items():
-        flat += _record_name(key), to_bytes(version)
-    flat += len(batch.entries), *batch.entries
-    deleted = [_record_name(key) for key, value in batch.writes.items() if value is None]
-    flat.append(len(batch.writes) - len(deleted))
+        sections += _record_name(key), to_bytes(version)
+    sections += batch.entries
+    deleted = []
     for key, value in batch.writes.items():
-        if value is not None:
-            flat += _record_name(key), value
-    flat += len(deleted), *deleted
-    return flat
+        if value is None:
+            deleted.append(_record_name(key))
+        else:
+            sections += _record_name(key), value
+    lengths = len(batch.adds), len(batch.expect), len(batch.entries), len(batch.writes) - len(deleted)
+    sender = to_bytes(f"w:{batch.writer}"), b"%d" % batch.sequence, to_bytes(batch.version)
+    return [*sender, b"%d %d %d %d" % lengths, *sections, *deleted]
+
+
+def _terms(amount: int, limit: int) -> bytes:
+    """The amount, and the least and most that its counter may start at: Lua cannot add 64-bit numbers."""
+    if not LOWEST <= amount <= HIGHEST:
+        return NEVER_FITS
+    if amount == 0 and limit >= HIGHEST:
+        return ONLY_READS
+    return b"%d %d %d" % (amount, LOWEST - amount, min(limit, HIGHEST) - amount)
 
 
 def _counter_name(name: str) -> bytes:

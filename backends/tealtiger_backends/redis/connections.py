@@ -2,6 +2,7 @@
 
 import socket
 import time
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -65,14 +66,16 @@ class Connection:
             problem = "has no such database" if "DB index" in str(error) else "refused the login"
             raise Unusable(f"Redis {problem}.") from None
 
-    def call(self, deadline: float, *command: bytes | str | int) -> Any:
+    def call(self, deadline: float, command: Sequence[bytes]) -> Any:
         self._redis.timed_socket.deadline = deadline
-        self._redis.send_command(*command)
+        # redis-py's general packer would take as long as the server takes to run the commit.
+        words = b"".join([b"$%d\r\n%b\r\n" % (len(word), word) for word in command])
+        self._redis.send_packed_command([b"*%d\r\n%b" % (len(command), words)])
         return self._redis.read_response()
 
-    def ask(self, *command: bytes | str | int) -> Any:
+    def ask(self, *command: str) -> Any:
         """A quick question, while connecting."""
-        return self.call(time.monotonic() + CONNECT_SECONDS, *command)
+        return self.call(time.monotonic() + CONNECT_SECONDS, [word.encode() for word in command])
 
     def close(self) -> None:
         self._redis.disconnect()

@@ -19,7 +19,7 @@ from tealtiger_backends.rules import PATIENCE, Unusable
 
 SCRIPT = files("tealtiger_backends.redis").joinpath("store.lua").read_bytes()
 SCRIPT_ID = sha1(SCRIPT, usedforsecurity=False).hexdigest().encode()
-REPLICA_WAIT_MS = 1500
+REPLICA_WAIT_MS = b"1500"
 
 FAILURES = (exceptions.RedisError, exceptions.RedisClusterException, OSError, ValueError)
 WRONG_OR_LOST_SERVER = (
@@ -37,7 +37,7 @@ class Link(ForkAware):
         self._idle: list[Connection] = []
         self.watch_forks()
 
-    def run(self, arguments: Sequence[bytes | int], replicas: int = 0) -> Any:
+    def run(self, arguments: Sequence[bytes], replicas: int = 0) -> Any:
         deadline = time.monotonic() + PATIENCE
         try:
             try:
@@ -48,11 +48,13 @@ class Link(ForkAware):
         except FAILURES as error:
             raise _explain(error) from None
 
-    def _try(self, arguments: Sequence[bytes | int], replicas: int, deadline: float) -> Any:
+    def _try(self, arguments: Sequence[bytes], replicas: int, deadline: float) -> Any:
         connection = self._take(deadline)
         try:
             reply = self._evaluate(connection, arguments, deadline)
-            confirmed = connection.call(deadline, b"WAIT", replicas, REPLICA_WAIT_MS) if replicas else 0
+            confirmed = (
+                connection.call(deadline, (b"WAIT", b"%d" % replicas, REPLICA_WAIT_MS)) if replicas else 0
+            )
         except BaseException:
             connection.close()
             raise
@@ -63,11 +65,11 @@ class Link(ForkAware):
             )
         return reply
 
-    def _evaluate(self, connection: Connection, arguments: Sequence[bytes | int], deadline: float) -> Any:
+    def _evaluate(self, connection: Connection, arguments: Sequence[bytes], deadline: float) -> Any:
         command = (b"EVALSHA", SCRIPT_ID)
         while True:
             try:
-                return connection.call(deadline, *command, *self._keys, *arguments)
+                return connection.call(deadline, (*command, *self._keys, *arguments))
             except exceptions.NoScriptError:
                 command = (b"EVAL", SCRIPT)
             except exceptions.MovedError:

@@ -2,7 +2,7 @@
 -- `state` is a hash of the layout, the log's bounds, counters ("c:"), writers ("w:") and versions ("v:").
 -- `values` and the sorted set `index` hold each record under its "v:" name. `log` is a stream.
 local state, values, index, log = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
-local call, LAYOUT = redis.call, 1
+local call, LAYOUT = redis.call, '1'
 
 local taken = 0
 local function take()
@@ -16,6 +16,7 @@ end
 
 -- Lua's numbers are doubles, so integers that round to the same one are compared as text.
 local function greater(a, b)
+  if a == b then return false end
   local x, y = tonumber(a), tonumber(b)
   if x ~= y then return x > y end
   if x < 0 then a, b = b, a end
@@ -31,7 +32,7 @@ end
 
 local header = call('HMGET', state, 'layout', 'trimmed', 'appended')
 local trimmed, appended = tonumber(header[2] or 0), tonumber(header[3] or 0)
-if tonumber(header[1] or LAYOUT) > LAYOUT then
+if greater(header[1] or LAYOUT, LAYOUT) then
   return redis.error_reply('LAYOUT ' .. header[1] .. ' is newer than this release. Upgrade ag2-tealtiger.')
 end
 
@@ -45,27 +46,23 @@ end
 
 -- Redis cannot roll back, but once a script has written, it is not refused for want of memory.
 -- So the first write here is always one that a full server refuses.
-local function apply(writer, sequence, version, adds)
-  local position, entries = 0, tonumber(take())
+local function apply(writer, sequence, version, adds, entries, puts)
   for i = 1, entries do
-    position = appended + i
-    call('XADD', log, digits(position) .. '-0', 'entry', take())
+    call('XADD', log, digits(appended + i) .. '-0', 'entry', take())
   end
-  call('HSET', state, writer, sequence .. ' ' .. digits(position),
-    'appended', digits(appended + entries), 'layout', LAYOUT)
-  for _, add in ipairs(adds) do
-    if add.amount ~= '0' then
-      call('HINCRBY', state, add.name, add.amount)
-    end
+  local last = digits(appended + entries)
+  local position = entries > 0 and last or '0'
+  call('HSET', state, writer, sequence .. ' ' .. position, 'appended', last, 'layout', LAYOUT)
+  for name, amount in pairs(adds) do
+    call('HINCRBY', state, name, amount)
   end
-  for _ = 1, tonumber(take()) do
+  for _ = 1, puts do
     local name = take()
     call('HSET', state, name, version)
     call('HSET', values, name, take())
-    call('ZADD', index, 0, name)
+    call('ZADD', index, '0', name)
   end
-  for _ = 1, tonumber(take()) do
-    local name = take()
+  for name in take do
     call('HDEL', state, name)
     call('HDEL', values, name)
     call('ZREM', index, name)
@@ -73,46 +70,52 @@ local function apply(writer, sequence, version, adds)
   return position
 end
 
--- Answers "outcome seconds microseconds position counters...", then any stale records.
--- The counters are as they were before the batch.
-local function commit()
-  local mode, writer, sequence, version = take(), take(), take(), take()
-  local adds, counters, fits, reply = {}, {}, true, {''}
-  for i = 1, tonumber(take()) do
-    local name, amount, least, most = take(), take(), take(), take()
-    adds[i], counters[i] = {name = name, amount = amount}, call('HGET', state, name) or '0'
-    fits = fits and not greater(least, counters[i]) and not greater(counters[i], most)
+-- Returns the counters' values, the amounts to add by name, and whether all of them fit.
+local function read_counters(count)
+  local counters, adds, fits = {}, {}, true
+  for i = 1, count do
+    local name = take()
+    local amount, least, most = string.match(take(), '(%S+) (%S+) (%S+)')
+    counters[i] = call('HGET', state, name) or '0'
+    if amount then
+      fits = fits and not greater(least, counters[i]) and not greater(counters[i], most)
+      if amount ~= '0' then adds[name] = amount end
+    end
   end
-  local function answer(outcome, position)
-    local now = call('TIME')
-    reply[1] = table.concat({outcome, now[1], now[2], digits(position), table.concat(counters, ' ')}, ' ')
-    return reply
-  end
+  return table.concat(counters, ' '), adds, fits
+end
 
+-- Returns the outcome, the log position, and the counters as they were. Stale records go in `reply`.
+local function commit(reply)
+  local mode, writer, sequence, version = take(), take(), take(), take()
+  local counts, expects, entries, puts = string.match(take(), '(%d+) (%d+) (%d+) (%d+)')
+  local counters, adds, fits = read_counters(tonumber(counts))
   local last = call('HGET', state, writer)
   if last then
     local last_sequence, position = string.match(last, '(%S+) (%S+)')
     if not greater(sequence, last_sequence) then
       -- WAIT covers only what this connection wrote, and the first try used another.
       if mode == 'replicate' then call('HSET', state, writer, last) end
-      return answer('repeat', sequence == last_sequence and tonumber(position) or 0)
+      return 'repeat', sequence == last_sequence and position or '0', counters
     end
   end
-  for _ = 1, tonumber(take()) do
+  for _ = 1, tonumber(expects) do
     local name = take()
     if take() ~= (call('HGET', state, name) or '') then add_record(reply, name) end
   end
-  if #reply > 1 or not fits then return answer('refused', 0) end
-  if mode == 'check' then return answer('applied', 0) end
-  if not may_write() then
-    return redis.error_reply('NOPERM this user needs the @hash, @sortedset and @stream commands.')
-  end
-  return answer('applied', apply(writer, sequence, version, adds))
+  if #reply > 0 or not fits then return 'refused', '0', counters end
+  if mode == 'check' then return 'applied', '0', counters end
+  if not may_write() then return 'forbidden', '0', counters end
+  return 'applied', apply(writer, sequence, version, adds, tonumber(entries), tonumber(puts)), counters
 end
 
 local operation, reply = take(), {}
 if operation == 'commit' then
-  return commit()
+  local now, outcome, position, counters = call('TIME'), commit(reply)
+  if outcome == 'forbidden' then
+    return redis.error_reply('NOPERM this user needs the @hash, @sortedset and @stream commands.')
+  end
+  reply[#reply + 1] = outcome .. ' ' .. now[1] .. ' ' .. now[2] .. ' ' .. position .. ' ' .. counters
 elseif operation == 'get' then
   for i = 2, #ARGV do add_record(reply, ARGV[i]) end
 elseif operation == 'scan' then
