@@ -1,5 +1,6 @@
 """What arg_validation may ask of one argument."""
 
+import re
 from collections.abc import Mapping
 from decimal import Decimal
 from functools import lru_cache
@@ -14,6 +15,8 @@ from tealtiger.policies.fields import ANY_CASE, ANY_ORDER, NOT_EMPTY, SETTINGS, 
 
 NUMBER = (int, float, Decimal)
 TYPES: dict[str, Any] = {"str": str, "int": int, "float": NUMBER, "bool": bool, "list": list, "dict": Mapping}
+PLAIN_DECIMAL = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?")
+"""How JSON carries a Decimal. Spellings that a tool might read as another number are left out."""
 BOUNDS = (("min", "max"), ("min_length", "max_length"), ("min_items", "max_items"))
 
 
@@ -130,6 +133,8 @@ def _same(value: Any, allowed: Any) -> bool:
 
 def _number(value: Any) -> float | None:
     """None for NaN too, which would otherwise be neither above nor below any bound."""
+    if isinstance(value, str) and PLAIN_DECIMAL.fullmatch(value):
+        value = Decimal(value)
     if not _has_type(value, "float") or not Decimal(value).is_finite():
         return None
     return value if isinstance(value, int) else float(value)

@@ -48,7 +48,12 @@ CHECKS = [
         ["READ", Mode.WRITE, True, "1", None],
     ),
     ("allowed_values", [True, None], [True, None], [1, [True], NAN, Decimal("sNaN")]),
-    ("max", 100, [100, -5, 99.9, Decimal(100)], [100.01, 10**400, NAN, Decimal("NaN"), "5", True, [5], None]),
+    (
+        "max",
+        100,
+        [100, -5, 99.9, Decimal(100), "99.50"],
+        [100.01, 10**400, NAN, Decimal("NaN"), "101", "NaN", "1,000", "010", True, [5], None],
+    ),
     ("min", 0.1, [0.1, Decimal("0.1"), 10**400], [0, NAN, -INFINITY, INFINITY, None]),
     ("max_length", 3, ["abc", "ééé", 123, None], ["abcd", ["abcd"], 1234]),
     ("min_length", 1, ["a"], ["", None]),

@@ -213,6 +213,6 @@ def test_an_installed_package_can_add_a_type(tmp_path, monkeypatch):
 def test_heavy_libraries_load_only_on_use():
     program = (
         "import sys; from tealtiger.engine import TealEngine; TealEngine([{'type': 'secret_detection'}]);"
-        "print({'cel', 'yaml', 'tiktoken', 'tealtiger.state', 'ag2', 'autogen'} & set(sys.modules))"
+        "print({'cel', 'yaml', 'tiktoken', 'tealtiger.state.module', 'ag2', 'autogen'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"

@@ -1,17 +1,16 @@
 import time
 
 import pytest
+from msgspec.structs import replace
 
-from ag2_tealtiger import TealTigerGuard
-from tealtiger.actions import Action, ModelRequest
-from tealtiger.engine import TealEngine
+from tests.support.core import guard_with, model_call
 
 BLOCK_SHELL = {"type": "tool_blocklist", "blocked": ["shell"]}
 
 
-def guard_with(*others, backend="memory://", **fields):
+def limited(*others, backend="memory://", **fields):
     policy = {"type": "loop_limit", "max_repeats": 2, "max_denials": 3, **fields}
-    return TealTigerGuard(TealEngine([policy, *others]), backend=backend)
+    return guard_with(policy, *others, backend=backend)
 
 
 def run(guard, calls, agent="coder"):
@@ -20,10 +19,7 @@ def run(guard, calls, agent="coder"):
 
 
 def may_think(guard, resumable=True):
-    request = ModelRequest("gpt-4o", ["hello"])
-    return guard.decide(
-        Action("model_call", guard.actor("coder"), request=request, resumable=resumable)
-    ).allowed
+    return guard.decide(replace(model_call(guard), resumable=resumable)).allowed
 
 
 @pytest.mark.parametrize(
@@ -31,11 +27,11 @@ def may_think(guard, resumable=True):
     [("aaaab", "aa--b"), ("abababab", "ababa---"), ("atbtctdt", "atbtctdt"), ("aaabaa", "aa-baa")],
 )
 def test_repeats_are_denied_unless_something_new_comes_between(calls, allowed):
-    assert run(guard_with(), calls) == allowed
+    assert run(limited(), calls) == allowed
 
 
 def test_a_loop_ends_the_turn_once(store_url):
-    guard = guard_with(backend=store_url)
+    guard = limited(backend=store_url)
     assert run(guard, "aa") == "aa"
     assert may_think(guard)
     assert guard.check_tool("coder", "search", {"q": "a"}).reason_codes == ["LOOP_LIMIT_EXCEEDED"]
@@ -45,7 +41,7 @@ def test_a_loop_ends_the_turn_once(store_url):
 
 
 def test_the_count_is_shared_through_the_store(shared_url):
-    one, other = guard_with(backend=shared_url), guard_with(backend=shared_url)
+    one, other = limited(backend=shared_url), limited(backend=shared_url)
     assert run(one, "a") + run(other, "a") + run(one, "a") == "aa-"
     assert not may_think(other)
 
@@ -54,20 +50,20 @@ def test_the_count_is_shared_through_the_store(shared_url):
     ("tools", "stopped"), [("shell shell shell", True), ("shell shell search shell", False)]
 )
 def test_a_run_of_denials_ends_the_turn(tools, stopped):
-    guard = guard_with(BLOCK_SHELL)
+    guard = limited(BLOCK_SHELL)
     for number, tool in enumerate(tools.split()):
         guard.check_tool("coder", tool, {"try": number})
     assert may_think(guard) != stopped
 
 
 def test_referrals_are_not_denials():
-    guard = guard_with({**BLOCK_SHELL, "action": "refer"})
+    guard = limited({**BLOCK_SHELL, "action": "refer"})
     assert {guard.check_tool("coder", "shell", {"try": number}).action for number in range(4)} == {"REFER"}
     assert may_think(guard)
 
 
 def test_agents_sessions_conversations_and_tools_are_counted_apart():
-    guard = guard_with()
+    guard = limited()
     assert run(guard, "aa") + run(guard, "a", agent="clerk") == "aaa"
     for scope in ({"session": "other"}, {"conversation": "other"}):
         with guard.scope(**scope):
@@ -76,14 +72,14 @@ def test_agents_sessions_conversations_and_tools_are_counted_apart():
 
 
 def test_tools_narrow_what_is_counted_but_the_turn_still_ends():
-    assert run(guard_with(tools=["fetch"]), "aaa") == "aaa"
-    guard = guard_with(tools=["search"])
+    assert run(limited(tools=["fetch"]), "aaa") == "aaa"
+    guard = limited(tools=["search"])
     assert run(guard, "aaa") == "aa-"
     assert not may_think(guard)
 
 
 def test_a_loop_that_goes_on_is_let_in_again_after_the_window():
-    guard = guard_with(window_seconds=0.3)
+    guard = limited(window_seconds=0.3)
     assert run(guard, "aaaaaa") == "aa----"
     for _ in range(20):
         time.sleep(0.02)

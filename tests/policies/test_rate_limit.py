@@ -1,4 +1,3 @@
-import multiprocessing
 import time
 from bisect import bisect_left
 from functools import partial
@@ -6,19 +5,14 @@ from random import Random
 
 import pytest
 
-from ag2_tealtiger import TealTigerGuard
-from tealtiger.engine import TealEngine
 from tealtiger.expiry import sweep
 from tealtiger.limit_tables import RATE_WINDOWS
 from tests.policies.support import call
+from tests.support.core import guard_with, race
 
 
 def limit(max_calls, window_seconds=600, **fields):
     return {"type": "rate_limit", "max_calls": max_calls, "window_seconds": window_seconds, **fields}
-
-
-def guard_with(*policies, backend="memory://", **options):
-    return TealTigerGuard(TealEngine(policies), backend=backend, **options)
 
 
 def test_calls_past_the_limit_are_denied_and_other_tools_are_not(store_url):
@@ -96,24 +90,13 @@ def test_freeze_and_budget_are_checked_again_after_a_wait(change, code, monkeypa
     assert guard.check_tool("coder", "search").reason_codes == [code]
 
 
-def count_allowed(url, barrier, counts):
+def count_allowed(url):
     guard = guard_with(limit(50, on_exceeded="deny"), backend=url)
-    barrier.wait()
-    counts.put(sum(guard.check_tool("coder", "search").allowed for _ in range(30)))
+    return sum(guard.check_tool("coder", "search").allowed for _ in range(30))
 
 
 def test_racing_processes_share_one_allowance_exactly(shared_url):
-    context = multiprocessing.get_context(
-        "fork" if "fork" in multiprocessing.get_all_start_methods() else None
-    )
-    barrier, counts = context.Barrier(4), context.Queue()
-    workers = [context.Process(target=count_allowed, args=(shared_url, barrier, counts)) for _ in range(4)]
-    for worker in workers:
-        worker.start()
-    total = sum(counts.get(timeout=60) for _ in workers)
-    for worker in workers:
-        worker.join()
-    assert total == 50
+    assert sum(race(4, count_allowed, shared_url)) == 50
 
 
 def attempt(policy, now, tx):
