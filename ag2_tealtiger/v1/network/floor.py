@@ -1,0 +1,214 @@
+"""The turns of one group chat: each is granted or skipped, and the chat closes when nobody can speak.
+
+A channel moves on only when its expected speaker posts, so a skip is a line posted in that speaker's name.
+"""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+from ag2.network import ChannelMetadata, Envelope, Hub, NetworkError, Passport
+from msgspec.structs import replace
+
+from ag2_tealtiger.v1.network.envelopes import actor_in, passport_of
+from ag2_tealtiger.v1.network.seals import Standing, seal, standing_of
+from tealtiger import approvals
+from tealtiger.actions import Action, Actor, Decision, GovernanceMode
+from tealtiger.governor import Governor
+from tealtiger.storage import BackendUnavailable
+
+_POLL_SECONDS = 0.5
+
+
+@dataclass
+class Ruling:
+    actor: Actor
+    decision: Decision | None = None
+    """None when the turn has come back to a speaker and nobody has spoken since."""
+    reviewed: Envelope | None = None
+    """An earlier message of the speaker's that a reviewer has now answered. It takes this turn."""
+
+
+@dataclass
+class Turn:
+    trigger: Envelope
+    speaker: str
+    ruling: "asyncio.Task[Ruling]"
+    skip: Envelope | None = None
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
+    """The chat has moved on, or the speaker has reported a failure."""
+
+    async def is_granted(self) -> bool:
+        ruling = await asyncio.shield(self.ruling)
+        return ruling.decision is not None and ruling.decision.allowed and ruling.reviewed is None
+
+    async def ends_within(self, seconds: float) -> bool:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.ended.wait(), seconds)
+        return self.ended.is_set()
+
+
+class Floor:
+    def __init__(self, guard: Governor, hub: Hub, channel: ChannelMetadata, base: Actor) -> None:
+        self.turn: Turn | None = None
+        self.latest: Envelope | None = None
+        """The envelope that last moved the chat on."""
+        self.skipped: set[tuple[str, str | None]] = set()
+        """Each speaker and trigger that can no longer be answered."""
+        self.referred: dict[str, Envelope] = {}
+        """Messages as they were sent, by referral id."""
+        self._guard = guard
+        self._hub = hub
+        self._channel = channel
+        self._base = base
+        self._last_speaker: str | None = None
+        self._passed: dict[str, Standing] = {}
+        """Who has lost a turn since anyone spoke."""
+
+    def follow(self, envelope: Envelope) -> Turn | None:
+        """The turn that a logged envelope gives, if any."""
+        adapter = self._hub.adapter_for(envelope.channel_id)
+        state = self._hub.adapter_state(envelope.channel_id)
+        if getattr(state, "last_envelope_id", None) != envelope.envelope_id:
+            return None
+        if self.latest is None or self.latest.envelope_id != envelope.envelope_id:
+            self.end_turn()
+            self._count(envelope)
+            expected = adapter.expected_next(self._channel, state)
+            if expected and adapter.on_accepted(self._channel, envelope, state).next_state is None:
+                ruling = asyncio.create_task(self._rule(expected.agent_id, state))
+                self.turn = Turn(envelope, expected.agent_id, ruling)
+        return self.turn
+
+    def end_turn(self) -> None:
+        if self.turn is not None:
+            self.turn.ended.set()
+        self.turn = None
+
+    async def oversee(self, turn: Turn, timeout: float) -> None:
+        ruling = await turn.ruling
+        if ruling.decision is None:
+            await self._come_full_circle(turn, ruling.actor, timeout)
+        elif not ruling.decision.allowed:
+            if ruling.decision.reason_codes == ["BACKEND_UNAVAILABLE"]:
+                await self._recess(turn, timeout=0)
+            await self._skip(turn, ruling.decision.denial, Standing.after(ruling.decision))
+        elif ruling.reviewed is not None:
+            await self._post(turn, ruling.reviewed)
+        else:
+            await self._await_answer(turn, ruling.actor, timeout)
+
+    def _count(self, envelope: Envelope) -> None:
+        self.latest = envelope
+        standing = standing_of(envelope)
+        if standing is Standing.SPOKE:
+            self._last_speaker = self._hub.name_for(envelope.sender_id)
+            self._passed.clear()
+        elif envelope.sender_id in self._passed:  # only the end of a recess does that
+            self._passed.clear()
+        else:
+            self._passed[envelope.sender_id] = standing
+
+    async def _rule(self, speaker: str, state: object) -> Ruling:
+        actor = actor_in(self._channel, state, self._base, await passport_of(self._hub, speaker))
+        if speaker in self._passed:
+            return Ruling(actor)
+        decision = await self._guard.a_decide(Action("speaker", actor, recipient=self._last_speaker))
+        return Ruling(actor, decision, await self._take_reviewed(speaker) if decision.allowed else None)
+
+    async def _take_reviewed(self, speaker: str) -> Envelope | None:
+        with suppress(BackendUnavailable):
+            for referral_id in [key for key, sent in self.referred.items() if sent.sender_id == speaker]:
+                referral = await self._guard.off_loop(approvals.peek, self._guard.store, referral_id)
+                if referral is None:
+                    del self.referred[referral_id]
+                elif referral.status != "pending":
+                    return self.referred.pop(referral_id)
+        return None
+
+    async def _await_answer(self, turn: Turn, actor: Actor, timeout: float) -> None:
+        failed = _has_left(self._hub, turn.speaker) or await turn.ends_within(timeout)
+        if self.turn is not turn:
+            return
+        code = "TURN_FAILED" if failed else "TURN_TIMEOUT"
+        reason = "The speaker failed or has left." if failed else f"The speaker was silent for {timeout:g} s."
+        enforcing = self._guard.mode is GovernanceMode.ENFORCE
+        await self._note(actor, code, reason, denied=enforcing)
+        if enforcing:
+            await self._skip(turn, _skip_line(code, reason), Standing.REFUSED)
+
+    async def _come_full_circle(self, turn: Turn, actor: Actor, timeout: float) -> None:
+        if Standing.WAITING not in self._passed.values():
+            last = replace(actor, agent=self._last_speaker or actor.agent)
+            await self._close(last, "No speaker that the channel can reach may speak.")
+            return
+        await self._recess(turn, timeout)
+        # A hub cannot notify a speaker twice, so the chat goes on from the next one.
+        await self._skip(turn, _skip_line("CHAT_RESUMED", "The chat has been waiting."), Standing.WAITING)
+
+    async def _recess(self, turn: Turn, timeout: float) -> None:
+        """Wait until the store answers, and then for up to `timeout` until a referred turn is resolved."""
+        deadline = time.monotonic() + timeout
+        waiting = {self._hub.name_for(key) for key, how in self._passed.items() if how is Standing.WAITING}
+        while not await turn.ends_within(_POLL_SECONDS):
+            with suppress(BackendUnavailable):
+                under_review = await self._guard.off_loop(self._speakers_under_review)
+                if waiting - under_review or time.monotonic() > deadline:
+                    return
+
+    def _speakers_under_review(self) -> set[str]:
+        return {
+            receipt.agent_id
+            for receipt in self._guard.pending_referrals()
+            if receipt.conversation_id == self._channel.channel_id
+            and receipt.action_kind in ("speaker", "model_call")
+        }
+
+    async def _skip(self, turn: Turn, line: str, standing: Standing) -> None:
+        channel_id, trigger_id = self._channel.channel_id, turn.trigger.envelope_id
+        adapter = self._hub.adapter_for(channel_id)
+        turn.skip = adapter.build_text_envelope(channel_id, turn.speaker, line, causation_id=trigger_id)
+        seal(self._guard, turn.skip, standing)
+        self.skipped.add((turn.speaker, trigger_id))
+        await self._post(turn, turn.skip)
+
+    async def _post(self, turn: Turn, envelope: Envelope) -> None:
+        if self.turn is not turn:
+            return
+        envelope.causation_id = turn.trigger.envelope_id
+        try:
+            with _registered(self._hub, turn.speaker):
+                await self._hub.post_envelope(envelope)
+        except NetworkError as error:
+            if self.turn is turn:
+                reason = f"The hub cannot pass this speaker's turn on: {type(error).__name__}."
+                await self._close(turn.ruling.result().actor, reason)
+
+    async def _close(self, actor: Actor, reason: str) -> None:
+        await self._note(actor, "ALL_SPEAKERS_DENIED", reason, denied=True)
+        await self._hub.close_channel(self._channel.channel_id, reason="ALL_SPEAKERS_DENIED")
+
+    async def _note(self, actor: Actor, code: str, reason: str, *, denied: bool) -> None:
+        await self._guard.off_loop(lambda: self._guard.note(actor, "speaker", code, reason, denied=denied))
+
+
+def _has_left(hub: Hub, agent_id: str) -> bool:
+    return not hub.name_for(agent_id, default="")
+
+
+@contextmanager
+def _registered(hub: Hub, agent_id: str) -> Iterator[None]:
+    """An agent that has left keeps its place in the order, but a hub takes no post in its name."""
+    has_left = _has_left(hub, agent_id)
+    hub._passports.setdefault(agent_id, Passport(name=agent_id, agent_id=agent_id))
+    try:
+        yield
+    finally:
+        if has_left:
+            hub._passports.pop(agent_id, None)
+
+
+def _skip_line(code: str, reason: str) -> str:
+    return f"[GOVERNANCE SKIPPED] Reason: {reason} | Codes: {code}"

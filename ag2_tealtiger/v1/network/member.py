@@ -1,0 +1,134 @@
+"""An agent's turn in a channel, in the agent's own process."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from ag2 import Context
+from ag2.events import TextInput, ToolCallEvent
+from ag2.network import (
+    AGENT_CLIENT_DEP,
+    CHANNEL_DEP,
+    CHANNEL_STATE_DEP,
+    HUB_DEP,
+    AgentClient,
+    ChannelMetadata,
+    Envelope,
+    HubClient,
+    Passport,
+    visible_to,
+)
+
+from ag2_tealtiger.v1.network import envelopes
+from ag2_tealtiger.v1.network.seals import Standing, is_sealed, seal, standing_of
+from tealtiger.actions import Actor, Decision
+from tealtiger.governor import Governor
+
+
+@dataclass(frozen=True)
+class Origin:
+    actor: Actor
+    judged: bool
+    """Under this guard's own policies, by the sender or by the hub."""
+
+
+async def join(guard: Governor, agent_name: str, context: Context) -> "ChannelTurn | None":
+    """None for a child agent, which inherits its parent's channel but does not speak in it."""
+    client: AgentClient = context.dependencies[AGENT_CLIENT_DEP]
+    if client.agent.name != agent_name:
+        return None
+    turn = ChannelTurn(guard, client, context)
+    await turn.read_log(context.dependencies[HUB_DEP])
+    return turn
+
+
+class ChannelTurn:
+    def __init__(self, guard: Governor, client: AgentClient, context: Context) -> None:
+        self._guard = guard
+        self._client = client
+        self._context = context
+        self._channel: ChannelMetadata = context.dependencies[CHANNEL_DEP].metadata
+        self._sources: dict[str, tuple[Envelope, Actor]] = {}
+        self._refused_since_anyone_spoke = False
+        self._reply: str | None = None
+        self._standing = Standing.SPOKE
+        self.actor = self._actor_of(client.passport)
+
+    async def read_log(self, hub: HubClient) -> None:
+        """Learn who wrote each text, as AG2's views show it: bare, or after the sender's name."""
+        render = hub.adapter_for_metadata(self._channel).render_envelope
+        authors: dict[str, Actor] = {}
+        for envelope in await hub.read_wal(self._channel.channel_id):
+            sender, texts = envelope.sender_id, _texts(render(envelope))
+            if not (texts and visible_to(envelope, self._client.agent_id)):
+                continue
+            if sender not in authors:
+                authors[sender] = self._actor_of(await envelopes.passport_of(hub, sender))
+            for text in texts:
+                source = (envelope, authors[sender])
+                self._sources[text] = self._sources[f"[{hub.name_for(sender)}]: {text}"] = source
+            if standing_of(envelope) is Standing.SPOKE:
+                self._refused_since_anyone_spoke = False
+            elif sender == self._client.agent_id:
+                self._refused_since_anyone_spoke = True
+
+    def origin(self, text: str) -> Origin | None:
+        """None for a text that is not from the channel."""
+        if text not in self._sources:
+            return None
+        envelope, author = self._sources[text]
+        return Origin(author, is_sealed(self._guard, envelope))
+
+    async def finish(
+        self, reply: str | None, refusal: Decision | None, refused_calls: Collection[str]
+    ) -> None:
+        """`reply` has been judged, or is the denial of the model call that `refusal` stopped."""
+        self._reply, self._standing = reply or "", Standing.after(refusal)
+        if refused_calls:
+            # A workflow routes by the calls in this history, run or not. It is thrown away after that.
+            history = self._context.stream.history
+            events = await history.get_events()
+            await history.replace(
+                [e for e in events if not (isinstance(e, ToolCallEvent) and e.id in refused_calls)]
+            )
+        if not isinstance(self._client.send_envelope, Outbox):
+            vars(self._client)["send_envelope"] = Outbox(self._client)
+        vars(self._client)["send_envelope"].finished[self._channel.channel_id] = self
+
+    def is_answered_by(self, envelope: Envelope) -> bool:
+        return envelopes.has_body(envelope) and envelopes.body_of(envelope) == self._reply
+
+    async def clear(self, envelope: Envelope) -> bool:
+        """Judge what AG2 has added to the reply, and seal it. False if it is better left unsent."""
+        if self._standing is not Standing.SPOKE and self._refused_since_anyone_spoke:
+            return False  # or agents that are all refused would trade denials for ever
+        await envelopes.judge(self._guard, envelope, self.actor, with_body=False)
+        seal(self._guard, envelope, self._standing)
+        return True
+
+    def _actor_of(self, passport: Passport) -> Actor:
+        state = self._context.dependencies.get(CHANNEL_STATE_DEP)
+        return envelopes.actor_in(self._channel, state, self._guard.actor(passport.name), passport)
+
+
+class Outbox:
+    """Stands in for a client's `send_envelope`, since AG2 builds the envelope after the turn has ended."""
+
+    def __init__(self, client: AgentClient) -> None:
+        self.finished: dict[str, ChannelTurn] = {}
+        self._send = client.send_envelope
+
+    async def __call__(self, envelope: Envelope) -> str:
+        turn = self.finished.get(envelope.channel_id)
+        if turn is not None and turn.is_answered_by(envelope):
+            del self.finished[envelope.channel_id]
+            if not await turn.clear(envelope):
+                return ""
+        return await self._send(envelope)
+
+
+def _texts(rendered: Any) -> list[str]:
+    """AG2 1.0 renders an envelope as one string, and later versions as parts."""
+    parts = rendered if isinstance(rendered, list) else [rendered]
+    texts = (part.content if isinstance(part, TextInput) else part for part in parts)
+    return [text for text in texts if isinstance(text, str)]
