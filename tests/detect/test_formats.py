@@ -80,7 +80,6 @@ HARMLESS = [
     "ISBN 978-0-306-40615-7",
     "sk-" + "x" * 40,
     "sk-" + "proj-your-key-goes-right-here",
-    "AK" + "IAIOSFODNN7EXAMPLE",
     "task-" + TOKEN,
     "sk-learn-is-a-library-for-models",
     "postgres://user:password@localhost/db and postgres://app:${DB_PASSWORD}@db/main",

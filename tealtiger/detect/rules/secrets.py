@@ -43,7 +43,7 @@ _PREFIXED = {
     "private_key": [("AGE-SECRET-KEY-1", "[A-Z0-9]", 50)],
 }
 
-_PLACEHOLDER = re.compile(rb"(?i)example|placeholder|redacted|your[_-]|[_-]here$|x{8}|0{16}")
+_PLACEHOLDER = re.compile(rb"(?i)placeholder|redacted|your[_-]|[_-]here$|x{8}|0{16}")
 _NOT_A_PASSWORD = re.compile(
     rb"(?i)(my|your|db)?[_-]?(password|passwd|pass|pwd|token|changeme)$|[*x.]+$|<.*>$|\{.*\}$|\[.*\]$|\$[{(]|%[s(]"
     rb"|(?-i:\$[A-Za-z_]+$|[A-Z]+(_[A-Z]+)+$)|[a-z_.]+[(\[]"
