@@ -2,7 +2,7 @@
 
 from ag2.events import Input, TextInput, ToolResultEvent
 
-from ag2_tealtiger.v1.parts import payload_of, replacement_for, sendable, text_in
+from ag2_tealtiger.v1.parts import going_on, payload_of, sendable, text_in
 from ag2_tealtiger.v1.tool_calls import with_parts
 from ag2_tealtiger.v1.turn import Turn
 from tealtiger.actions import Action, Actor
@@ -20,7 +20,7 @@ async def incoming(turn: Turn, parts: list[Input], sender: Actor, *, is_new: boo
 
 async def outgoing(turn: Turn, text: str, *, is_new: bool) -> str:
     """What the agent says, as it may go on. A child's approved reply goes to its parent."""
-    recipient = turn.parent and turn.parent.actor.agent
+    recipient = turn.parent.actor.agent if turn.parent else None
     action = Action("message", turn.actor, executor=turn.user_of, recipient=recipient)
     return text_in((await _judge(turn, action, [TextInput(text)], is_new))[0])
 
@@ -40,9 +40,11 @@ async def _judge(turn: Turn, action: Action, parts: list[Input], is_new: bool) -
     verdicts, key = turn.memory.verdicts, _key(parts, action.tool)
     if parts and (is_new or key not in verdicts):
         action.payload = payload_of(parts)
-        going_on = sendable(replacement_for(parts, await turn.guard.a_decide(action)) or parts)
-        verdicts[key] = going_on
-        remember(turn, going_on, action.tool)
+        judged = sendable(going_on(parts, await turn.guard.a_decide(action)))
+        verdicts[key] = None if judged is parts else judged
+        if judged is not parts:
+            remember(turn, judged, action.tool)
+        return judged
     return verdicts.get(key) or parts
 
 

@@ -51,7 +51,7 @@ class GovernedClient:
         self, messages: Sequence[BaseEvent], context: Context, **options: Any
     ) -> ModelResponse:
         turn = self._turn
-        request = request_for(self.client, self._config, messages, context, options)
+        request = request_for(turn, self.client, self._config, messages, context, options)
         call = await turn.guard.a_decide(
             Action("model_call", turn.actor, executor=turn.user_of, request=request)
         )

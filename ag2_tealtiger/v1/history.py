@@ -1,6 +1,7 @@
 """Judges what is in a history without having come through the gates, such as a transcript given up front."""
 
 from copy import copy
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from ag2.compact import CompactionSummary
@@ -24,18 +25,17 @@ Event = TypeVar("Event", bound=BaseEvent)
 async def judge_history(turn: Turn, history: History) -> None:
     """Looks only at what was added since the last turn began, unless the history was replaced."""
     memory, events = turn.memory, list(await history.get_events())
-    start = memory.judged_events
-    if _ending(events[start - 1 : start]) != memory.last_judged or not memory.last_judged:
-        start = 0
+    start = memory.judged_events if _digest(events[: memory.judged_events]) == memory.judged_digest else 0
     judged = [await judge_event(turn, event) for event in events[start:]]
     if not same(judged, events[start:]):
-        await history.replace([*events[:start], *judged])
-    memory.judged_events, memory.last_judged = len(events), _ending(events[-1:])
+        events[start:] = judged
+        await history.replace(events)
+    memory.judged_events, memory.judged_digest = len(events), _digest(events)
 
 
-def _ending(events: list[BaseEvent]) -> tuple[object, ...]:
-    # Not its identity: a stored history is made of new objects at each read.
-    return tuple((type(event), event.created_at) for event in events)
+def _digest(events: list[BaseEvent]) -> int:
+    """Of which objects these are, without reading them. The times tell apart two that had one address."""
+    return hash((*map(id, events), *map(itemgetter("created_at"), map(vars, events))))
 
 
 async def judge_event(turn: Turn, event: BaseEvent) -> BaseEvent:

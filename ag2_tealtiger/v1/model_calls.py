@@ -1,7 +1,8 @@
 """The gate around the model. It is the innermost middleware, so it sees the request that really leaves."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, cast
 
@@ -26,7 +27,8 @@ from ag2_tealtiger.v1.history import changed
 from ag2_tealtiger.v1.provider_tools import permitted
 from ag2_tealtiger.v1.providers import request_for
 from ag2_tealtiger.v1.turn import Gate
-from tealtiger.actions import Action, ApprovedCall, Decision
+from ag2_tealtiger.v1.window import live_events
+from tealtiger.actions import Action, ApprovedCall, Decision, Resumed
 
 MAX_REFUSED_ROUNDS = 10
 """AG2 puts no limit on a turn, so it ends after this many replies in a row with every call refused."""
@@ -40,32 +42,44 @@ class ModelGate(Gate):
     ) -> ModelResponse:
         turn, bound = self._turn, cast("partial[Any]", call_next)
         if refusal := await self._stuck_on():
-            return await self._refuse(refusal, context)
+            return await self._refuse(refusal.denial, context, refusal)
+        live = await live_events(turn, events, context.prompt)
+        if isinstance(live, str):
+            return await self._refuse(live, context)
+        # Else an agent built on its parent's config would be charged twice.
         client = bound.func.client if isinstance(bound.func, GovernedClient) else bound.func
         options = {**bound.keywords, "tools": await permitted(turn, bound.keywords["tools"])}
-        request = request_for(client, context.dependencies.get(CONFIG_KEY), events, context, options)
+        request = request_for(turn, client, context.dependencies.get(CONFIG_KEY), live, context, options)
         is_own = turn.actor.role != "subtask"
         call = await turn.guard.a_decide(
             Action("model_call", turn.actor, executor=turn.user_of, request=request, resumable=is_own)
         )
         if call.resumed is not None:
             events = [*events, *await self._announce(call.resumed.notices, context)]
-            if call.resumed.calls:
-                return self._with_sound_calls(_proposal_of(call.resumed.calls))
-            if call.resumed.reply is not None:
-                reply = ModelMessage(call.resumed.reply)
-                return await self._judge_reply(ModelResponse(reply), [reply], context)
-            return await self.on_llm_call(call_next, events, context)
+            return await self._resume(call.resumed, context) or await self.on_llm_call(bound, events, context)
         if not call.allowed:
-            return await self._refuse(call, context)
-        held: list[BaseEvent] = []
+            return await self._refuse(call.denial, context, call)
+        with self._holding_back() as held:
+            response = await charged(turn, call, client(live, context, **options))
+        return await self._judge_reply(self._with_sound_calls(response), held, context)
+
+    @contextmanager
+    def _holding_back(self) -> Iterator[list[BaseEvent]]:
+        turn, held = self._turn, list[BaseEvent]()
         if turn.enforcing and turn.guard.engine.may_withhold("message", turn.actor.agent):
             turn.held = held
         try:
-            response = await charged(turn, call, client(events, context, **options))
+            yield held
         finally:
             turn.held = None
-        return await self._judge_reply(self._with_sound_calls(response), held, context)
+
+    async def _resume(self, resumed: Resumed, context: Context) -> ModelResponse | None:
+        if resumed.calls:
+            return self._with_sound_calls(_proposal_of(resumed.calls))
+        if resumed.reply is None:
+            return None
+        reply = ModelMessage(resumed.reply)
+        return await self._judge_reply(ModelResponse(reply), [reply], context)
 
     async def _stuck_on(self) -> Decision | None:
         turn = self._turn
@@ -77,10 +91,10 @@ class ModelGate(Gate):
         await turn.note("model_call", "LOOP_LIMIT_EXCEEDED", reason, denied=True)
         return refusals[0]
 
-    async def _refuse(self, refusal: Decision, context: Context) -> ModelResponse:
+    async def _refuse(self, denial: str, context: Context, refusal: Decision | None = None) -> ModelResponse:
         self._turn.refusal, self._turn.proposed = refusal, {}
-        remember(self._turn, [TextInput(refusal.denial)])
-        message = ModelMessage(refusal.denial)
+        remember(self._turn, [TextInput(denial)])
+        message = ModelMessage(denial)
         await context.send(message)
         return ModelResponse(message)
 

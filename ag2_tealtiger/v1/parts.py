@@ -24,7 +24,7 @@ def _field_of(part: Input) -> str | None:
 
 
 def _value_of(part: Input) -> Any:
-    name = _field_of(part)
+    name = "content" if type(part) is TextInput else _field_of(part)
     return name and part.__dict__[name]
 
 
@@ -32,12 +32,12 @@ def payload_of(parts: list[Input]) -> Any:
     return _value_of(parts[0]) if len(parts) == 1 else list(map(_value_of, parts))
 
 
-def replacement_for(parts: list[Input], decision: Decision) -> list[Input] | None:
-    """None when the parts go on as they are."""
+def going_on(parts: list[Input], decision: Decision) -> list[Input]:
+    """The parts themselves, their redacted copies, or a denial."""
     if not decision.allowed:
         return [TextInput(decision.denial)]
     if not decision.modified:
-        return None
+        return parts
     values = [decision.payload] if len(parts) == 1 else decision.payload
     return list(map(_with_value, parts, values))
 

@@ -3,6 +3,7 @@
 from ag2.tools.schemas import ToolSchema
 
 from ag2_tealtiger.v1.turn import Turn
+from tealtiger.actions import Action
 
 # AG2 runs the first two itself, and the last only finds other tools.
 _NOT_RUN_BY_PROVIDER = ("function", "bash", "tool_search")
@@ -18,6 +19,12 @@ async def permitted(turn: Turn, schemas: list[ToolSchema]) -> list[ToolSchema]:
         await turn.note("tool_call", "TOOL_NOT_ALLOWED", reason, name, denied=True)
         turn.memory.removed_tools.add(name)
     return [schema for schema in schemas if schema.type not in forbidden]
+
+
+async def record_use(turn: Turn, tool: str) -> None:
+    await turn.note("tool_call", "PROVIDER_TOOL_USED", "The provider ran this itself.", tool)
+    # The model has read the result already. Only its source still matters, to `require_trust`.
+    await turn.guard.a_decide(Action("tool_result", turn.actor, tool))
 
 
 def _would_escape(turn: Turn, tool: str) -> bool:

@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from ag2 import Context
-from ag2.compact import CompactionSummary
-from ag2.events import BaseEvent, ModelRequest, ModelResponse, ToolResultsEvent
+from ag2.events import BaseEvent, ModelResponse
 
-from ag2_tealtiger.v1.parts import text_in
+from ag2_tealtiger.v1.turn import Turn
+from ag2_tealtiger.v1.window import items_in
 from tealtiger import actions
 
 _MODEL_NAMES = ("model", "_model", "_model_name")
@@ -20,7 +20,12 @@ _OUTPUT_WITHOUT_THINKING = ("google", "xai")
 
 
 def request_for(
-    client: object, config: object, events: Sequence[BaseEvent], context: Context, options: dict[str, Any]
+    turn: Turn,
+    client: object,
+    config: object,
+    events: Sequence[BaseEvent],
+    context: Context,
+    options: dict[str, Any],
 ) -> actions.ModelRequest:
     """The client goes before the config, which `reply.ask(config=...)` leaves out of date."""
     own = getattr(client, "__dict__", {})
@@ -33,7 +38,7 @@ def request_for(
     provider = module.partition(".")[0] if package == "ag2" else ""
     return actions.ModelRequest(
         model,
-        partial(_input_parts, events, context.prompt, options),
+        partial(_input_parts, turn, events, context.prompt, options),
         _first(settings, _CAP_NAMES, int),
         _PRICE_LIST_NAMES.get(provider, provider) or None,
     )
@@ -49,24 +54,14 @@ def _setting(config: object, name: str) -> object:
     return None
 
 
-def _input_parts(events: Sequence[BaseEvent], prompt: list[str], options: dict[str, Any]) -> Iterator[str]:
+def _input_parts(
+    turn: Turn, events: Sequence[BaseEvent], prompt: list[str], options: dict[str, Any]
+) -> Iterator[str]:
     yield from prompt
     yield from map(str, options["tools"])
     if options["response_schema"] is not None:
         yield str(options["response_schema"].json_schema)
-    for event in events:
-        yield from texts_in(event)
-
-
-def texts_in(event: BaseEvent) -> list[str]:
-    """What a model is sent of an event."""
-    if isinstance(event, ModelRequest):
-        return list(map(text_in, event.parts))
-    if isinstance(event, ModelResponse):
-        return [event.content or "", *(call.name + call.arguments for call in event.tool_calls.calls)]
-    if isinstance(event, ToolResultsEvent):
-        return [text_in(part) for result in event.results for part in result.result.parts]
-    return [event.summary] if isinstance(event, CompactionSummary) else []
+    yield from (item.text for item in items_in(turn, events))
 
 
 def usage_of(response: ModelResponse, request: actions.ModelRequest) -> actions.Usage | None:

@@ -27,6 +27,7 @@ from ag2.events import (
 from ag2_tealtiger.v1.content import incoming, outside_result, remember
 from ag2_tealtiger.v1.history import changed, judge_event
 from ag2_tealtiger.v1.parts import sendable, text_in
+from ag2_tealtiger.v1.provider_tools import record_use
 from ag2_tealtiger.v1.tool_calls import JUDGED, ToolGate, with_parts
 from ag2_tealtiger.v1.turn import Turn
 
@@ -50,7 +51,7 @@ class StreamGate:
         turn = self._turn
         if not isinstance(event, ModelRequest):
             return await judge_event(turn, event)
-        if turn.started_by is not None and turn.started_by.delegates:  # judged as the parent's call
+        if turn.started_by is not None:  # judged as the parent's call
             parts = sendable(event.parts)
         else:
             sender = turn.parent.actor if turn.parent else turn.user
@@ -75,7 +76,7 @@ class StreamGate:
         elif isinstance(event, ModelResponse) and event.response_force and event.content:
             remember(turn, [TextInput(event.content)])  # a tool's final result
         elif isinstance(event, BuiltinToolCallEvent):
-            await turn.note("tool_call", "PROVIDER_TOOL_USED", "The provider ran this itself.", event.name)
+            await record_use(turn, event.name)
         await send(event, context)
 
     async def _admit_input(self, parts: list[Input]) -> list[Input]:

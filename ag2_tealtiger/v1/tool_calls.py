@@ -11,10 +11,10 @@ from ag2 import Context
 from ag2.events import Input, ToolCallEvent, ToolErrorEvent, ToolResult, ToolResultEvent
 from ag2.middleware import ToolExecution, ToolResultType
 
-from ag2_tealtiger.v1.parts import payload_of, replacement_for, text_in
+from ag2_tealtiger.v1.parts import going_on, payload_of, text_in
 from ag2_tealtiger.v1.tools import profile_of
-from ag2_tealtiger.v1.turn import Gate, running_tool
-from tealtiger.actions import Action, Outcome
+from ag2_tealtiger.v1.turn import Gate, delegating_tool
+from tealtiger.actions import Action, Decision, Outcome
 
 JUDGED = "_tealtiger_judged"
 """Set on a result that has been through this gate."""
@@ -26,25 +26,23 @@ class ToolGate(Gate):
     ) -> ToolResultType:
         if type(call_next) is FunctionType and call_next.__code__.co_freevars == ("hook", "inner"):
             return await self._inside_own_middleware(call_next, event, context)
-        turn, profile = self._turn, profile_of(call_next)
-        guard, actor, name = turn.guard, turn.actor, event.name
-        if event.id in turn.malformed:
-            event = _with_arguments(event, turn.malformed[event.id], None)
-        try:
-            proposed: Any = event.serialized_arguments
-        except (ValueError, RecursionError):
-            proposed = event.arguments
-        arguments = profile.effective(proposed)
+        # Fields are read from `__dict__` on this path: each of AG2's descriptors is a Python call.
+        turn, fields, profile = self._turn, event.__dict__, profile_of(call_next)
+        guard, actor, name, call_id = turn.guard, turn.actor, fields["name"], fields["id"]
+        if call_id in turn.malformed:
+            event = _with_arguments(event, turn.malformed[call_id], None)
+        proposed = event.__dict__.get("_serialized_arguments") or _parse(event)
+        arguments = proposed if profile.parameters is None else profile.effective(proposed)
         differing = None if arguments is proposed else proposed
         call = await guard.a_decide(
-            Action("tool_call", actor, name, arguments, turn.user_of, event.id, differing, profile.plumbing)
+            Action("tool_call", actor, name, arguments, turn.user_of, call_id, differing, profile.plumbing)
         )
         if not call.allowed:
-            turn.refused_calls[event.id] = call
-            return _judged(ToolResultEvent.from_call(event, call.denial))
+            return self._refusal(ToolResultEvent.from_call(event, call.denial), call)
         if call.modified:
             event = _with_arguments(event, json.dumps(call.payload), call.payload)
-        running_tool.set(profile)
+        if profile.delegates:
+            delegating_tool.set(profile)
         try:
             result = await call_next(event, context)
         except BaseException as error:
@@ -53,14 +51,21 @@ class ToolGate(Gate):
         if not isinstance(result, ToolResultEvent):  # a client will run it
             await guard.a_settle(call)
             return result
-        parts = result.result.parts
-        outcome: Outcome = "failed" if isinstance(result, ToolErrorEvent) else "executed"
+        fields = result.__dict__
+        fields[JUDGED], parts = True, fields["result"].parts
+        outcome: Outcome = "failed" if "error" in fields else "executed"
         ending = await guard.a_decide(
             Action("tool_result", actor, name, payload_of(parts), call=call, outcome=outcome)
         )
-        if not ending.allowed:
-            turn.refused_calls[event.id] = ending
-        return _judged(with_parts(result, replacement_for(parts, ending) or parts))
+        if ending.allowed and not ending.modified:
+            return result
+        result = with_parts(result, going_on(parts, ending))
+        return result if ending.allowed else self._refusal(result, ending)
+
+    def _refusal(self, answer: ToolResultEvent, decision: Decision) -> ToolResultEvent:
+        self._turn.refused_calls[answer.parent_id] = decision
+        answer.__dict__[JUDGED] = True
+        return answer
 
     async def _inside_own_middleware(
         self, wrapped: FunctionType, event: ToolCallEvent, context: Context
@@ -85,9 +90,11 @@ def with_parts(result: ToolResultEvent, parts: list[Input]) -> ToolResultEvent:
     return changed
 
 
-def _judged(result: ToolResultEvent) -> ToolResultEvent:
-    result.__dict__[JUDGED] = True
-    return result
+def _parse(event: ToolCallEvent) -> Any:
+    try:
+        return event.serialized_arguments
+    except (ValueError, RecursionError):
+        return event.arguments
 
 
 def _with_arguments(event: ToolCallEvent, text: str, parsed: Any) -> ToolCallEvent:

@@ -43,11 +43,11 @@ _OPAQUE = Profile()
 _profiles: WeakKeyDictionary[object, Profile] = WeakKeyDictionary()
 
 
-def profile_of(tool: object) -> Profile:
-    if not isinstance(tool, FunctionTool):
+def profile_of(tool: Any) -> Profile:
+    if FunctionTool not in type(tool).__mro__:  # `isinstance` is slow on an abstract class
         return _OPAQUE
     # AG2 copies a tool for each agent, and this class is what the copies share.
-    key = tool.model.serializer.model  # type: ignore[union-attr]
+    key = tool.model.serializer.model
     profile = _profiles.get(key)
     if profile is None:
         profile = _profiles[key] = _describe(tool, key)

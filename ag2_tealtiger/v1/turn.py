@@ -28,8 +28,8 @@ _CHANNEL = "ag2.network.channel"
 _CONVERSATIONS_REMEMBERED = 10_000
 
 running_turn: ContextVar["Turn | None"] = ContextVar("tealtiger_turn", default=None)
-running_tool: ContextVar[Profile | None] = ContextVar("tealtiger_tool", default=None)
-"""The last tool to start in this task. AG2 gives each call a task of its own."""
+delegating_tool: ContextVar[Profile | None] = ContextVar("tealtiger_tool", default=None)
+"""The tool that is handing work to another agent. AG2 gives each call a task, and so a value, of its own."""
 
 
 @dataclass(slots=True)
@@ -40,7 +40,7 @@ class Memory:
     verdicts: dict[int, list[Input] | None] = field(default_factory=dict)
     """By the hash of each content that was judged: what replaced it, if anything."""
     judged_events: int = 0
-    last_judged: tuple[object, ...] = ()
+    judged_digest: int = 0
     """How much of the history is judged, and what tells that it is still the same history."""
     removed_tools: set[str] = field(default_factory=set)
 
@@ -49,10 +49,11 @@ class Memory:
 class Turn:
     guard: Governor
     actor: Actor
+    stream_id: str = ""
     memory: Memory = field(default_factory=Memory)
     parent: "Turn | None" = None
     started_by: Profile | None = None
-    """The parent's tool that started this turn."""
+    """The parent's tool that handed this turn its work, if it is one of AG2's."""
     user_of: str | None = None
     """The other agent that this one works for. Its freeze stops this one too."""
     channel: "ChannelTurn | None" = None
@@ -83,11 +84,11 @@ class Turn:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        turn, tool = running_turn.set(self), running_tool.set(None)
+        turn, tool = running_turn.set(self), delegating_tool.set(None)
         try:
             yield
         finally:
-            running_tool.reset(tool)
+            delegating_tool.reset(tool)
             running_turn.reset(turn)
 
 
@@ -100,8 +101,10 @@ class Gate(BaseMiddleware):
 async def start_turn(guard: Governor, scope: Scope, agent: Agent[Any], context: Context) -> Turn:
     name = check_name("An agent's name", agent.name)
     session = scope.session or guard.settings.session
-    actor = Actor(name, session, scope.conversation or str(context.stream.id), context=scope.context)
-    turn = Turn(guard, actor)
+    stream_id = str(context.stream.id)
+    turn = Turn(
+        guard, Actor(name, session, scope.conversation or stream_id, context=scope.context), stream_id
+    )
     if _CHANNEL in context.dependencies:
         from ag2_tealtiger.v1.network import member
 
@@ -118,7 +121,7 @@ async def start_turn(guard: Governor, scope: Scope, agent: Agent[Any], context: 
 
 def _work_for(turn: Turn, parent: Turn) -> None:
     """A child stays in its parent's conversation, so that approvals and distrust outlive its stream."""
-    turn.parent, turn.started_by = parent, running_tool.get()
+    turn.parent, turn.started_by = parent, delegating_tool.get()
     actor = replace(parent.actor, role="subtask", parent_conversation=parent.actor.conversation)
     if turn.started_by is not None and turn.started_by.builds_agents:
         # Its name is random or the model's own choice, so it must buy no new budget or rights.
@@ -136,7 +139,7 @@ def _recall(guard: Governor, actor: Actor) -> Memory:
     key = (actor.agent, actor.role, actor.session, actor.conversation)
     with _memories_lock:
         memories = _memories.setdefault(guard, OrderedDict())
-        memory = memories[key] = memories.pop(key, None) or Memory()
+        memory = memories[key] = memories.pop(key, Memory())
         if len(memories) > _CONVERSATIONS_REMEMBERED:
             memories.popitem(last=False)
     return memory

@@ -1,0 +1,159 @@
+import asyncio
+import threading
+from types import SimpleNamespace
+
+import pytest
+from ag2.events import ModelMessage, ModelResponse, Usage
+from ag2.tools import CodeExecutionTool, WebSearchTool
+
+from ag2_tealtiger import TealTigerGuard
+from ag2_tealtiger.testing import Call, ScriptedModel
+from ag2_tealtiger.testing.v1 import ScriptedConfig
+from tests.support.core import guard_with
+from tests.v1.support import entries, spend_of
+
+
+def limit(dollars):
+    return {"type": "cost_limit", "max_per_session": dollars}
+
+
+class Client:
+    """Keeps its settings where one of AG2's clients does, whose SDK need not be installed."""
+
+    def __init__(self, response=None, **settings):
+        vars(self).update(settings)
+        self.response = response or ModelResponse(ModelMessage("hello"))
+
+    async def __call__(self, messages, context, **options):
+        return self.response
+
+
+def config_of(client, **settings):
+    return SimpleNamespace(create=lambda: client, **settings)
+
+
+async def test_a_budget_ends_a_runaway_agent_within_its_limit(desk):
+    guard = guard_with(limit(0.005))
+    config = desk.config(lambda request: Call("search", {"query": "x" * 100}), cached_tokens=8)
+    reply = await desk.agent(guard=guard, config=config).ask("go")
+
+    assert "BUDGET_EXCEEDED" in reply.body and len(desk.ran) > 1
+    assert spend_of(guard) == desk.bill and spend_of(guard) <= 0.005
+    assert entries(guard, "model_result")[-1].metadata["cache_read_tokens"] == 8
+
+
+@pytest.mark.parametrize(
+    ("provider", "prompt", "completion"),
+    [
+        ("openai", 1000, 100),
+        ("anthropic", 400, 100),
+        ("bedrock", 400, 100),
+        ("google", 1000, 70),
+        ("xai", 1000, 70),
+    ],
+)
+async def test_each_providers_usage_comes_to_the_same_cost(desk, provider, prompt, completion):
+    usage = Usage(prompt, completion, None, 500, 100, thinking_tokens=30)
+    client = Client(ModelResponse(usage=usage, model="m", provider=provider))
+    guard = TealTigerGuard(prices={"m": {"input": 1e6, "output": 1e4, "cache_read": 1e2, "cache_write": 1}})
+    await desk.agent(guard=guard, config=config_of(client)).ask("go")
+    assert spend_of(guard) == pytest.approx(400 + 100 * 1e-2 + 500 * 1e-4 + 100 * 1e-6, abs=1e-8)
+
+
+@pytest.mark.parametrize(
+    "config_with",
+    [
+        lambda cap: config_of(Client(_create_options={"model": "metered", "max_tokens": cap})),
+        lambda cap: config_of(Client(_create_options={"model": "metered", "max_completion_tokens": cap})),
+        lambda cap: config_of(Client(_create_options={"model": "metered", "max_output_tokens": cap})),
+        lambda cap: config_of(Client(_model="metered", _create_options={"num_predict": cap})),
+        lambda cap: config_of(Client(_model_name="metered", _create_config={"max_output_tokens": cap})),
+        lambda cap: config_of(Client(), model="metered", max_tokens=cap),
+    ],
+    ids=["anthropic", "openai", "openai responses", "ollama", "gemini", "a user's own"],
+)
+async def test_each_providers_output_cap_is_held(desk, config_with):
+    agent = desk.agent(guard=guard_with(limit(2.0)))
+    assert "BUDGET_EXCEEDED" in (await agent.ask("go", config=config_with(2001))).body
+    assert (await agent.ask("go", config=config_with(1999))).body == "hello"
+
+
+async def test_a_config_given_to_a_later_turn_is_the_one_that_is_held(desk):
+    reply = await desk.agent([], guard_with(limit(0.01))).ask("go")
+    reply = await reply.ask("more", config=desk.config(max_tokens=5000))
+    assert "BUDGET_EXCEEDED" in reply.body and len(desk.requests) == 1
+
+
+async def test_what_an_assembly_policy_adds_is_held(desk):
+    class Library:
+        name = "library"
+
+        async def apply(self, prompts, events, context):
+            return [*prompts, "a long book " * 5000], events
+
+    guard = guard_with(limit(0.01))
+    reply = await desk.agent(plugins=[guard.plugin()], assembly=[Library()]).ask("go")
+    assert "BUDGET_EXCEEDED" in reply.body and desk.requests == []
+
+
+async def test_a_failed_or_cancelled_call_releases_its_hold(desk):
+    guard, entered, release = (
+        guard_with(limit(0.07), budget_wait_seconds=0),
+        threading.Event(),
+        threading.Event(),
+    )
+    agent = desk.agent(guard=guard)
+
+    with pytest.raises(Exception, match="down"):
+        await agent.ask("go", config=desk.config([RuntimeError("down")], max_tokens=5000))
+
+    def hang(request):
+        entered.set()
+        release.wait(10)
+        return "late"
+
+    asking = asyncio.create_task(agent.ask("go", config=desk.config(hang, max_tokens=5000)))
+    await asyncio.to_thread(entered.wait, 10)
+    asking.cancel()
+    await asyncio.wait([asking])
+    release.set()
+
+    assert (await agent.ask("go", config=desk.config(max_tokens=5000))).body == "done"
+    outcomes = [entry.teec.execution_outcome for entry in entries(guard, "model_result")]
+    assert outcomes == ["failed", "cancelled", "executed"]
+
+
+async def test_a_cancelled_tool_is_recorded_and_costs_nothing(desk):
+    async def hang():
+        asking.cancel()
+        await asyncio.Event().wait()
+
+    guard = guard_with(limit(2), tool_costs={"hang": 1})
+    asking = asyncio.create_task(desk.agent([Call("hang")], guard, tools=[hang]).ask("go"))
+    await asyncio.wait([asking])
+    assert [entry.teec.execution_outcome for entry in entries(guard, "tool_result")] == ["cancelled"]
+    assert spend_of(guard) == desk.bill
+
+
+@pytest.mark.parametrize(
+    ("policy", "mode", "offered"),
+    [
+        ({"type": "tool_allowlist", "allowed": ["web_search"]}, "ENFORCE", ["web_search"]),
+        (
+            {"type": "rate_limit", "tool": "web_search", "max_calls": 1, "window_seconds": 1},
+            "ENFORCE",
+            ["code_execution"],
+        ),
+        ({"type": "tool_allowlist", "allowed": ["web_search"]}, "MONITOR", ["web_search", "code_execution"]),
+    ],
+)
+async def test_provider_side_tools_that_would_escape_a_policy_are_not_offered(desk, policy, mode, offered):
+    guard, model, desk.tools = (
+        guard_with(policy, mode=mode),
+        ScriptedModel(),
+        [WebSearchTool(), CodeExecutionTool()],
+    )
+    await (await desk.agent(guard=guard, config=ScriptedConfig(model)).ask("go")).ask("more")
+
+    assert [[tool["type"] for tool in request["tools"]] for request in model.requests] == [offered] * 2
+    assert len(entries(guard, "tool_call")) == 2 - len(offered)
