@@ -43,7 +43,7 @@ def test_a_login_is_used(locked, login):
         ("redis://{host}", "wants a login"),
         ("redis://:{password}-not@{host}", "refused the login"),
         ("redis://nobody:{password}@{host}", "refused the login"),
-        ("redis://elsewhere:{password}@{host}", "no permissions"),
+        ("redis://elsewhere:{password}@{host}", "[Nn]o permissions"),
         ("redis://:{password}@{host}/99", "no such database"),
         ("redis+cluster://:{password}@{host}", "cluster support disabled"),
         ("redis+cluster://{host}", "wants a login"),

@@ -1,5 +1,6 @@
 """Cluster, Sentinel and replicas, on real servers."""
 
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +13,7 @@ from tealtiger_backends.redis import RedisBackend
 from tests.storage.helpers import gives_up_in_time, spend, spent, try_commit
 from tests.support.proxy import LossyProxy
 from tests.support.redis_groups import running_pair, running_sentinel, wait_until
-from tests.support.redis_server import free_port, needs_real_redis
+from tests.support.redis_server import needs_real_redis
 
 pytestmark = needs_real_redis
 
@@ -20,6 +21,13 @@ pytestmark = needs_real_redis
 @pytest.fixture
 def nodes(cluster):
     return [node.client(password="cluster-password") for node in cluster]
+
+
+@pytest.fixture
+def dead_port():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield reserved.getsockname()[1]
 
 
 def keys_of(node, namespace):
@@ -60,8 +68,8 @@ def test_a_namespace_is_followed_when_its_slot_moves(cluster, cluster_url, nodes
     assert len(keys_of(target, "moving")) == 4
 
 
-def test_one_live_node_in_the_url_is_enough(cluster_url):
-    url = cluster_url.replace("@", f"@127.0.0.1:{free_port()},")
+def test_one_live_node_in_the_url_is_enough(cluster_url, dead_port):
+    url = cluster_url.replace("@", f"@127.0.0.1:{dead_port},")
     assert open_backend(url, "dead seed").commit(spend()).applied
 
 
@@ -85,9 +93,9 @@ def test_the_users_own_cluster_client(cluster, cluster_url):
             assert spent(open_backend(cluster_url, namespace)) == 1
 
 
-def test_a_sentinel_failover_keeps_what_replicas_confirmed():
+def test_a_sentinel_failover_keeps_what_replicas_confirmed(dead_port):
     with running_pair() as (primary, replica), running_sentinel(primary, "requirepass watch") as sentinel:
-        url = f"redis+sentinel://:pair-password@127.0.0.1:{free_port()},127.0.0.1:{sentinel.port}"
+        url = f"redis+sentinel://:pair-password@127.0.0.1:{dead_port},127.0.0.1:{sentinel.port}"
         for rest, problem in [
             ("/store", "add sentinel_password"),
             ("/store?sentinel_password=wrong", "refused the login"),

@@ -56,7 +56,7 @@ def running_sentinel(primary, *config, password="pair-password"):
     watch = [
         f"sentinel monitor store 127.0.0.1 {primary.port} 1",
         f"sentinel auth-pass store {password}",
-        "sentinel down-after-milliseconds store 500",
+        "sentinel down-after-milliseconds store 1000",
         "sentinel failover-timeout store 2000",
     ]
     with RedisServer(*watch, *config, sentinel=True) as sentinel:

@@ -14,6 +14,7 @@ from tealtiger_backends.redis.url import read_url
 from tealtiger_backends.rules import HIGHEST, LOWEST, check_at_start, to_bytes, to_text
 
 ONLY_READS, NEVER_FITS = b"", b"0 1 0"
+"""Special terms for an add: none at all, and a range with nothing in it."""
 
 
 class RedisBackend:
@@ -64,9 +65,8 @@ class RedisBackend:
 
     def scan(self, table: str, after: str = "", limit: int = 1000) -> list[tuple[str, Record]]:
         # ";" is the character after ":", so it closes the table's range.
-        reply = self._run(
-            b"scan", b"(" + _record_name((table, after)), to_bytes(f"(v:{table};"), b"%d" % limit
-        )
+        bounds = b"(" + _record_name((table, after)), to_bytes(f"(v:{table};")
+        reply = self._run(b"scan", *bounds, b"%d" % limit)
         return [(key, record) for (_, key), record in _records(reply) if record]
 
     def counters(self, names: Sequence[str]) -> list[int]:

@@ -101,6 +101,7 @@ class StoreFile(ForkAware):
                     threading.Thread(target=self._keep_scrubbing, daemon=False).start()
 
     def _keep_scrubbing(self) -> None:
+        """Delays the exit a little if it must, so that a short command also finishes its erasure."""
         tries_at_exit = SCRUB_TRIES_AT_EXIT
         while tries_at_exit:
             time.sleep(random.uniform(0, SCRUB_INTERVAL))
