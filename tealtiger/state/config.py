@@ -1,0 +1,127 @@
+"""The four sections of TealState's configuration."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal, TypeVar
+
+import durationpy
+from pydantic import BaseModel, BeforeValidator, Field, StrictBool, ValidationError
+
+from tealtiger.policies.errors import explain
+from tealtiger.policies.fields import ANY_CASE, SETTINGS, YEAR_SECONDS, Count, Glob, Name, covers, matches
+from tealtiger.state.records import NEVER, TRUST_LEVELS, TrustLevel
+
+M = TypeVar("M", bound=BaseModel)
+
+MutationType = Literal["add", "update", "remove"]
+AGENT_SOURCE = "agent_generated"
+_WEB_TOOLS = ("web_search", "web_fetch")
+
+
+def _milliseconds(duration: object) -> int:
+    try:
+        seconds = durationpy.from_str(duration.lower()).total_seconds() if isinstance(duration, str) else 0
+    except ValueError:
+        seconds = 0
+    if not 0.001 <= seconds <= 10 * YEAR_SECONDS:
+        raise ValueError(f"Write a duration from 1ms to 10y, such as '90s' or '1h30m', not {duration!r:.40}.")
+    return round(seconds * 1000)
+
+
+Duration = Annotated[int, BeforeValidator(_milliseconds, json_schema_input_type=str)]
+
+
+class Section(BaseModel):
+    model_config = SETTINGS
+
+    enabled: StrictBool = True
+
+
+class SizeGovernance(Section):
+    max_tokens: Count = 8192
+    warning_threshold: Annotated[float, Field(strict=True, gt=0, le=1)] = 0.8
+    on_exceeded: Annotated[Literal["deny", "truncate_oldest", "truncate_lowest_priority"], ANY_CASE] = "deny"
+
+
+class Provenance(Section):
+    require_source: StrictBool = False
+    trust_levels: dict[Name, Annotated[TrustLevel, ANY_CASE]] = {
+        "system": "trusted",
+        "user": "verified",
+        "tool_output": "verified",
+        "web_search": "unverified",
+        AGENT_SOURCE: "unverified",
+    }
+    """A source that is not listed is untrusted."""
+    tool_sources: dict[Glob, Name] = {}
+    """The source of each tool's results, where it is not `tool_output`."""
+    agent_sources: dict[Glob, Name] = {}
+    """The source of the messages of agents that no guard governs."""
+
+
+class Ttl(Section):
+    default_ttl: Duration | None = None
+    by_source: dict[Name, Duration] = {}
+
+
+class Mutations(Section):
+    require_justification: StrictBool = False
+    max_entries: Count | None = None
+    allowed_mutations: tuple[Annotated[MutationType, ANY_CASE], ...] = ("add", "update", "remove")
+
+
+class Sections(BaseModel):
+    model_config = SETTINGS
+
+    size_governance: SizeGovernance | None = None
+    provenance: Provenance | None = None
+    ttl: Ttl | None = None
+    mutations: Mutations | None = None
+
+
+def parse(model: type[M], given: object, what: str) -> M:
+    if not isinstance(given, Mapping):
+        raise ValueError(f"{what} must be a dict, not a {type(given).__name__}.")
+    try:
+        return model.model_validate(dict(given))
+    except ValidationError as error:
+        raise ValueError(explain(error, model)) from None
+
+
+class Rules:
+    """What the sections come to, once those that are absent or disabled are taken out."""
+
+    def __init__(self, sections: Sections) -> None:
+        size = sections.size_governance or SizeGovernance(enabled=False)
+        self.max_tokens = size.max_tokens if size.enabled else None
+        self.warning_threshold = size.warning_threshold
+        self.on_exceeded = size.on_exceeded if size.enabled else "deny"
+        # Trust is worked out even when provenance is disabled, or that would switch require_trust off.
+        self.provenance = sections.provenance or Provenance()
+        self.require_source = self.provenance.enabled and self.provenance.require_source
+        self.mutations = (
+            sections.mutations if sections.mutations and sections.mutations.enabled else Mutations()
+        )
+        self._ttl = sections.ttl if sections.ttl and sections.ttl.enabled else Ttl()
+
+    def trust_of(self, source: str) -> int:
+        return TRUST_LEVELS.index(self.provenance.trust_levels.get(source, "untrusted"))
+
+    def expiry(self, source: str, start: int, own_ttl: int | None = None) -> int:
+        lifetime = own_ttl or self._ttl.by_source.get(source) or self._ttl.default_ttl
+        return NEVER if lifetime is None else start + lifetime
+
+    def tool_source(self, tool: str) -> str:
+        default = "web_search" if tool in _WEB_TOOLS else "tool_output"
+        return self._mapped(self.provenance.tool_sources, tool, default)
+
+    def agent_source(self, agent: str) -> str:
+        return self._mapped(self.provenance.agent_sources, agent, AGENT_SOURCE)
+
+    def _mapped(self, sources: dict[str, str], name: str, default: str) -> str:
+        """An exact name wins, and else the least trusted match. A slip of letter case never raises trust."""
+        if name in sources:
+            return sources[name]
+        found = [source for glob, source in sources.items() if covers((glob,), name)]
+        if not found or not matches(tuple(sources), name):
+            found.append(default)
+        return min(found, key=self.trust_of)

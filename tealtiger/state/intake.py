@@ -1,0 +1,78 @@
+"""Turns the new messages of a history into entries, each with its provenance and taint."""
+
+from collections.abc import Callable
+
+from tealtiger.actions import Actor
+from tealtiger.state import marks
+from tealtiger.state.config import AGENT_SOURCE, Rules
+from tealtiger.state.exposure import from_others, standing_of, standings
+from tealtiger.state.items import Item
+from tealtiger.state.records import MEDIUM, Entry, Taint, worst
+from tealtiger.state.tables import Ledger, context_id
+from tealtiger.tokens import count_tokens
+
+FRAMING_TOKENS = 4
+"""What a provider adds to each message."""
+
+
+def tokens_of(item: Item) -> int:
+    return count_tokens(item.text) + item.extra_tokens + FRAMING_TOKENS
+
+
+class Intake:
+    """Takes one turn's messages, in order."""
+
+    def __init__(
+        self, rules: Rules, clean: Callable[[str], str], ledger: Ledger, actor: Actor, *, rewritten: bool
+    ) -> None:
+        self._rules, self._clean, self._ledger, self._actor = rules, clean, ledger, actor
+        # A rewritten history may hold a summary of anything that was in it.
+        self._rewritten = rewritten
+        standing = standing_of(ledger.tx, actor)
+        self.arrived = worst([standing.unseen, from_others(ledger.tx, actor)])
+        """What has reached the agent from tools and from others."""
+        self.read = standing.held
+        """What the agent had read when it wrote the next message."""
+
+    def entry(self, item: Item, digest: str, written_at: int) -> Entry:
+        ledger, rules, actor = self._ledger, self._rules, self._actor
+        number = ledger.take_number()
+        entry_id = f"msg-{context_id(ledger.name)[:12]}-{number}"
+        source = self._source(item)
+        trust, tool = rules.trust_of(source), item.tool and self._clean(item.tool)
+        author = self._clean(item.author) if item.author else actor.agent
+        # What an agent writes is as good as what it read. Its label alone would taint every conversation.
+        own = None if source == AGENT_SOURCE else Taint(trust, entry_id, source, author, tool)
+        derived = self.read if item.role != "user" or self._rewritten else None
+        taint = worst([own, derived, self.arrived, self._recognised(item)])
+        self.read = worst([self.read, taint])
+        return Entry(
+            id=entry_id,
+            context=ledger.name,
+            number=number,
+            source=source,
+            trust=trust,
+            priority=MEDIUM,
+            tokens=tokens_of(item),
+            added_at=written_at,
+            added_by=author,
+            correlation_id=actor.conversation,
+            content_hash=digest,
+            expires_at=rules.expiry(source, written_at),
+            tool=tool,
+            taint=taint,
+        )
+
+    def _source(self, item: Item) -> str:
+        if item.tool is not None or item.role == "tool":
+            return self._rules.tool_source(item.tool or "")
+        if item.author is not None:
+            return self._rules.agent_source(item.author)
+        return "user" if item.role == "user" else AGENT_SOURCE
+
+    def _recognised(self, item: Item) -> Taint | None:
+        """An author in this conversation is known already, and may say what a tainted one once said."""
+        tx = self._ledger.tx
+        author = item.author or (self._actor.agent if item.role == "assistant" else None)
+        standing = standings(tx, self._actor).get(author) if author else None
+        return None if standing and standing.wired else marks.recognise(tx, author, item.text)

@@ -1,0 +1,32 @@
+"""What an adapter gives TealState before a model request, and what it gets back."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Item(Struct, frozen=True, gc=False):
+    """One message of a request. A "tool" item stays or leaves with the item before it."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    text: str
+    """All the text that the model reads in it. For tool calls, that is their names and arguments."""
+    author: str | None = None
+    """The agent that wrote it. None for a person, and for the agent's own "assistant" items."""
+    tool: str | None = None
+    """The tool whose result it holds."""
+    key: str | None = None
+    """Tells it from items with the same text, such as a call id. It must be the same in every process."""
+    extra_tokens: int = 0
+    """What its images and files take."""
+
+
+class View(Struct, frozen=True):
+    """What the model may receive. The defaults leave the request as it is."""
+
+    denial: str | None = None
+    """If set, make no request, and answer with this line."""
+    keep: list[int] | None = None
+    """The positions of the items to send, rising. None means all."""
+    shared: str | None = None
+    """If set, send this as a user message after the system prompt. It does not enter the history."""

@@ -1,0 +1,170 @@
+"""Reads contexts from a store alone, with no need of the TealState that wrote them."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import islice
+from operator import attrgetter
+from typing import Any
+
+from msgspec.structs import replace
+
+from tealtiger.expiry import sweep_all
+from tealtiger.state.records import NEVER, PRIORITIES, TRUST_LEVELS, Entry, Header
+from tealtiger.state.tables import CONTEXTS, ENTRIES, entry_key, read_many, scan_prefix, stored_entries
+from tealtiger.store import Store
+from tealtiger.tables import REMINDERS, timed_key
+
+_SOON_MS = 5 * 60_000
+
+
+@dataclass(frozen=True, slots=True)
+class ContextBudget:
+    max_tokens: int | None
+    """None when there is no limit, like `remaining_tokens`."""
+    used_tokens: int
+    remaining_tokens: int | None
+    utilization_pct: float
+    warning: bool
+    entries: int
+
+
+@dataclass(frozen=True, slots=True)
+class ProvenanceRecord:
+    entry_id: str
+    source: str
+    trust_level: str
+    added_at: str
+    added_by: str
+    tool: str | None
+    correlation_id: str
+    content_hash: str
+    expires_at: str | None
+    modifications: list[dict[str, Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class ContextEntry:
+    id: str
+    content: str | None
+    """None for a message, whose text only the agent's history holds."""
+    tokens: int
+    priority: str
+    provenance: ProvenanceRecord
+    derived_from: str | None
+    """The other entry whose trust this one inherits, if that is what `require_trust` sees in it."""
+
+
+@dataclass(frozen=True, slots=True)
+class ContextAudit:
+    total_entries: int
+    total_tokens: int
+    by_trust_level: dict[str, int]
+    expiring_soon: int
+    """How many entries expire within five minutes."""
+    untrusted_entries: list[ProvenanceRecord]
+
+
+def iso_time(ms: int) -> str:
+    return datetime.fromtimestamp(ms / 1000, UTC).isoformat(timespec="milliseconds")
+
+
+def expire_due(store: Store) -> None:
+    """One small read, unless something is due."""
+    first = store.backend.scan(REMINDERS.name, "", 1)
+    if first and first[0][0] < timed_key(store.now() + 1, ""):
+        sweep_all(store)
+
+
+def list_contexts(store: Store) -> dict[str, ContextBudget]:
+    """By name. A conversation's is `agent/session/conversation`."""
+    expire_due(store)
+    return {name: _budget(header) for name, header in store.scan(CONTEXTS)}
+
+
+def context_budget(store: Store, context: str, **limits: Any) -> ContextBudget:
+    """Against the limits of its last writer, unless others are given."""
+    expire_due(store)
+    return _budget(replace(_header(store, context), **limits))
+
+
+def live_entries(store: Store, context: str) -> list[ContextEntry]:
+    """Oldest first."""
+    return [
+        ContextEntry(
+            entry.id,
+            entry.content,
+            entry.tokens,
+            PRIORITIES[entry.priority],
+            _provenance(entry),
+            _origin(entry),
+        )
+        for entry in _live(store, context)
+    ]
+
+
+def audit(store: Store, context: str) -> ContextAudit:
+    entries = _live(store, context)
+    counts = Counter(entry.trust for entry in entries)
+    soon = store.now() + _SOON_MS
+    return ContextAudit(
+        total_entries=len(entries),
+        total_tokens=sum(entry.tokens for entry in entries) + _header(store, context).untracked,
+        by_trust_level={TRUST_LEVELS[trust]: counts[trust] for trust in sorted(counts, reverse=True)},
+        expiring_soon=sum(entry.expires_at <= soon for entry in entries),
+        untrusted_entries=[_provenance(e) for e in entries if TRUST_LEVELS[e.trust] == "untrusted"],
+    )
+
+
+def provenance(store: Store, entry_id: str, context: str | None) -> ProvenanceRecord:
+    expire_due(store)
+    if context is None:
+        found = [entry for _, entry in islice(scan_prefix(store, ENTRIES, f"{entry_id}\n", page_size=2), 2)]
+    else:
+        found = read_many(store, ENTRIES, [entry_key(entry_id, context)])
+    if not found:
+        raise KeyError(f"No live entry has the id {entry_id!r}.")
+    if len(found) > 1:
+        raise ValueError(f"Several contexts have an entry {entry_id!r}. Name one with agent_id.")
+    return _provenance(found[0])
+
+
+def _header(store: Store, context: str) -> Header:
+    return next(iter(read_many(store, CONTEXTS, [context])), Header(""))
+
+
+def _live(store: Store, context: str) -> list[Entry]:
+    expire_due(store)
+    return sorted(stored_entries(store, context), key=attrgetter("number"))
+
+
+def _budget(header: Header) -> ContextBudget:
+    limit, used = header.max_tokens, header.tokens
+    return ContextBudget(
+        max_tokens=limit,
+        used_tokens=used,
+        remaining_tokens=None if limit is None else max(0, limit - used),
+        utilization_pct=0.0 if limit is None else round(100 * used / limit, 1),
+        warning=header.warning,
+        entries=header.entries,
+    )
+
+
+def _origin(entry: Entry) -> str | None:
+    inherited = entry.taint is not None and entry.taint.entry_id != entry.id
+    return entry.taint.entry_id if entry.taint and inherited else None
+
+
+def _provenance(entry: Entry) -> ProvenanceRecord:
+    return ProvenanceRecord(
+        entry_id=entry.id,
+        source=entry.source,
+        trust_level=TRUST_LEVELS[entry.trust],
+        added_at=iso_time(entry.added_at),
+        added_by=entry.added_by,
+        tool=entry.tool,
+        correlation_id=entry.correlation_id,
+        content_hash=entry.content_hash,
+        expires_at=None if entry.expires_at == NEVER else iso_time(entry.expires_at),
+        modifications=list(entry.modifications),
+    )

@@ -1,0 +1,149 @@
+"""TealState's tables, and the changes that keep them in step. Any process can expire them."""
+
+from collections.abc import Iterator
+from hashlib import blake2b
+from itertools import islice
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from msgspec.structs import replace
+
+from tealtiger.actions import Actor
+from tealtiger.audit.record import event
+from tealtiger.state.records import IDLE_MS, NEVER, Entry, Exposure, Header, Mark, Slot
+from tealtiger.store import Store, Transaction
+from tealtiger.tables import Table
+
+T = TypeVar("T")
+
+_PAGE = 500
+
+
+def conversation_context(actor: Actor) -> str:
+    """The name of the context that holds one agent's side of one conversation."""
+    return "/".join(quote(name, safe=" :@") for name in (actor.agent, actor.session, actor.conversation))
+
+
+def context_id(name: str) -> str:
+    return blake2b(name.encode(), digest_size=10).hexdigest()
+
+
+def entry_key(entry_id: str, context: str) -> str:
+    """The id comes first, so that an entry can be found without its context."""
+    return f"{entry_id}\n{context_id(context)}"
+
+
+def queue_of(context: str, priority: int) -> str:
+    return f"{context_id(context)}{priority}"
+
+
+def _slot_key(entry: Entry) -> str:
+    return f"{queue_of(entry.context, entry.priority)}{entry.number:012d}"
+
+
+def scan_prefix(
+    store: Store, table: Table[T], prefix: str, *, after: str = "", page_size: int = _PAGE
+) -> Iterator[tuple[str, T]]:
+    after = after or prefix
+    while True:
+        page = store.backend.scan(table.name, after, page_size)
+        for after, record in page:
+            if not after.startswith(prefix):
+                return
+            yield after, table.decode(record.value)
+        if len(page) < page_size:
+            return
+
+
+def read_many(store: Store, table: Table[T], keys: list[str]) -> list[T]:
+    records = store.backend.get([(table.name, key) for key in keys]) if keys else []
+    return [table.decode(record.value) for record in records if record is not None]
+
+
+def stored_entries(store: Store, context: str) -> Iterator[Entry]:
+    """By priority, then by age. Some may have expired."""
+    slots = scan_prefix(store, SLOTS, context_id(context))
+    while keys := [entry_key(slot.entry_id, context) for _, slot in islice(slots, _PAGE)]:
+        yield from read_many(store, ENTRIES, keys)
+
+
+class Ledger:
+    """One context within one transaction. Its totals are written by `save`."""
+
+    def __init__(self, tx: Transaction, name: str) -> None:
+        self.tx = tx
+        self.name = name
+        self.header = tx.get(CONTEXTS, name) or Header(tx.version)
+
+    def change(self, **fields: Any) -> None:
+        self.header = replace(self.header, **fields)
+
+    def take_number(self) -> int:
+        self.change(next_number=self.header.next_number + 1)
+        return self.header.next_number - 1
+
+    def put(self, entry: Entry) -> None:
+        key = entry_key(entry.id, self.name)
+        self.tx.put(ENTRIES, key, entry)
+        self.tx.put(SLOTS, _slot_key(entry), Slot(entry.number, entry.id, entry.tokens))
+        if entry.expires_at != NEVER:
+            self.tx.expire(ENTRIES, key, entry.expires_at)
+        self._count(entry, 1)
+
+    def drop(self, entry: Entry) -> None:
+        _delete(self.tx, entry)
+        self._count(entry, -1)
+
+    def keep_conversation(self) -> None:
+        """A conversation has no end that we could see, so it is forgotten once it has long been idle."""
+        if self.header.expires_at == NEVER:
+            self.tx.expire(CONTEXTS, self.name, self.tx.now + IDLE_MS)
+        self.change(expires_at=self.tx.now + IDLE_MS)
+
+    def save(self) -> None:
+        self.change(revision=self.tx.version)
+        if self.header.entries or self.header.untracked or self.header.expires_at != NEVER:
+            self.tx.put(CONTEXTS, self.name, self.header)
+        else:
+            self.tx.delete(CONTEXTS, self.name)
+
+    def _count(self, entry: Entry, sign: int) -> None:
+        tokens, entries = list(self.header.tokens_by_priority), list(self.header.entries_by_trust)
+        tokens[entry.priority] += sign * entry.tokens
+        entries[entry.effective_trust] += sign
+        self.change(tokens_by_priority=tuple(tokens), entries_by_trust=tuple(entries))
+
+
+def _delete(tx: Transaction, entry: Entry) -> None:
+    key = entry_key(entry.id, entry.context)
+    tx.delete(ENTRIES, key)
+    tx.delete(SLOTS, _slot_key(entry))
+    if entry.expires_at != NEVER:
+        tx.cancel_expiry(ENTRIES, key, entry.expires_at)
+    tx.erase |= entry.content is not None
+
+
+def _entry_expired(tx: Transaction, key: str, entry: Entry) -> None:
+    tx.fetch(CONTEXTS, entry.context)
+    ledger = Ledger(tx, entry.context)
+    ledger.drop(entry)
+    ledger.save()
+    details = {"context": entry.context, "content_hash": entry.content_hash, "tokens": entry.tokens}
+    actor, reason = Actor(entry.added_by), "An entry's time ran out."
+    tx.log(event("context_change", actor, "CONTEXT_ENTRY_EXPIRED", reason, source="store", metadata=details))
+
+
+def _conversation_expired(tx: Transaction, name: str, header: Header) -> None:
+    for entry in stored_entries(tx.store, name):
+        _delete(tx, entry)
+    for key, _ in scan_prefix(tx.store, SEEN, context_id(name)):
+        tx.delete(SEEN, key)
+
+
+CONTEXTS = Table("contexts", Header, on_expiry=_conversation_expired)
+ENTRIES = Table("entries", Entry, cached=False, on_expiry=_entry_expired)
+SLOTS = Table("slots", Slot, cached=False)
+SEEN = Table("seen", dict[int, str], cached=False)
+"""The number and hash of each message that a turn brought. They outlast the entries, which so stay gone."""
+EXPOSURES = Table("exposures", Exposure)
+MARKS = Table("marks", Mark, cached=False)

@@ -1,0 +1,53 @@
+"""The audit rows of context changes. They hold no content."""
+
+from typing import Any
+
+from tealtiger.actions import Action, Actor, Decision, GovernanceAction, Violation
+from tealtiger.audit.record import Row, event
+from tealtiger.state.records import Header
+
+MAX_IDS_LOGGED = 50
+
+
+def refusal(code: str, reason: str, risk: int = 60) -> Violation:
+    return Violation("state", "deny", code, reason, risk)
+
+
+def frozen(agent: str) -> Violation:
+    return refusal("AGENT_FROZEN", f"Agent {agent!r} is frozen.", 100)
+
+
+def too_large(needed: int, limit: int) -> Violation:
+    return refusal("CONTEXT_SIZE_EXCEEDED", f"The context would hold {needed} tokens; the limit is {limit}.")
+
+
+def too_many(limit: int) -> Violation:
+    return refusal("MAX_ENTRIES_EXCEEDED", f"The context may hold {limit} entries.")
+
+
+UNAVAILABLE = refusal("BACKEND_UNAVAILABLE", "The governance store is unavailable.", 90)
+
+
+def refusal_row(actor: Actor, why: Violation, details: dict[str, Any], *, binding: bool = True) -> Row:
+    row = event("context_change", actor, why.code, why.reason, source="policy", metadata=details)
+    row.action, row.risk, row.policy_ids = GovernanceAction.DENY, why.risk, (why.policy_id,)
+    row.outcome = "blocked" if binding else "allowed"
+    return row
+
+
+def change_row(actor: Actor, code: str, header: Header, evicted: list[str], details: dict[str, Any]) -> Row:
+    details = {**details, "context_tokens": header.tokens}
+    reason = f"The context holds {header.entries} entries and {header.tokens} tokens."
+    row = event("context_change", actor, code, reason, source="policy", metadata=details)
+    if evicted:
+        details.update(evicted=evicted[:MAX_IDS_LOGGED], evicted_count=len(evicted))
+        row.codes += ("CONTEXT_EVICTED",)
+    if header.warning:
+        row.codes += ("CONTEXT_SIZE_WARNING",)
+    return row
+
+
+def denial_line(row: Row, why: Violation) -> str:
+    decision = Decision(row.decision_id, Action("context_change", row.actor))
+    decision.conclude([why])
+    return decision.denial

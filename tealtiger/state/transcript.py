@@ -1,0 +1,102 @@
+"""A process's memory of one conversation: which messages it has had, and which are live. It holds no text."""
+
+from collections import defaultdict
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tealtiger.control import join_namespace
+from tealtiger.payload_text import keyed_hash
+from tealtiger.state.items import Item
+from tealtiger.state.records import Entry
+from tealtiger.state.tables import SEEN, Ledger, context_id, scan_prefix, stored_entries
+
+_ANCHOR = 8
+"""How many of the latest messages are compared to find where a rewritten history goes on."""
+
+
+class Transcript(Struct, frozen=True):
+    born: str = ""
+    revision: str = ""
+    """Those of the header that it matches."""
+    digests: list[str] = []
+    numbers: list[int] = []
+    """Of each message that the conversation has ever had, in order."""
+    live: dict[int, Entry] = {}
+    digest_by_hash: dict[int, str] = {}
+    """Spares old messages from being hashed again."""
+
+    def caught_up(self, ledger: Ledger) -> "Transcript":
+        header, store = ledger.header, ledger.tx.store
+        if self.born != header.born:
+            blank = Transcript(header.born)
+            return blank.caught_up(ledger) if header.revision else blank
+        if self.revision == header.revision:
+            return self
+        seen: dict[int, str] = {}
+        after = _seen_key(ledger, self.numbers[-1]) if self.numbers else ""
+        for _, turn in scan_prefix(store, SEEN, context_id(ledger.name), after=after):
+            seen.update(turn)
+        return replace(
+            self,
+            digests=[*self.digests, *seen.values()],
+            numbers=[*self.numbers, *seen],
+            live={entry.number: _without_text(entry) for entry in stored_entries(store, ledger.name)},
+        )
+
+    def digests_of(self, ledger: Ledger, history: list[Item]) -> list[str]:
+        known, secret = self.digest_by_hash, join_namespace(ledger.tx).secret
+
+        def digest(item: Item) -> str:
+            identity = repr((item.role, item.author, item.tool, item.key)) + item.text
+            known[hash(item)] = keyed_hash(secret, identity.encode(errors="surrogatepass"))
+            return known[hash(item)]
+
+        return [known.get(hash(item)) or digest(item) for item in history]
+
+    def continues_with(self, digests: list[str]) -> bool:
+        return digests[: len(self.digests)] == self.digests
+
+    def align(self, digests: list[str]) -> list[int]:
+        """The number of each message of a history that was cut or rewritten. 0 marks a new one.
+
+        Messages up to our latest one are matched from the end. After it, they are new, even repeats.
+        """
+        end = self._end_in(digests)
+        numbers_by_digest = defaultdict(list)
+        for digest, number in zip(self.digests, self.numbers, strict=True):
+            numbers_by_digest[digest].append(number)
+        numbers = [0] * len(digests)
+        for place in reversed(range(end)):
+            if unused := numbers_by_digest.get(digests[place]):
+                numbers[place] = unused.pop()
+        return numbers
+
+    def _end_in(self, digests: list[str]) -> int:
+        """Where the latest messages that we know end. When that is not clear, at the history's end."""
+        for length in range(min(_ANCHOR, len(self.digests)), 0, -1):
+            latest = self.digests[-length:]
+            for end in range(len(digests), length - 1, -1):
+                if digests[end - 1] == latest[-1] and digests[end - length : end] == latest:
+                    return end if length > 1 or end == 1 or end >= len(digests) - _ANCHOR else len(digests)
+        return len(digests)
+
+    def extended(self, ledger: Ledger, seen: dict[int, str], live: dict[int, Entry]) -> "Transcript":
+        """Write the turn's new messages, and give what to remember if that commits."""
+        if seen:
+            ledger.tx.put(SEEN, _seen_key(ledger, max(seen)), seen)
+        return replace(
+            self,
+            revision=ledger.header.revision,
+            digests=[*self.digests, *seen.values()],
+            numbers=[*self.numbers, *seen],
+            live=live,
+        )
+
+
+def _seen_key(ledger: Ledger, last_number: int) -> str:
+    return f"{context_id(ledger.name)}{last_number:012d}"
+
+
+def _without_text(entry: Entry) -> Entry:
+    return replace(entry, content="") if entry.content else entry

@@ -1,0 +1,203 @@
+"""The step before a model request: take in new messages, drop what must go, and say what is sent."""
+
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+
+from msgspec.structs import replace
+
+from tealtiger.actions import Actor, GovernanceMode, Violation
+from tealtiger.control import freeze_of
+from tealtiger.state import trail
+from tealtiger.state.config import Rules
+from tealtiger.state.exposure import record_standing, standing_of
+from tealtiger.state.intake import FRAMING_TOKENS, Intake, tokens_of
+from tealtiger.state.items import Item, View
+from tealtiger.state.records import Entry, Standing, Taint, worst
+from tealtiger.state.tables import (
+    CONTEXTS,
+    ENTRIES,
+    Ledger,
+    conversation_context,
+    entry_key,
+    read_many,
+    stored_entries,
+)
+from tealtiger.state.transcript import Transcript
+from tealtiger.state.window import Window, parted, pinned_places
+from tealtiger.store import Transaction
+from tealtiger.tokens import count_tokens
+
+_HEADING = "Shared context:"
+_HEADING_TOKENS = len(_HEADING) + FRAMING_TOKENS
+
+
+class Turn:
+    """One attempt at the step."""
+
+    def __init__(
+        self,
+        rules: Rules,
+        clean: Callable[[str], str],
+        actor: Actor,
+        items: Sequence[Item],
+        known: Transcript | None,
+        tx: Transaction,
+    ) -> None:
+        self._rules, self._clean, self._actor, self._items, self._tx = rules, clean, actor, items, tx
+        name = conversation_context(actor)
+        if known is None:
+            tx.fetch(CONTEXTS, name)
+        self._ledger = Ledger(tx, name)
+        self.transcript = (known or Transcript()).caught_up(self._ledger)
+        """After `run`, what to remember for the next turn."""
+        self._history = [item for item in items if item.role != "system"]
+        self._pinned = pinned_places(self._history)
+        self._live = dict(self.transcript.live)
+        self._numbers: list[int] = []
+        self._new: dict[int, Entry] = {}
+
+    def run(self) -> View:
+        if freeze_of(self._tx, self._actor.agent):
+            return self._refuse(trail.frozen(self._actor.agent), binding=True)
+        intake = self._take_in()
+        pinned = {self._numbers[place] for place in self._pinned}
+        self._drop_expired(pinned)
+        shared = self._shared_entries()
+        window = Window(self._rules, self._history, self._numbers, pinned, shared)
+        fixed = self._fixed_tokens(with_notes=bool(shared) or bool(self._own_notes()))
+        leaving = window.fit(self._live, fixed)
+        if isinstance(leaving, Violation):
+            self._refuse_newcomers(window, fixed)
+            self._save(0, intake.read)
+            return self._refuse(leaving, binding=self._enforcing)
+        self._evict(leaving)
+        left_out = set(map(id, leaving))
+        shared = [entry for entry in shared if id(entry) not in left_out]
+        self._save(fixed + sum(entry.tokens for entry in shared), self._held(intake, pinned, shared))
+        return self._view(pinned, shared) if self._enforcing else View()
+
+    @property
+    def _enforcing(self) -> bool:
+        return self._tx.store.mode is GovernanceMode.ENFORCE
+
+    def _take_in(self) -> Intake:
+        transcript, ledger = self.transcript, self._ledger
+        digests = transcript.digests_of(ledger, self._history)
+        continued = transcript.continues_with(digests)
+        known = len(transcript.numbers) if continued else 0
+        numbers = (
+            transcript.numbers + [0] * (len(digests) - known) if continued else transcript.align(digests)
+        )
+        intake = Intake(self._rules, self._clean, ledger, self._actor, rewritten=not continued)
+        for place in range(known, len(numbers)):
+            if not numbers[place]:
+                entry = intake.entry(self._history[place], digests[place], self._written_at(place))
+                numbers[place] = entry.number
+                self._new[entry.number] = self._live[entry.number] = entry
+        self._numbers = numbers
+        return intake
+
+    def _written_at(self, place: int) -> int:
+        """The agent's last reply is first seen now, but it is as old as the request that it answered."""
+        item = self._history[place]
+        is_reply = item.role == "assistant" and item.author is None and not self._new
+        last_request = self._ledger.header.last_request
+        return last_request if is_reply and last_request and place not in self._pinned else self._tx.now
+
+    def _drop_expired(self, pinned: set[int]) -> None:
+        now = self._tx.now
+        self._evict([entry for entry in self._live.values() if entry.expires_at <= now])
+        self._evict(
+            [self._live[number] for number in parted(self._history, self._numbers, self._live) - pinned]
+        )
+
+    def _evict(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            if self._live.get(entry.number) is entry:
+                del self._live[entry.number]
+
+    def _shared_entries(self) -> list[Entry]:
+        """Read on each turn, since no process keeps their text. They are counted as they are sent."""
+        if self._actor.context in (None, self._ledger.name):
+            return []
+        entries = stored_entries(self._tx.store, self._actor.context or "")
+        live = [entry for entry in entries if entry.content is not None and entry.expires_at > self._tx.now]
+        return [_as_sent(entry) for entry in sorted(live, key=attrgetter("number"))]
+
+    def _own_notes(self) -> list[Entry]:
+        """The entries that mutations added to this conversation."""
+        notes = [entry for entry in self._live.values() if entry.content is not None]
+        return read_many(self._tx.store, ENTRIES, [entry_key(note.id, note.context) for note in notes])
+
+    def _fixed_tokens(self, *, with_notes: bool) -> int:
+        """What is sent although no entry accounts for it."""
+        prompt = [item for item in self._items if item.role == "system"]
+        lapsed = [self._history[place] for place in self._pinned if self._numbers[place] not in self._live]
+        understated = sum(_as_sent(note).tokens - note.tokens for note in self._own_notes())
+        return sum(map(tokens_of, prompt + lapsed)) + understated + (_HEADING_TOKENS if with_notes else 0)
+
+    def _refuse_newcomers(self, window: Window, fixed: int) -> None:
+        """Pinned ones never enter, so the chat can go on with something smaller. Others do if they fit."""
+        self._evict([entry for number, entry in self._new.items() if number in window.pinned])
+        leaving = replace(window, shared=[]).fit(self._live, fixed)
+        self._evict(list(self._new.values()) if isinstance(leaving, Violation) else leaving)
+
+    def _held(self, intake: Intake, pinned: set[int], shared: list[Entry]) -> Taint | None:
+        taints = [entry.taint for entry in (*self._live.values(), *shared)]
+        if pinned - self._live.keys():
+            taints += [intake.read, standing_of(self._tx, self._actor).ever]
+        return worst([*taints, intake.arrived])
+
+    def _save(self, untracked: int, held: Taint | None) -> None:
+        ledger, rules, before = self._ledger, self._rules, self.transcript.live
+        added = [entry for number, entry in self._new.items() if number in self._live]
+        dropped = [before[number] for number in sorted(before.keys() - self._live.keys())]
+        for entry in dropped:
+            ledger.drop(entry)
+        for entry in added:
+            ledger.put(entry)
+        ledger.change(
+            untracked=untracked,
+            max_tokens=rules.max_tokens,
+            warning_threshold=rules.warning_threshold,
+            last_request=self._tx.now,
+        )
+        ledger.keep_conversation()
+        ledger.save()
+        seen = {number: entry.content_hash for number, entry in self._new.items()}
+        self.transcript = self.transcript.extended(ledger, seen, self._live)
+        ever = standing_of(self._tx, self._actor).ever
+        record_standing(self._tx, self._actor, Standing(held, None, ever, wired=True))
+        if added or dropped:
+            self._log(added, dropped)
+
+    def _log(self, added: list[Entry], dropped: list[Entry]) -> None:
+        sources = {entry.id: entry.source for entry in added[: trail.MAX_IDS_LOGGED]}
+        details = {"context": self._ledger.name, "added": sources, "added_count": len(added)}
+        evicted = [entry.id if entry.content is None else self._clean(entry.id) for entry in dropped]
+        self._tx.log(trail.change_row(self._actor, "CONTEXT_TURN", self._ledger.header, evicted, details))
+
+    def _view(self, pinned: set[int], shared: list[Entry]) -> View:
+        lines = [_line(entry) for entry in (*shared, *self._own_notes())]
+        text = "\n".join([_HEADING, *lines]) if lines else None
+        sent = [number in self._live or number in pinned for number in self._numbers]
+        if all(sent):
+            return View(shared=text)
+        rest = iter(sent)
+        keep = [place for place, item in enumerate(self._items) if item.role == "system" or next(rest)]
+        return View(keep=keep, shared=text)
+
+    def _refuse(self, why: Violation, *, binding: bool) -> View:
+        row = trail.refusal_row(self._actor, why, {"context": self._ledger.name}, binding=binding)
+        self._tx.log(row)
+        return View(denial=trail.denial_line(row, why)) if binding else View()
+
+
+def _line(entry: Entry) -> str:
+    # Indented, so that an entry's text cannot pass for another entry with a better source.
+    return f"[{entry.source}] " + "\n  ".join((entry.content or "").splitlines())
+
+
+def _as_sent(entry: Entry) -> Entry:
+    """A caller may have given too few tokens."""
+    return replace(entry, tokens=max(entry.tokens, count_tokens(_line(entry)) + 1))

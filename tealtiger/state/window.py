@@ -1,0 +1,97 @@
+"""Fits one model request to the limits. Pure: it only says what must go."""
+
+from collections.abc import Iterator
+from operator import attrgetter
+
+from msgspec import Struct
+
+from tealtiger.actions import Violation
+from tealtiger.state import trail
+from tealtiger.state.config import Rules
+from tealtiger.state.items import Item
+from tealtiger.state.records import MEDIUM, Entry
+
+_BY_AGE = attrgetter("added_at", "number")
+_BY_PRIORITY = attrgetter("priority", "added_at", "number")
+
+
+def unit_at(history: list[Item], place: int) -> range:
+    """A message, or a tool call with all its results."""
+    start, stop = place, place + 1
+    while start and history[start].role == "tool":
+        start -= 1
+    while stop < len(history) and history[stop].role == "tool":
+        stop += 1
+    return range(start, stop)
+
+
+def pinned_places(history: list[Item]) -> set[int]:
+    """The current question, and whatever the model is to answer now."""
+    if not history:
+        return set()
+    last = len(history) - 1
+    question = next((place for place in range(last, -1, -1) if history[place].role == "user"), last)
+    return {*unit_at(history, question), *unit_at(history, last)}
+
+
+def parted(history: list[Item], numbers: list[int], live: dict[int, Entry]) -> set[int]:
+    """The numbers of the calls and results whose unit has lost a member."""
+    alive = [number in live for number in numbers]
+    broken: set[int] = set()
+    for place in range(1, len(alive)) if not all(alive) else ():
+        if alive[place] is not alive[place - 1] and history[place].role == "tool":
+            broken.update(numbers[member] for member in unit_at(history, place) if alive[member])
+    return broken
+
+
+class Window(Struct):
+    rules: Rules
+    history: list[Item]
+    numbers: list[int]
+    """Of each message of the history."""
+    pinned: set[int]
+    """The numbers of those that must stay."""
+    shared: list[Entry]
+    """Another context's entries. They may be left out of this request, but are not evicted."""
+
+    def fit(self, live: dict[int, Entry], fixed_tokens: int) -> list[Entry] | Violation:
+        """The entries to leave out, or why that cannot be enough."""
+        max_tokens, max_entries = self.rules.max_tokens, self.rules.mutations.max_entries
+        tokens = fixed_tokens + sum(map(attrgetter("tokens"), (*live.values(), *self.shared)))
+        needed, count = tokens, len(live)
+        leaving: list[Entry] = []
+        units = self._units(live)
+        while (too_large := tokens > (max_tokens or tokens)) or count > (max_entries or count):
+            unit = next(units, None)
+            if unit is None:
+                return (
+                    trail.too_large(needed, max_tokens or 0)
+                    if too_large
+                    else trail.too_many(max_entries or 0)
+                )
+            own = live.get(unit[0].number) is unit[0]
+            if own or too_large:
+                leaving += unit
+                tokens -= sum(entry.tokens for entry in unit)
+                count -= len(unit) if own else 0
+        return leaving
+
+    def _units(self, live: dict[int, Entry]) -> Iterator[list[Entry]]:
+        """What may go, in the order in which it does."""
+        places = dict(zip(self.numbers, range(len(self.numbers)), strict=True))
+        # What the history no longer holds is no loss to this request, so it goes under any strategy.
+        absent = {number for number in live.keys() - places.keys() if live[number].content is None}
+        yield from ([live[number]] for number in sorted(absent))
+        if self.rules.on_exceeded == "deny":
+            return
+        by_priority = self.rules.on_exceeded == "truncate_lowest_priority"
+        passed = absent | self.pinned
+        for entry in sorted((*live.values(), *self.shared), key=_BY_PRIORITY if by_priority else _BY_AGE):
+            unit = [entry]
+            if entry.content is None:
+                if entry.number in passed:
+                    continue
+                unit = [live[self.numbers[place]] for place in unit_at(self.history, places[entry.number])]
+                passed.update(member.number for member in unit)
+            if not by_priority or all(member.priority <= MEDIUM for member in unit):
+                yield unit
