@@ -6,6 +6,7 @@ from itertools import islice, takewhile
 
 from tealtiger import holds, limit_tables, referrals  # noqa: F401  (any process expires their tables)
 from tealtiger.backlog import CommitInDoubt
+from tealtiger.state import tables  # noqa: F401
 from tealtiger.storage import BackendUnavailable
 from tealtiger.store import Store, Transaction
 from tealtiger.tables import REMINDERS, TABLES, Reminder, timed_key

@@ -57,6 +57,8 @@ class Governor(Controls):
         self.mode = settings.mode or (
             GovernanceMode.ENFORCE if engine.policies or engine.state else GovernanceMode.OBSERVE
         )
+        if backend is None and engine.state is not None:
+            opened = engine.state.own_backend()
         super().__init__(open_store(settings, self.mode, opened))
         self._in_process = self.store.backend.in_process
         self._proceedings = Proceedings(engine, self.store, settings)
@@ -149,13 +151,20 @@ class Governor(Controls):
         *,
         denied: bool = False,
         tool: str | None = None,
-    ) -> None:
-        """Record something that is not a judged action, such as a chat with no speaker left."""
+    ) -> str:
+        """Record something that is not a judged action, such as a chat with no speaker left.
+
+        Returns the line to answer with, if it was denied.
+        """
         row = event(kind, actor, code, reason, source="policy", policy_digest=self.engine.digest)
         row.tool = tool and self._proceedings.judge.describer.name(tool)
         if denied:
             row.action, row.outcome = GovernanceAction.DENY, "blocked"
         self.store.eventually(lambda tx: tx.log(row))
+        subject = Action("model_call", actor)
+        return Decision(
+            row.decision_id, subject, row.action, reason=reason, reason_codes=[code], row=row
+        ).denial
 
     async def off_loop(self, blocking: Callable[..., T], *arguments: Any) -> T:
         """Run in a thread, to the end even if the caller is cancelled."""

@@ -62,6 +62,7 @@ class Judge:
         self.describer = Describer(engine.scrub)
         self._digest = engine.digest
         self._settings = settings
+        self._watch = engine.state.watch if engine.state else None
         self._enforcing = mode is GovernanceMode.ENFORCE
         self._observing = mode is GovernanceMode.OBSERVE
 
@@ -87,6 +88,8 @@ class Judge:
         for policy in verdict.limits:
             if violation := policy.check_state(action, params_hash or "", tx):
                 violations.append(violation)
+        if self._watch and action.kind == "tool_result" and not self._observing:
+            violations += self._watch.objections(action, verdict.encoded)
         if violations or case.preliminary or approvals.is_resumed(action):
             return self._rule_on_objections(tx, case, decision, violations, params_hash)
         return self._record(tx, case, decision, params_hash)
@@ -200,6 +203,8 @@ class Judge:
         if decision.action is not GovernanceAction.REFER:
             for policy in case.verdict.limits:
                 policy.record(action, params_hash or "", tx, decision.action is not GovernanceAction.DENY)
+        if self._watch and decision.allowed:
+            self._watch.record(decision, tx)
         if (
             charge is not None
             and charge.amount
@@ -235,6 +240,8 @@ def write(row: Row, settled: Decision | None, tx: Transaction) -> None:
 
 
 def _frozen(tx: Transaction, action: Action, state: AgentState) -> Violation | None:
+    if action.recalled:
+        return None
     agent, freeze = action.actor.agent, state.freeze or join_namespace(tx).freeze
     if freeze is None and action.executor is not None:
         agent, freeze = action.executor, agent_state(tx, action.executor).freeze

@@ -18,7 +18,7 @@ class Watch:
         self.rules = rules
         self.clean = clean
 
-    def objections(self, result: Action, encoded: bytes, tx: Transaction) -> list[Violation]:
+    def objections(self, result: Action, encoded: bytes) -> list[Violation]:
         """A result that no request could hold is withheld, so that the model can try something else."""
         limit = self.rules.max_tokens
         if limit is None or len(encoded) <= limit:  # a token is at least a byte
