@@ -88,6 +88,8 @@ class Action(Struct):
     call: "Decision | None" = None
     """For a tool result: the decision that let the tool run."""
     outcome: Outcome = "executed"
+    recalled: bool = False
+    """It is from history that was supplied up front. Policies apply, but its author's freeze does not."""
 
 
 class Violation(Struct, frozen=True, gc=False):

@@ -35,7 +35,8 @@ class TealEngine:
         self.policies = build_policies([*as_list(() if policies is None else policies), *in_document])
         self.state = _state_module(list(modules), sections, self.policies)
         ordered = sorted(self.policies, key=lambda policy: policy.id or "")
-        self.digest = short_hash([[fields_of(policy) for policy in ordered], sections])
+        state_rules = vars(self.state.watch.rules) if self.state else None
+        self.digest = short_hash([[fields_of(policy) for policy in ordered], state_rules])
         self._planner = Planner(self.policies)
 
     @classmethod
@@ -79,6 +80,14 @@ class TealEngine:
         """False when the names alone get a call denied or referred, whatever its arguments."""
         return all(found.effect == "flag" for found in self._planner.plan("tool_call", agent, tool).settled)
 
+    def needs_to_see(self, agent: str, tool: str) -> bool:
+        """For a tool that a provider runs: its name is not allowed, or a policy aimed at it reads each call."""
+        return not self.permits_name(agent, tool) or any(
+            policy.applies("tool_call", agent, tool) or policy.applies("tool_result", agent, tool)
+            for policy in self.policies
+            if policy.tool_scope and policy.action != "flag" and not policy.names_only
+        )
+
     def scrub(self, text: str) -> str:
         """The text without PII, secrets or matches of this engine's own patterns."""
         if not self._planner.patterns:
@@ -100,7 +109,8 @@ def _state_module(
         raise PolicyError("'modules' takes one TealState and nothing else.")
     module = modules[0] if modules else TealState()
     try:
-        module.apply_defaults(sections or {})
+        if sections is not None:
+            module.apply_defaults(sections)
     except ValueError as error:
         raise PolicyError(f"In 'state': {error}") from None
     return module

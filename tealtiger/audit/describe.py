@@ -52,6 +52,8 @@ class Describer:
         elif action.request is not None:
             signature = (action.request.model,)
             row.metadata = {"model": (self._signatures.get(signature) or self._describe(signature, {}))[0]}
+        if action.executor is not None:
+            row.metadata = {"executor": action.executor}
         if decision.reason_codes:
             _add_grounds(row, decision)
         return row

@@ -10,7 +10,7 @@ from typing import Any, overload
 
 import msgspec
 
-from tealtiger.audit.record import AuditEntry, read_row
+from tealtiger.audit.record import AuditEntry, Row, read_row
 from tealtiger.storage import Backend
 
 PAGE = 1000
@@ -87,7 +87,7 @@ class AuditTrail(Sequence[AuditEntry]):
 
 
 class AgentTrail(AuditTrail):
-    """One agent's entries. It reads the shared log once, and after that only what is new."""
+    """One agent's entries, with the calls that it ran for others. It reads each line of the log once."""
 
     def __init__(self, backend: Backend, agent: str) -> None:
         super().__init__(backend)
@@ -100,12 +100,13 @@ class AgentTrail(AuditTrail):
         if span.start != searched.start or span.stop < searched.stop:
             searched, found = range(span.start, span.start), array("q")
         lines = read_lines(self._backend, range(searched.stop, span.stop))
-        if new := array(
-            "q", (position for position, line in lines if read_row(line).actor.agent == self._agent)
-        ):
+        if new := array("q", (position for position, line in lines if self._is_own(read_row(line)))):
             found = found + new
         self._found = (span, found)
         return found
+
+    def _is_own(self, row: Row) -> bool:
+        return self._agent in (row.actor.agent, row.metadata and row.metadata.get("executor"))
 
 
 def summarize(entries: Iterable[AuditEntry]) -> dict[str, Any]:
