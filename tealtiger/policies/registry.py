@@ -15,6 +15,7 @@ BUILT_IN = {
     "pii_block": "content:PiiBlock",
     "prompt_injection_block": "injection:PromptInjectionBlock",
     "rate_limit": "rate_limit:RateLimit",
+    "require_trust": "require_trust:RequireTrust",
     "secret_detection": "content:SecretDetection",
     "speaker": "speaker:Speaker",
     "tool_allowlist": "tool_lists:ToolAllowlist",

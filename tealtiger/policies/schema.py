@@ -6,6 +6,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from tealtiger.policies.registry import BUILT_IN, policy_class
+from tealtiger.state.config import Sections
 
 
 class _Untitled(GenerateJsonSchema):
@@ -16,7 +17,7 @@ class _Untitled(GenerateJsonSchema):
 def policy_file_schema() -> dict[str, Any]:
     classes = {name: policy_class(name) for name in BUILT_IN}
     _, schema = models_json_schema(
-        [(cls, "validation") for cls in classes.values()], schema_generator=_Untitled
+        [(cls, "validation") for cls in (*classes.values(), Sections)], schema_generator=_Untitled
     )
     definitions = schema["$defs"]
     for cls in classes.values():
@@ -38,7 +39,7 @@ def policy_file_schema() -> dict[str, Any]:
         "properties": {
             "$schema": {"type": "string"},
             "policies": {"type": "array", "items": {**policy, "allOf": by_type}},
-            "state": {"type": "object"},
+            "state": {"$ref": "#/$defs/Sections"},
         },
         "$defs": definitions,
     }

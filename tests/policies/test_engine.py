@@ -7,6 +7,7 @@ import pytest
 from tealtiger.actions import Action, Actor
 from tealtiger.engine import TealEngine
 from tealtiger.policies import Policy, PolicyError, planner, register_policy, registry
+from tealtiger.state import TealState
 from tests.policies.support import SSN, TOKEN, call, codes, judge, message, outcome, result
 
 PII = {"type": "pii_block"}
@@ -162,6 +163,21 @@ def test_default_ids_tell_policies_apart_and_the_digest_follows_their_meaning():
     assert len({policy.id for policy in engine.policies}) == 2
     assert respelt.policies == engine.policies[::-1]
     assert respelt.digest == engine.digest != TealEngine([first, {**second, "action": "flag"}]).digest
+
+
+def test_the_modules_sections_win_and_the_policy_supplies_the_rest():
+    small, large = ({"size_governance": {"max_tokens": limit}} for limit in (10, 99))
+    capped = {"mutations": {"max_entries": 3}}
+    module = TealState(**small)
+    engine = TealEngine(policy={"state": {**large, **capped}}, modules=[module])
+    assert engine.state is module
+    assert engine.digest == TealEngine(policy={"state": {**small, **capped}}).digest
+    assert engine.digest != TealEngine(modules=[TealState(**small)]).digest
+
+
+def test_only_require_trust_brings_a_state_of_its_own():
+    assert isinstance(TealEngine([{"type": "require_trust"}]).state, TealState)
+    assert TealEngine([PII]).state is None
 
 
 @pytest.fixture

@@ -121,6 +121,10 @@ def test_the_error_names_the_policy_and_the_mistake(policy, explanation):
         ({"policy": {"polices": []}}, "Did you mean 'policies'"),
         ({"policy": {"policies": None}}, "must be a list"),
         ({"policy": {"state": []}}, "'state' must be a mapping"),
+        (
+            {"policy": {"state": {"ttl": {"default_tl": "1h"}}}},
+            "'state': Field 'ttl.default_tl'.*'default_ttl'",
+        ),
         ({"policy": [RATE]}, "Expected a mapping"),
         ({"modules": ["state"]}, "one TealState"),
     ],

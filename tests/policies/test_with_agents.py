@@ -14,6 +14,7 @@ class Payee(BaseModel):
 
 
 def v1_asker(guard, model, tool):
+    pytest.importorskip("ag2")
     from ag2 import Agent
 
     from ag2_tealtiger.testing.v1 import ScriptedConfig
@@ -27,7 +28,24 @@ def v1_asker(guard, model, tool):
     return ask
 
 
-@pytest.fixture(params=[v1_asker])
+def classic_asker(guard, model, tool):
+    autogen = pytest.importorskip("autogen")
+    from ag2_tealtiger.testing.classic import scripted_config
+
+    agent = autogen.ConversableAgent("clerk", llm_config=scripted_config(model), human_input_mode="NEVER")
+    user = autogen.ConversableAgent(
+        "user", human_input_mode="NEVER", is_termination_msg=lambda message: not message.get("tool_calls")
+    )
+    autogen.register_function(tool, caller=agent, executor=user, description="Pays.")
+    guard.attach(agent)
+
+    async def ask():
+        return (await user.a_initiate_chat(agent, message="Pay the bills.", silent=True)).summary
+
+    return ask
+
+
+@pytest.fixture(params=[v1_asker, classic_asker])
 def run(request):
     async def run_script(policy, script):
         paid = []
