@@ -81,7 +81,7 @@ class TealEngine:
         return all(found.effect == "flag" for found in self._planner.plan("tool_call", agent, tool).settled)
 
     def needs_to_see(self, agent: str, tool: str) -> bool:
-        """For a tool that a provider runs: its name is not allowed, or a policy aimed at it reads each call."""
+        """For a tool that a provider runs: its name is refused, or a policy aimed at it reads each call."""
         return not self.permits_name(agent, tool) or any(
             policy.applies("tool_call", agent, tool) or policy.applies("tool_result", agent, tool)
             for policy in self.policies

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from tealtiger.policies.registry import BUILT_IN, policy_class
@@ -16,9 +17,8 @@ class _Untitled(GenerateJsonSchema):
 
 def policy_file_schema() -> dict[str, Any]:
     classes = {name: policy_class(name) for name in BUILT_IN}
-    _, schema = models_json_schema(
-        [(cls, "validation") for cls in (*classes.values(), Sections)], schema_generator=_Untitled
-    )
+    models: list[type[BaseModel]] = [*classes.values(), Sections]
+    _, schema = models_json_schema([(cls, "validation") for cls in models], schema_generator=_Untitled)
     definitions = schema["$defs"]
     for cls in classes.values():
         definitions[cls.__name__]["properties"]["action"]["enum"] = list(cls.effects)

@@ -62,6 +62,15 @@ def test_referrals_are_not_denials():
     assert may_think(guard)
 
 
+@pytest.mark.parametrize(("action", "verdicts"), [("refer", ["REFER", "DENY"]), ("flag", ["ALLOW", "ALLOW"])])
+def test_other_actions_on_the_repeat_and_on_the_model_call_after_it(action, verdicts):
+    guard = limited(action=action)
+    run(guard, "aa")
+    decisions = [guard.check_tool("coder", "search", {"q": "a"}), guard.decide(model_call(guard))]
+    assert [decision.action for decision in decisions] == verdicts
+    assert [decision.reason_codes for decision in decisions] == [["LOOP_LIMIT_EXCEEDED"]] * 2
+
+
 def test_agents_sessions_conversations_and_tools_are_counted_apart():
     guard = limited()
     assert run(guard, "aa") + run(guard, "a", agent="clerk") == "aaa"
