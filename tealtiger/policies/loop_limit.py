@@ -63,8 +63,9 @@ class LoopLimit(StatefulPolicy):
             self._save(action, tx, Streak())
 
     def _ends_turn(self, action: Action, streak: Streak) -> bool:
-        most_repeats = max(streak.repeats.values(), default=0)
-        return action.resumable and (most_repeats > self.max_repeats or streak.denials >= self.max_denials)
+        # When repeats are referred, only an approved one gets past the limit, and its turn must go on.
+        looping = self.action != "refer" and max(streak.repeats.values(), default=0) > self.max_repeats
+        return action.resumable and (looping or streak.denials >= self.max_denials)
 
     def _with_call(self, repeats: dict[str, int], call: str) -> dict[str, int]:
         if call in repeats:

@@ -62,13 +62,22 @@ def test_referrals_are_not_denials():
     assert may_think(guard)
 
 
-@pytest.mark.parametrize(("action", "verdicts"), [("refer", ["REFER", "DENY"]), ("flag", ["ALLOW", "ALLOW"])])
-def test_other_actions_on_the_repeat_and_on_the_model_call_after_it(action, verdicts):
-    guard = limited(action=action)
+def test_a_reviewer_can_let_a_referred_repeat_and_its_turn_go_on():
+    guard = limited(action="refer")
     run(guard, "aa")
-    decisions = [guard.check_tool("coder", "search", {"q": "a"}), guard.decide(model_call(guard))]
-    assert [decision.action for decision in decisions] == verdicts
-    assert [decision.reason_codes for decision in decisions] == [["LOOP_LIMIT_EXCEEDED"]] * 2
+    referred = guard.check_tool("coder", "search", {"q": "a"})
+    guard.resolve_refer(referred.decision_id, "ALLOW", "ticket-1")
+    assert run(guard, "a") == "a"
+    assert may_think(guard)
+
+
+@pytest.mark.parametrize(("action", "verdict"), [("refer", "DENY"), ("flag", "ALLOW")])
+def test_a_run_of_denials_is_never_referred(action, verdict):
+    guard = limited(BLOCK_SHELL, action=action)
+    for number in range(3):
+        guard.check_tool("coder", "shell", {"try": number})
+    decision = guard.decide(model_call(guard))
+    assert (decision.action, decision.reason_codes) == (verdict, ["LOOP_LIMIT_EXCEEDED"])
 
 
 def test_agents_sessions_conversations_and_tools_are_counted_apart():
