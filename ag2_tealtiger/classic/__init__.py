@@ -1,0 +1,10 @@
+"""The adapter for AG2 Classic (`import autogen`). `seams` is the place to start reading."""
+
+from importlib.util import find_spec
+
+if find_spec("autogen") is None:
+    raise ImportError("This needs AG2 Classic. Install it with: pip install 'ag2-tealtiger[classic]'")
+
+from ag2_tealtiger.classic.seams import attach, detach
+
+__all__ = ["attach", "detach"]

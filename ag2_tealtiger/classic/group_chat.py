@@ -1,0 +1,44 @@
+"""GovernedGroupChat."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from autogen import Agent, ConversableAgent, GroupChat
+from autogen.exception_utils import NoEligibleSpeakerError
+
+from ag2_tealtiger.classic.chats import Chat, current_turn
+from ag2_tealtiger.classic.pace import run_now
+from ag2_tealtiger.classic.seams import hook_classes
+from ag2_tealtiger.classic.speakers import Selection
+from tealtiger.governor import Governor
+
+
+@dataclass
+class GovernedGroupChat(GroupChat):
+    """A GroupChat that skips frozen, over-budget and denied speakers. `guard` governs all that is done in it."""
+
+    guard: Governor = field(kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.guard, Governor):
+            raise TypeError(f"guard must be a TealTigerGuard, not a {type(self.guard).__name__}.")
+        super().__post_init__()
+        hook_classes()
+        self._unmanaged = Chat(self.agents, group_guard=self.guard)
+
+    def select_speaker(self, last_speaker: Agent, selector: ConversableAgent | None = None) -> Any:
+        """With no `selector` to ask, "auto" means the next in order. None when nobody may speak."""
+        return run_now(self._select(True, last_speaker, selector))
+
+    async def a_select_speaker(self, last_speaker: Agent, selector: ConversableAgent | None = None) -> Any:
+        return await self._select(False, last_speaker, selector)
+
+    async def _select(self, blocking: bool, last_speaker: Agent, selector: ConversableAgent | None) -> Any:
+        turn = current_turn.get()
+        if turn is not None and turn.agent is selector:
+            return await Selection(blocking, self, turn.chat, last_speaker, selector).choose()
+        self._unmanaged.follow_scope()
+        try:
+            return await Selection(blocking, self, self._unmanaged, last_speaker, selector).choose()
+        except NoEligibleSpeakerError:
+            return None

@@ -1,0 +1,174 @@
+"""Judges what agents and users say, and history that arrives already written. Each text is judged once."""
+
+import json
+from typing import Any
+
+from msgspec import Struct
+
+from ag2_tealtiger.classic.chats import Agent, Chat, Message, distinct, guard_of, has_model
+from ag2_tealtiger.classic.pace import decide
+from tealtiger.actions import Action, Kind
+from tealtiger.names import MAX_NAME_LENGTH
+
+_PASSING_TROUBLE = {"AGENT_FROZEN", "BACKEND_UNAVAILABLE"}
+
+
+class Ruling(Struct):
+    text: str
+    denied: bool = False
+    blocked: bool = False
+    """Denied for now, whatever it says."""
+
+
+class Blocked(Exception):
+    """History cannot be checked now. It is left as it is, and the turn is refused with this denial."""
+
+
+def text_of(content: Any) -> str:
+    if isinstance(content, str):
+        return content
+    if isinstance(content, list) and all(isinstance(part, dict) and "type" in part for part in content):
+        texts = [str(part["text"]) for part in content if "text" in part]
+        return "\n".join(texts or [f"<{part['type']}>" for part in content])
+    return "" if content is None else json.dumps(content, default=str, ensure_ascii=False)
+
+
+def text_in(message: Message | str) -> str:
+    return message if isinstance(message, str) else text_of(dict(message).get("content"))
+
+
+def is_result(message: Message | str) -> bool:
+    return isinstance(message, dict) and message.get("role") in ("tool", "function")
+
+
+def rewritten(message: Any, ruling: Ruling) -> Any:
+    """A copy with the text replaced, or the message itself if it stands."""
+    if ruling.text == text_in(message):
+        return message
+    if isinstance(message, str):
+        return ruling.text
+    content, changed = dict(message).get("content"), dict(message, content=ruling.text)
+    if isinstance(content, list) and not ruling.denied:
+        images = [
+            part for part in content if isinstance(part, dict) and "text" not in part and "type" in part
+        ]
+        changed["content"] = [{"type": "text", "text": ruling.text}, *images]
+    return changed
+
+
+async def judge(
+    blocking: bool,
+    chat: Chat,
+    author: Agent | str,
+    text: str,
+    *,
+    recalled: bool = False,
+    kind: Kind = "message",
+    tool: str | None = None,
+) -> Ruling:
+    ruling = Ruling(text)
+    for guard in distinct([guard_of(author), *chat.guards]) if text else ():
+        action = Action(kind, chat.actor(guard, author), tool, ruling.text, recalled=recalled)
+        action.recipient = _recipient(chat, author, recalled)
+        decision = await decide(blocking, guard, action)
+        if not decision.allowed:
+            ruling = Ruling(decision.denial, True, not _PASSING_TROUBLE.isdisjoint(decision.reason_codes))
+            break
+        if decision.modified:
+            ruling.text = decision.payload
+    chat.known[ruling.text] = ruling.text
+    return ruling
+
+
+def know_results(chat: Chat, reply: Message) -> None:
+    """These were judged as results, so they are not judged again in either form that AG2 gives them."""
+    for part in reply.get("tool_responses") or [reply]:
+        content = part.get("content")
+        for text in (text_of(content), str(content)):
+            chat.known[text] = text
+
+
+def _recipient(chat: Chat, author: Agent | str, recalled: bool) -> str | None:
+    """An author with a model says an approved message again. Otherwise someone who has one is handed it."""
+    if has_model(author) and not recalled:
+        return None
+    return next(
+        (agent.name for agent in chat.members if has_model(agent) and agent is not chat.manager), None
+    )
+
+
+async def check_history(
+    blocking: bool, chat: Chat, owner: Agent, history: list[Message], peer: Agent
+) -> None:
+    """Replace, in place, what may not be read. Without a `peer`, the last message is new and not recalled."""
+    checked = chat.checked.setdefault(owner, [])
+    if history[: len(checked)] != checked:
+        checked.clear()
+    for index in range(len(checked), len(history)):
+        message = history[index]
+        is_last = peer is None and index == len(history) - 1 and not chat.judged_elsewhere
+        is_new = is_last and message.get("role", "user") == "user"
+        if is_new or not _is_known(chat, message):
+            author = _author(chat, message, owner, peer)
+            before = history[index - 1 : index]
+            history[index] = await check(blocking, chat, author, message, before, is_new=is_new, patient=True)
+        checked.append(history[index])
+
+
+def _is_known(chat: Chat, message: Message) -> bool:
+    parts = message.get("tool_responses") or ()
+    texts = [text_in(part) for part in (parts if parts and is_result(message) else [message, *parts])]
+    return all(chat.known.get(text) == text for text in texts)
+
+
+def _author(chat: Chat, message: Message, owner: Agent, peer: Agent) -> Agent | str:
+    """Only a group's manager stamps names. Between two agents, the role says who spoke."""
+    name = message.get("name")
+    if chat.manager is None and message.get("role") == "assistant":
+        return owner
+    if chat.manager is None and peer is not None:
+        return peer
+    is_usable = isinstance(name, str) and name.isprintable() and 0 < len(name) <= MAX_NAME_LENGTH
+    return chat.named(name) or (name if is_usable and name != "*" and not is_result(message) else "user")
+
+
+async def check(
+    blocking: bool,
+    chat: Chat,
+    author: Agent | str,
+    message: Message,
+    before: list[Message],
+    *,
+    is_new: bool = False,
+    patient: bool = False,
+) -> Message:
+    """The message with each unknown text judged. If `patient`, a passing denial raises and replaces nothing."""
+
+    async def checked(part: Message, kind: Kind) -> Message:
+        text = text_in(part)
+        if is_new or text not in chat.known:
+            tool = _tool_answered(part, before) if kind == "tool_result" else None
+            ruling = await judge(blocking, chat, author, text, recalled=not is_new, kind=kind, tool=tool)
+            if not ruling.blocked:
+                chat.known[text] = ruling.text
+            elif patient:
+                raise Blocked(ruling.text)
+            return rewritten(part, ruling)  # type: ignore[no-any-return]
+        return rewritten(part, Ruling(chat.known[text], denied=True))  # type: ignore[no-any-return]
+
+    responses = message.get("tool_responses") or []
+    answers = [await checked(response, "tool_result") for response in responses]
+    if answers != responses:
+        message = {**message, "tool_responses": answers}
+        if is_result(message):
+            message["content"] = "\n\n".join(map(text_in, answers))
+    if responses and is_result(message):
+        return message
+    return await checked(message, "tool_result" if is_result(message) else "message")
+
+
+def _tool_answered(result: Message, before: list[Message]) -> str:
+    for call in (before[-1].get("tool_calls") if before else None) or ():
+        if call.get("id") == result.get("tool_call_id"):
+            return str(call.get("function", {}).get("name"))
+    return str(result.get("name") or "unknown")

@@ -1,0 +1,109 @@
+"""Agents in other processes (A2A): the caller's side, and the server's.
+
+The caller says where the request belongs, in AG2's context variables, under a seal that only a guard on the
+same store can make. Without that seal, a server trusts nothing and judges everything itself.
+"""
+
+import hmac
+import json
+from collections.abc import AsyncIterator, Callable
+from copy import copy
+from typing import Any
+
+import msgspec
+from autogen.agentchat.remote import ServiceResponse
+
+from ag2_tealtiger.classic.chats import Agent, Chat, Message, Turn, during, guard_of
+from ag2_tealtiger.classic.messages import Blocked, check_history, know_results, text_in
+from tealtiger.actions import Actor
+from tealtiger.control import join_namespace
+from tealtiger.governor import Governor
+from tealtiger.payload_text import keyed_hash
+from tealtiger.scope import Scope
+
+_KEY = "tealtiger"
+
+
+async def ask(turn: Turn, generate: Callable[[list[Message]], Any]) -> Any:
+    guard = turn.chat.guards_of(turn.agent)[0]
+    place = json.dumps([turn.chat.actor(guard, turn.agent), _rules(guard)], default=msgspec.to_builtins)
+    turn.agent.context_variables.set(_KEY, f"{_seal(guard, place, turn.messages)} {place}")
+    try:
+        return await generate(turn.messages)
+    finally:
+        for agent in filter(None, (turn.agent, turn.sender)):  # a server without a guard sends it back
+            agent.context_variables.remove(_KEY)
+
+
+def _rules(guard: Governor) -> str:
+    return f"{guard.mode} {guard.engine.digest}"
+
+
+def _seal(guard: Governor, place: str, messages: list[Message]) -> str:
+    texts = [text_in(part) for message in messages for part in _parts(message)]
+    return keyed_hash(join_namespace(guard.store.offline_view()).secret, json.dumps([place, texts]).encode())
+
+
+def _parts(message: Message) -> list[Message]:
+    return [message, *(message.get("tool_responses") or ())]
+
+
+def _chat_of(agent: Agent, guard: Governor, request: Any) -> Chat:
+    chat = Chat([agent])
+    seal, _, place = str((request.context or {}).pop(_KEY, "")).partition(" ")
+    if hmac.compare_digest(ascii(seal), ascii(_seal(guard, place, request.messages))):
+        actor, rules = msgspec.json.decode(place, type=tuple[Actor, str])
+        chat.scope = Scope(actor.session, actor.conversation, actor.context)
+        chat.conversation, chat.group, chat.turns = actor.conversation, actor.group_chat, actor.turn - 1
+        if rules == _rules(guard) and actor.agent == agent.name:
+            chat.judged_elsewhere = True
+            chat.known.update(
+                (text_in(part),) * 2 for message in request.messages for part in _parts(message)
+            )
+    return chat
+
+
+async def serve(
+    wrap: Callable[[Agent], None], original: Callable[..., Any], service: Any, request: Any
+) -> AsyncIterator[Any]:
+    """Takes the place of `AgentService.__call__`, which runs its own loop and never calls `generate_reply`."""
+    agent, guard = service.agent, guard_of(service.agent)
+    if guard is None:
+        async for response in original(service, request):
+            yield response
+        return
+    turn = Turn(agent, _chat_of(agent, guard, request), messages=request.messages, serving=True)
+    denials: list[str] = []
+    service = _with_governed_tools(service, turn, wrap, denials)
+    try:
+        await check_history(False, turn.chat, agent, request.messages, None)
+        responses = original(service, request)
+        while response := await _next_in(turn, responses):
+            yield response
+            if len(denials) > agent.max_consecutive_auto_reply():  # AG2's loop has no limit of its own
+                raise Blocked(denials[-1])
+    except Blocked as blocked:
+        yield ServiceResponse(message={"role": "assistant", "name": agent.name, "content": str(blocked)})
+
+
+async def _next_in(turn: Turn, responses: AsyncIterator[Any]) -> Any:
+    with during(turn):
+        return await anext(responses, None)
+
+
+def _with_governed_tools(service: Any, outer: Turn, wrap: Callable[[Agent], None], denials: list[str]) -> Any:
+    """A copy for one request, whose hidden executor acts in the served agent's chat."""
+    execute, service = service._try_execute_local_tool, copy(service)
+
+    def execute_in_turn(executor: Agent, message: Message) -> Any:
+        wrap(executor)
+        turn = Turn(executor, outer.chat, outer.agent, [message])
+        with during(turn):
+            outcome = execute(executor, message)
+        if outcome[0] is not None:
+            know_results(outer.chat, outcome[0])
+        denials.extend(filter(None, [turn.denial]))
+        return outcome
+
+    service._try_execute_local_tool = execute_in_turn
+    return service

@@ -1,0 +1,137 @@
+"""Chooses a group's next speaker as AG2 would, passing over those who may not speak."""
+
+import random
+from copy import copy
+from typing import Any
+
+from autogen.agentchat.group.group_tool_executor import GroupToolExecutor
+from autogen.agentchat.group.targets.transition_utils import __AGENT_WRAPPER_PREFIX__
+from autogen.exception_utils import NoEligibleSpeakerError
+
+from ag2_tealtiger.classic import pace
+from ag2_tealtiger.classic.chats import Agent, Chat, Turn, current_turn, during, guard_of
+from ag2_tealtiger.classic.messages import text_in
+from ag2_tealtiger.classic.tools import calls_in
+from tealtiger.actions import Action, Decision
+
+_PATTERN_USER = "_User"
+
+
+class Selection:
+    """One choice of a speaker. `selector` is the manager, if there is one."""
+
+    def __init__(self, blocking: bool, group: Any, chat: Chat, last: Agent, selector: Agent) -> None:
+        self.blocking, self.group, self.chat, self.last, self.selector = blocking, group, chat, last, selector
+        self.denied: dict[Agent, Decision] = {}
+
+    async def choose(self) -> Agent:
+        """Raises NoEligibleSpeakerError when nobody is left."""
+        group = self.group
+        if self.selector is None and group.speaker_selection_method == "auto":
+            group = copy(group)
+            group.speaker_selection_method = "round_robin"
+        choice, candidates, messages = group._prepare_and_select_agents(self.last)
+        if choice is None and messages is not None and self.selector is not None:
+            speaker = await self._ask_model(candidates, messages)
+        else:
+            speaker = await self._first_allowed(choice or group.next_agent(self.last, candidates), candidates)
+        return speaker or await self._with_nobody_left()
+
+    async def _may_speak(self, agent: Agent) -> bool:
+        if _is_plumbing(agent):
+            return True
+        if self.denied and agent is self.last and self.group.messages and self._said_nothing():
+            return False
+        for guard in self.chat.guards_of(agent):
+            action = Action(
+                "speaker", self.chat.actor(guard, agent), recipient=getattr(self.last, "name", None)
+            )
+            decision = await pace.decide(self.blocking, guard, action)
+            if not decision.allowed:
+                self.denied[agent] = decision
+                return False
+        return True
+
+    def _said_nothing(self) -> bool:
+        """A user's proxy would otherwise go on saying nothing to itself until the last round."""
+        return not text_in(self.group.messages[-1])
+
+    async def _first_allowed(self, choice: Agent, candidates: list[Agent]) -> Agent:
+        if await self._may_speak(choice):
+            return choice
+        for agent in self._stand_ins(choice, candidates):
+            if await self._may_speak(agent):
+                return agent
+        return None
+
+    def _stand_ins(self, choice: Agent, candidates: list[Agent]) -> list[Agent]:
+        group = self.group
+        if callable(group.speaker_selection_method):  # AG2 applies none of its rules to a function's choice
+            candidates = group.allowed_speaker_transitions_dict.get(self.last, candidates)
+            candidates = [agent for agent in candidates if self._can_stand_in(agent)]
+            if candidates:
+                candidates = group._apply_eligibility_policies(candidates, self.last, len(group.messages))
+        start, eligible = group.agents.index(choice), set(candidates)
+        others = [agent for agent in group.agents[start + 1 :] + group.agents[:start] if agent in eligible]
+        if group.speaker_selection_method == "random":
+            random.shuffle(others)
+        return others
+
+    def _open_calls(self) -> list[str]:
+        return (
+            [call.get("name", "") for call in calls_in(self.group.messages[-1])]
+            if self.group.messages
+            else []
+        )
+
+    def _can_stand_in(self, agent: Agent) -> bool:
+        """A pattern's user cannot follow itself."""
+        is_pattern = isinstance(self.group.agents[0], GroupToolExecutor)
+        if _is_plumbing(agent) or (
+            is_pattern and agent is self.last and not hasattr(agent, "_group_is_established")
+        ):
+            return False
+        return bool(agent.can_execute_function(self._open_calls()))
+
+    async def _ask_model(self, candidates: list[Agent], messages: list[Any]) -> Agent:
+        """Only those who may speak are offered, so no model call is wasted on the rest."""
+        allowed = [a for a in sorted(candidates, key=lambda a: a is self.last) if await self._may_speak(a)]
+        offered = [agent for agent in candidates if agent in allowed]
+        if self.denied and len(real := [agent for agent in offered if not _is_plumbing(agent)]) < 2:
+            return real[0] if real else None
+        with during(Turn(self.selector, self.chat, internal=True)):
+            if self.blocking:
+                return self.group._auto_select_speaker(self.last, self.selector, messages, offered)
+            return await self.group.a_auto_select_speaker(self.last, self.selector, messages, offered)
+
+    async def _with_nobody_left(self) -> Agent:
+        if self.selector is not None and self._open_calls() and self.denied:
+            # A call must not be left open, so its executor gets a turn in which it can only deny.
+            executor, decision = next(iter(self.denied.items()))
+            if "AGENT_FROZEN" not in decision.reason_codes:
+                self.chat.barred[executor] = decision.reason_codes[0]
+            return executor
+        guard = self.chat.guards[0]
+        actor = self.chat.actor(guard, self.selector or self.last or self.group.agents[0])
+        reason = "Every candidate is frozen, over budget or denied by a policy."
+        await pace.call(
+            self.blocking,
+            guard,
+            lambda: guard.note(actor, "speaker", "ALL_SPEAKERS_DENIED", reason, denied=True),
+        )
+        raise NoEligibleSpeakerError(reason)
+
+
+def _is_plumbing(agent: Agent) -> bool:
+    """One of the agents that a pattern adds. What they do on behalf of others is judged as such."""
+    is_named_so = agent.name == _PATTERN_USER or agent.name.startswith(__AGENT_WRAPPER_PREFIX__)
+    return isinstance(agent, GroupToolExecutor) or (is_named_so and guard_of(agent) is None)
+
+
+async def select(blocking: bool, group: Any, original: Any, last_speaker: Agent, selector: Agent) -> Agent:
+    """Takes the place of `select_speaker` on any group that has a governed member."""
+    turn = current_turn.get()
+    if turn is None or turn.agent is not selector:
+        speaker = original(last_speaker, selector)
+        return speaker if blocking else await speaker
+    return await Selection(blocking, group, turn.chat, last_speaker, selector).choose()
