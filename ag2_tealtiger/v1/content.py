@@ -27,26 +27,26 @@ async def outgoing(turn: Turn, text: str, *, is_new: bool) -> str:
 
 async def outside_result(turn: Turn, result: ToolResultEvent) -> ToolResultEvent:
     """A result from a client, from middleware or from history."""
-    action = Action("tool_result", turn.actor, result.name or "unknown")
+    action = Action("tool_result", turn.actor, result.name or "unknown", call_id=result.parent_id)
     return with_parts(result, await _judge(turn, action, result.result.parts, is_new=False))
 
 
-def remember(turn: Turn, parts: list[Input], tool: str | None = None) -> None:
+def remember(turn: Turn, parts: list[Input], call_id: str | None = None) -> None:
     """For what was judged in another way, or what the guard itself wrote."""
-    turn.memory.verdicts[_key(parts, tool)] = None
+    turn.memory.verdicts[_key(parts, call_id)] = None
 
 
 async def _judge(turn: Turn, action: Action, parts: list[Input], is_new: bool) -> list[Input]:
-    verdicts, key = turn.memory.verdicts, _key(parts, action.tool)
+    verdicts, key = turn.memory.verdicts, _key(parts, action.call_id)
     if parts and (is_new or key not in verdicts):
-        action.payload = payload_of(parts)
+        action.payload, action.recalled = payload_of(parts), not is_new
         judged = sendable(going_on(parts, await turn.guard.a_decide(action)))
-        verdicts[key] = None if judged is parts else judged
+        remember(turn, judged, action.call_id)
         if judged is not parts:
-            remember(turn, judged, action.tool)
+            verdicts.setdefault(key, judged)  # the same words may stand earlier, and were allowed then
         return judged
     return verdicts.get(key) or parts
 
 
-def _key(parts: list[Input], tool: str | None) -> int:
-    return hash((tool, *map(text_in, parts)))
+def _key(parts: list[Input], call_id: str | None) -> int:
+    return hash((call_id, *map(text_in, parts)))

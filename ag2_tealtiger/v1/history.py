@@ -1,7 +1,6 @@
 """Judges what is in a history without having come through the gates, such as a transcript given up front."""
 
 from copy import copy
-from operator import itemgetter
 from typing import Any, TypeVar
 
 from ag2.compact import CompactionSummary
@@ -17,6 +16,7 @@ from ag2.events import (
 from ag2.history import History
 
 from ag2_tealtiger.v1.content import incoming, outgoing, outside_result
+from ag2_tealtiger.v1.transcript import starts_with
 from ag2_tealtiger.v1.turn import Turn
 
 Event = TypeVar("Event", bound=BaseEvent)
@@ -24,18 +24,13 @@ Event = TypeVar("Event", bound=BaseEvent)
 
 async def judge_history(turn: Turn, history: History) -> None:
     """Looks only at what was added since the last turn began, unless the history was replaced."""
-    memory, events = turn.memory, list(await history.get_events())
-    start = memory.judged_events if _digest(events[: memory.judged_events]) == memory.judged_digest else 0
+    earlier, events = turn.transcript.judged, list(await history.get_events())
+    start = len(earlier) if starts_with(events, earlier) else 0
     judged = [await judge_event(turn, event) for event in events[start:]]
-    if not same(judged, events[start:]):
+    if not starts_with(judged, events[start:]):
         events[start:] = judged
         await history.replace(events)
-    memory.judged_events, memory.judged_digest = len(events), _digest(events)
-
-
-def _digest(events: list[BaseEvent]) -> int:
-    """Of which objects these are, without reading them. The times tell apart two that had one address."""
-    return hash((*map(id, events), *map(itemgetter("created_at"), map(vars, events))))
+    turn.transcript.judged = events
 
 
 async def judge_event(turn: Turn, event: BaseEvent) -> BaseEvent:
@@ -44,7 +39,7 @@ async def judge_event(turn: Turn, event: BaseEvent) -> BaseEvent:
         return changed(event, parts=await incoming(turn, event.parts, turn.user, is_new=False))
     if isinstance(event, ToolResultsEvent):
         results = [await outside_result(turn, result) for result in event.results]
-        return event if same(results, event.results) else changed(event, results=results)
+        return event if starts_with(results, event.results) else changed(event, results=results)
     if isinstance(event, ToolResultEvent) and not isinstance(event, BuiltinToolResultEvent):
         return await outside_result(turn, event)
     if isinstance(event, ModelResponse) and event.message is not None:
@@ -58,10 +53,6 @@ async def judge_event(turn: Turn, event: BaseEvent) -> BaseEvent:
 
 def _is_in_channel_log(turn: Turn, text: str) -> bool:
     return turn.channel is not None and turn.channel.origin(text) is not None
-
-
-def same(these: list[Any], those: list[Any]) -> bool:
-    return list(map(id, these)) == list(map(id, those))
 
 
 def changed(event: Event, **fields: Any) -> Event:

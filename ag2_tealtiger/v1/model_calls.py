@@ -1,8 +1,7 @@
 """The gate around the model. It is the innermost middleware, so it sees the request that really leaves."""
 
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, cast
 
@@ -12,7 +11,6 @@ from ag2.events import (
     DrainedModelRequest,
     Input,
     ModelMessage,
-    ModelMessageChunk,
     ModelResponse,
     TextInput,
     ToolCallEvent,
@@ -26,12 +24,14 @@ from ag2_tealtiger.v1.hidden_calls import GovernedClient, charged
 from ag2_tealtiger.v1.history import changed
 from ag2_tealtiger.v1.provider_tools import permitted
 from ag2_tealtiger.v1.providers import request_for
+from ag2_tealtiger.v1.reply import HeldReply
 from ag2_tealtiger.v1.turn import Gate
-from ag2_tealtiger.v1.window import live_events
+from ag2_tealtiger.v1.window import live_window
 from tealtiger.actions import Action, ApprovedCall, Decision, Resumed
 
 MAX_REFUSED_ROUNDS = 10
 """AG2 puts no limit on a turn, so it ends after this many replies in a row with every call refused."""
+_STUCK = f"The turn was ended after {MAX_REFUSED_ROUNDS} replies in which every call was refused."
 
 
 class ModelGate(Gate):
@@ -41,15 +41,16 @@ class ModelGate(Gate):
         self, call_next: LLMCall, events: Sequence[BaseEvent], context: Context
     ) -> ModelResponse:
         turn, bound = self._turn, cast("partial[Any]", call_next)
-        if refusal := await self._stuck_on():
-            return await self._refuse(refusal.denial, context, refusal)
-        live = await live_events(turn, events, context.prompt)
-        if isinstance(live, str):
-            return await self._refuse(live, context)
+        if self._is_stuck():
+            denial = await turn.note("model_call", "LOOP_LIMIT_EXCEEDED", _STUCK, denied=True)
+            return await self._refuse(denial, context, turn.refused_calls[next(iter(turn.proposed))])
+        live = await live_window(turn, events, context.prompt, with_shared=True)
+        if live.denial is not None:
+            return await self._refuse(live.denial, context)
         # Else an agent built on its parent's config would be charged twice.
         client = bound.func.client if isinstance(bound.func, GovernedClient) else bound.func
         options = {**bound.keywords, "tools": await permitted(turn, bound.keywords["tools"])}
-        request = request_for(turn, client, context.dependencies.get(CONFIG_KEY), live, context, options)
+        request = request_for(client, context.dependencies.get(CONFIG_KEY), live.items, options)
         is_own = turn.actor.role != "subtask"
         call = await turn.guard.a_decide(
             Action("model_call", turn.actor, executor=turn.user_of, request=request, resumable=is_own)
@@ -59,44 +60,31 @@ class ModelGate(Gate):
             return await self._resume(call.resumed, context) or await self.on_llm_call(bound, events, context)
         if not call.allowed:
             return await self._refuse(call.denial, context, call)
-        with self._holding_back() as held:
-            response = await charged(turn, call, client(live, context, **options))
-        return await self._judge_reply(self._with_sound_calls(response), held, context)
-
-    @contextmanager
-    def _holding_back(self) -> Iterator[list[BaseEvent]]:
-        turn, held = self._turn, list[BaseEvent]()
-        if turn.enforcing and turn.guard.engine.may_withhold("message", turn.actor.agent):
-            turn.held = held
+        may_withhold = turn.enforcing and turn.guard.engine.may_withhold("message", turn.actor.agent)
+        held = turn.held = HeldReply(with_chunks=may_withhold)
         try:
-            yield held
+            response = await charged(turn, call, partial(client, live.events, context, **options))
         finally:
             turn.held = None
+        return await self._judge_reply(self._with_sound_calls(response), held, context)
 
     async def _resume(self, resumed: Resumed, context: Context) -> ModelResponse | None:
         if resumed.calls:
             return self._with_sound_calls(_proposal_of(resumed.calls))
         if resumed.reply is None:
             return None
-        reply = ModelMessage(resumed.reply)
-        return await self._judge_reply(ModelResponse(reply), [reply], context)
+        return await _say(await outgoing(self._turn, resumed.reply, is_new=True), context)
 
-    async def _stuck_on(self) -> Decision | None:
+    def _is_stuck(self) -> bool:
         turn = self._turn
-        refusals = [turn.refused_calls.get(call_id) for call_id in turn.proposed]
-        self._refused_rounds = self._refused_rounds + 1 if refusals and all(refusals) else 0
-        if self._refused_rounds < MAX_REFUSED_ROUNDS:
-            return None
-        reason = f"The turn was ended after {MAX_REFUSED_ROUNDS} replies in which every call was refused."
-        await turn.note("model_call", "LOOP_LIMIT_EXCEEDED", reason, denied=True)
-        return refusals[0]
+        all_refused = turn.proposed and turn.proposed.keys() <= turn.refused_calls.keys()
+        self._refused_rounds = self._refused_rounds + 1 if all_refused else 0
+        return self._refused_rounds >= MAX_REFUSED_ROUNDS
 
     async def _refuse(self, denial: str, context: Context, refusal: Decision | None = None) -> ModelResponse:
         self._turn.refusal, self._turn.proposed = refusal, {}
         remember(self._turn, [TextInput(denial)])
-        message = ModelMessage(denial)
-        await context.send(message)
-        return ModelResponse(message)
+        return await _say(denial, context)
 
     async def _announce(self, notices: list[str], context: Context) -> list[BaseEvent]:
         if not notices:
@@ -121,22 +109,18 @@ class ModelGate(Gate):
                 turn.malformed[call.id], call.arguments = call.arguments, "{}"
         return response
 
-    async def _judge_reply(
-        self, response: ModelResponse, held: list[BaseEvent], context: Context
-    ) -> ModelResponse:
+    async def _judge_reply(self, response: ModelResponse, held: HeldReply, context: Context) -> ModelResponse:
         said = response.content or ""
-        text = said and await outgoing(self._turn, said, is_new=True)
-        if text != said:
-            response = changed(response, message=ModelMessage(text))
-        chunks = [event.content for event in held if isinstance(event, ModelMessageChunk)]
-        messages = [event.content for event in held if isinstance(event, ModelMessage)]
-        # A provider may stream more than it puts in the response, and only the response was judged.
-        if "".join(chunks) not in text or not all(message in text for message in messages):
-            held = [ModelMessageChunk(text)] if chunks and text else []
-            held += [response.message] if response.message else []
-        for event in held:
+        judged = said and await outgoing(self._turn, said, is_new=True)
+        for event in held.released(said, judged):
             await context.send(event)
-        return response
+        return response if judged == said else changed(response, message=ModelMessage(judged))
+
+
+async def _say(text: str, context: Context) -> ModelResponse:
+    message = ModelMessage(text)
+    await context.send(message)
+    return ModelResponse(message)
 
 
 def _proposal_of(approved: list[ApprovedCall]) -> ModelResponse:

@@ -1,6 +1,8 @@
 """Between AG2's content, a list of parts, and the payload that policies judge."""
 
+from collections.abc import Iterator
 from copy import copy
+from operator import is_
 from typing import Any
 
 from ag2.events import BinaryInput, DataInput, Input, TextInput, UrlInput
@@ -25,7 +27,10 @@ def _field_of(part: Input) -> str | None:
 
 def _value_of(part: Input) -> Any:
     name = "content" if type(part) is TextInput else _field_of(part)
-    return name and part.__dict__[name]
+    value = name and part.__dict__[name]
+    if name == "data" and isinstance(value, Iterator):  # it can be read only once
+        value = part.__dict__[name] = list(value)
+    return value
 
 
 def payload_of(parts: list[Input]) -> Any:
@@ -60,7 +65,7 @@ def text_in(part: Input) -> str:
 def sendable(parts: list[Input]) -> list[Input]:
     """Escapes bytes and lone surrogates. Left in a history, they make each later request raise."""
     repaired = list(map(_repaired, parts))
-    return parts if all(new is old for new, old in zip(repaired, parts, strict=True)) else repaired
+    return parts if all(map(is_, repaired, parts)) else repaired
 
 
 def _repaired(part: Input) -> Input:

@@ -13,7 +13,7 @@ async def permitted(turn: Turn, schemas: list[ToolSchema]) -> list[ToolSchema]:
     names = {schema.type for schema in schemas}.difference(_NOT_RUN_BY_PROVIDER)
     if not (names and turn.enforcing):
         return schemas
-    forbidden = {name for name in names if _would_escape(turn, name)}
+    forbidden = {name for name in names if turn.guard.engine.needs_to_see(turn.actor.agent, name)}
     for name in sorted(forbidden - turn.memory.removed_tools):
         reason = "The provider would run this out of a policy's reach, so it was left out of the request."
         await turn.note("tool_call", "TOOL_NOT_ALLOWED", reason, name, denied=True)
@@ -25,13 +25,3 @@ async def record_use(turn: Turn, tool: str) -> None:
     await turn.note("tool_call", "PROVIDER_TOOL_USED", "The provider ran this itself.", tool)
     # The model has read the result already. Only its source still matters, to `require_trust`.
     await turn.guard.a_decide(Action("tool_result", turn.actor, tool))
-
-
-def _would_escape(turn: Turn, tool: str) -> bool:
-    """Its name is not allowed, or a policy that is aimed at it needs to see each call."""
-    engine, agent = turn.guard.engine, turn.actor.agent
-    return not engine.permits_name(agent, tool) or any(
-        policy.applies("tool_call", agent, tool) or policy.applies("tool_result", agent, tool)
-        for policy in engine.policies
-        if policy.tool_scope and policy.action != "flag" and not policy.names_only
-    )

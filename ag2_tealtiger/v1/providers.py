@@ -1,16 +1,14 @@
 """What each provider's client will ask for, and how it reports what was used."""
 
-from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
-from ag2 import Context
-from ag2.events import BaseEvent, ModelResponse
+from ag2.events import ModelResponse
 
-from ag2_tealtiger.v1.turn import Turn
-from ag2_tealtiger.v1.window import items_in
 from tealtiger import actions
+from tealtiger.state.items import Item
 
 _MODEL_NAMES = ("model", "_model", "_model_name")
 _CAP_NAMES = ("max_completion_tokens", "max_output_tokens", "max_tokens", "num_predict")
@@ -20,12 +18,7 @@ _OUTPUT_WITHOUT_THINKING = ("google", "xai")
 
 
 def request_for(
-    turn: Turn,
-    client: object,
-    config: object,
-    events: Sequence[BaseEvent],
-    context: Context,
-    options: dict[str, Any],
+    client: object, config: object, items: list[Item], options: dict[str, Any]
 ) -> actions.ModelRequest:
     """The client goes before the config, which `reply.ask(config=...)` leaves out of date."""
     own = getattr(client, "__dict__", {})
@@ -38,7 +31,7 @@ def request_for(
     provider = module.partition(".")[0] if package == "ag2" else ""
     return actions.ModelRequest(
         model,
-        partial(_input_parts, turn, events, context.prompt, options),
+        partial(_input_parts, items, options),
         _first(settings, _CAP_NAMES, int),
         _PRICE_LIST_NAMES.get(provider, provider) or None,
     )
@@ -54,14 +47,10 @@ def _setting(config: object, name: str) -> object:
     return None
 
 
-def _input_parts(
-    turn: Turn, events: Sequence[BaseEvent], prompt: list[str], options: dict[str, Any]
-) -> Iterator[str]:
-    yield from prompt
-    yield from map(str, options["tools"])
-    if options["response_schema"] is not None:
-        yield str(options["response_schema"].json_schema)
-    yield from (item.text for item in items_in(turn, events))
+def _input_parts(items: list[Item], options: dict[str, Any]) -> list[str]:
+    schema = options.get("response_schema")
+    schemas = [*options.get("tools", ()), *([] if schema is None else [schema.json_schema])]
+    return [*map(attrgetter("text"), items), *map(str, schemas)]
 
 
 def usage_of(response: ModelResponse, request: actions.ModelRequest) -> actions.Usage | None:

@@ -97,10 +97,8 @@ def _turn_scope(agent: Agent[Any], event: BaseEvent, *, context: Context, **opti
     earlier = context.dependencies.get(_Earlier, _Earlier())
     if earlier.stream_id != context.stream.id:  # a child is given its parent's dependencies
         earlier = _Earlier()
-    marks_of_call = earlier.marks
-    if plugins := tuple(options.pop("additional_plugins", ())):
-        options["additional_plugins"] = plugins
-        marks_of_call = _marks_in(plugins) or marks_of_call
+    plugins = options["additional_plugins"] = tuple(options.get("additional_plugins", ()))
+    marks_of_call = _marks_in(plugins) or earlier.marks
     marks = [*_marks_among(agent._middleware), *marks_of_call]
     parent = running_turn.get()
     if marks:

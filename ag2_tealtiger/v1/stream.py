@@ -12,9 +12,6 @@ from ag2.events import (
     BuiltinToolResultEvent,
     HumanMessage,
     Input,
-    ModelMessage,
-    ModelMessageChunk,
-    ModelReasoning,
     ModelRequest,
     ModelResponse,
     TextInput,
@@ -51,7 +48,7 @@ class StreamGate:
         turn = self._turn
         if not isinstance(event, ModelRequest):
             return await judge_event(turn, event)
-        if turn.started_by is not None:  # judged as the parent's call
+        if turn.started_by and turn.parent and turn.parent.guard is turn.guard:  # judged as the parent's call
             parts = sendable(event.parts)
         else:
             sender = turn.parent.actor if turn.parent else turn.user
@@ -61,8 +58,7 @@ class StreamGate:
 
     async def _send(self, send: Send, event: BaseEvent, context: Context) -> None:
         turn = self._turn
-        if turn.held is not None and _is_part_of_reply(event):
-            turn.held.append(event)
+        if turn.held is not None and turn.held.takes(event):
             return
         if isinstance(event, ModelRequest):
             event = changed(event, parts=await self._admit_input(event.parts))
@@ -97,13 +93,8 @@ class StreamGate:
         if JUDGED not in result.__dict__:
             return await outside_result(turn, result)
         result = with_parts(result, sendable(result.result.parts))
-        remember(turn, result.result.parts, result.name)
+        remember(turn, result.result.parts, result.parent_id)
         return result
-
-
-def _is_part_of_reply(event: BaseEvent) -> bool:
-    is_copy_for_provider = getattr(event, "__replay_role__", None) == "turn"
-    return type(event) in (ModelMessageChunk, ModelMessage, ModelReasoning) or is_copy_for_provider
 
 
 async def _judge_unknown_tool(turn: Turn, not_found: ToolResultEvent, context: Context) -> ToolResultEvent:

@@ -12,10 +12,13 @@ from weakref import WeakKeyDictionary
 
 from ag2 import Agent, Context
 from ag2.events import BaseEvent, Input, ToolCallEvent
+from ag2.history import History
 from ag2.middleware import BaseMiddleware
 from msgspec.structs import replace
 
+from ag2_tealtiger.v1.reply import HeldReply
 from ag2_tealtiger.v1.tools import Profile
+from ag2_tealtiger.v1.transcript import Transcript
 from tealtiger.actions import Actor, Decision, GovernanceMode
 from tealtiger.governor import Governor
 from tealtiger.names import check_name
@@ -39,9 +42,6 @@ class Memory:
     turns: int = 0
     verdicts: dict[int, list[Input] | None] = field(default_factory=dict)
     """By the hash of each content that was judged: what replaced it, if anything."""
-    judged_events: int = 0
-    judged_digest: int = 0
-    """How much of the history is judged, and what tells that it is still the same history."""
     removed_tools: set[str] = field(default_factory=set)
 
 
@@ -51,6 +51,7 @@ class Turn:
     actor: Actor
     stream_id: str = ""
     memory: Memory = field(default_factory=Memory)
+    transcript: Transcript = field(default_factory=Transcript)
     parent: "Turn | None" = None
     started_by: Profile | None = None
     """The parent's tool that handed this turn its work, if it is one of AG2's."""
@@ -65,8 +66,8 @@ class Turn:
     refused_calls: dict[str, Decision] = field(default_factory=dict)
     admitted: list[Input] = field(default_factory=list)
     """Input that was judged before it reached the stream."""
-    held: list[BaseEvent] | None = None
-    """While a reply may yet be withheld: what the model has streamed of it."""
+    held: HeldReply | None = None
+    """Set during a model call."""
 
     @property
     def enforcing(self) -> bool:
@@ -78,9 +79,9 @@ class Turn:
 
     async def note(
         self, kind: str, code: str, reason: str, tool: str | None = None, *, denied: bool = False
-    ) -> None:
+    ) -> str:
         note = partial(self.guard.note, self.actor, kind, code, reason, denied=denied, tool=tool)
-        await self.guard.off_loop(note)
+        return await self.guard.off_loop(note)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -114,6 +115,7 @@ async def start_turn(guard: Governor, scope: Scope, agent: Agent[Any], context: 
     elif (parent := running_turn.get()) is not None:
         _work_for(turn, parent)
     turn.memory = _recall(guard, turn.actor)
+    turn.transcript = _transcript_of(context.stream.history, turn.memory)
     turn.memory.turns += 1
     turn.actor = replace(turn.actor, turn=turn.actor.turn or turn.memory.turns)
     return turn
@@ -129,6 +131,14 @@ def _work_for(turn: Turn, parent: Turn) -> None:
     else:
         turn.actor = replace(actor, agent=turn.actor.agent, role="subagent")
         turn.user_of = parent.user_of or parent.actor.agent
+
+
+def _transcript_of(history: History, memory: Memory) -> Transcript:
+    """Kept on the history, to be freed with it. Another agent's or conversation's is of no use."""
+    kept: tuple[Memory, Transcript] | None = vars(history).get("_tealtiger")
+    if kept is None or kept[0] is not memory:
+        kept = vars(history)["_tealtiger"] = (memory, Transcript())
+    return kept[1]
 
 
 _memories: WeakKeyDictionary[Governor, OrderedDict[tuple[str, ...], Memory]] = WeakKeyDictionary()

@@ -1,18 +1,16 @@
 """A request as TealState sees it, and as TealState lets it go to the model."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
 
 from ag2.compact import CompactionSummary
 from ag2.events import (
     BaseEvent,
-    BuiltinToolCallEvent,
-    BuiltinToolResultEvent,
     Input,
     ModelRequest,
     ModelResponse,
     TextInput,
-    ToolCallEvent,
-    ToolCallsEvent,
     ToolResultEvent,
     ToolResultsEvent,
     estimated_tokens,
@@ -23,55 +21,33 @@ from ag2_tealtiger.v1.parts import text_in
 from ag2_tealtiger.v1.turn import Turn
 from tealtiger.state.items import Item
 
-_ITEMS = "_tealtiger_items"
+
+class Window(NamedTuple):
+    events: Sequence[BaseEvent]
+    items: list[Item]
+    denial: str | None = None
+    """If set, no request may be made."""
 
 
-async def live_events(
-    turn: Turn, events: Sequence[BaseEvent], prompt: list[str]
-) -> Sequence[BaseEvent] | str:
-    """What the model may receive, or the denial if no request may be made."""
-    state = turn.guard.engine.state
+async def live_window(
+    turn: Turn, events: Sequence[BaseEvent], prompt: list[str], *, with_shared: bool
+) -> Window:
+    transcript, state = turn.transcript, turn.guard.engine.state
+    transcript.follow(events, partial(items_of, turn))
+    items = [Item("system", "\n".join(prompt)), *transcript.items]
     if state is None:
-        return events
-    items = [Item("system", "\n".join(prompt)), *items_in(turn, events)]
+        return Window(events, items)
     # A child's history is its own, though it works in its parent's conversation.
     actor = replace(turn.actor, conversation=turn.stream_id) if turn.parent else turn.actor
     view = await state.a_view(turn.guard, actor, items)
-    if view.denial is not None:
-        return view.denial
     if view.keep is not None:
-        events = _kept(turn, events, set(view.keep))
-    return events if view.shared is None else [ModelRequest([TextInput(view.shared)]), *events]
+        events, items = transcript.events_of(set(view.keep)), [items[position] for position in view.keep]
+    if view.shared is not None and with_shared:
+        events, items = [ModelRequest([TextInput(view.shared)]), *events], [Item("user", view.shared), *items]
+    return Window(events, items, view.denial)
 
 
-def _kept(turn: Turn, events: Sequence[BaseEvent], keep: set[int]) -> list[BaseEvent]:
-    """An event with no item shares the fate of the message that a provider pairs it with."""
-    kept, last = [], 0
-    for event in events:
-        if (last if _follows_a_reply(event) else last + 1) in keep:
-            kept.append(event)
-        last += len(_items_of(turn, event))
-    return kept
-
-
-def _follows_a_reply(event: BaseEvent) -> bool:
-    is_providers = isinstance(event, (BuiltinToolCallEvent, BuiltinToolResultEvent))
-    return isinstance(event, (ToolCallsEvent, ToolCallEvent, ToolResultEvent)) and not is_providers
-
-
-def items_in(turn: Turn, events: Iterable[BaseEvent]) -> list[Item]:
-    return [item for event in events for item in _items_of(turn, event)]
-
-
-def _items_of(turn: Turn, event: BaseEvent) -> list[Item]:
-    """Kept on the event, so that no turn works through the history again. A copy may differ."""
-    known: tuple[int, list[Item]] | None = event.__dict__.get(_ITEMS)
-    if known is None or known[0] != id(event):
-        known = event.__dict__[_ITEMS] = (id(event), _read(turn, event))
-    return known[1]
-
-
-def _read(turn: Turn, event: BaseEvent) -> list[Item]:
+def items_of(turn: Turn, event: BaseEvent) -> list[Item]:
     if isinstance(event, ModelRequest):
         text = _text(event.parts)
         return [Item("user", text, _author(turn, text), extra_tokens=_media_tokens(event.parts))]

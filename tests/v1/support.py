@@ -1,4 +1,3 @@
-import inspect
 import json
 
 import pytest
@@ -10,10 +9,6 @@ DENIAL = "[GOVERNANCE DENIAL]"
 PENDING = "[GOVERNANCE PENDING]"
 NO_PII = {"type": "pii_block", "categories": ["ssn"]}
 NO_WIPE = {"type": "tool_blocklist", "blocked": ["wipe"]}
-
-needs_call_plugins = pytest.mark.skipif(
-    "plugins" not in inspect.signature(Agent.ask).parameters, reason="This AG2 has no ask(plugins=)."
-)
 
 
 class Desk:

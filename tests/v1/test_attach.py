@@ -12,7 +12,7 @@ from ag2_tealtiger import TealTigerGuard
 from ag2_tealtiger.testing import Call
 from tealtiger import TealEngine
 from tests.support.core import SSN, guard_with, stored_bytes
-from tests.v1.support import DENIAL, NO_PII, NO_WIPE, entries, needs_call_plugins, said, spend_of, verdicts
+from tests.v1.support import DENIAL, NO_PII, NO_WIPE, entries, said, spend_of, verdicts
 
 MIXED = [Call("search", {"query": "tigers"}), Call("wipe"), Call("search", {"query": SSN})]
 
@@ -65,7 +65,7 @@ async def by_run(guard, desk, script):
     [
         by_attach,
         by_plugin,
-        pytest.param(by_plugin_of_one_call, marks=needs_call_plugins),
+        by_plugin_of_one_call,
         by_everything_twice,
         with_another_config,
         by_run,

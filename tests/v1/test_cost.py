@@ -3,8 +3,10 @@ import threading
 from types import SimpleNamespace
 
 import pytest
-from ag2.events import ModelMessage, ModelResponse, Usage
+from ag2 import Agent, Context, MemoryStream
+from ag2.events import ModelMessage, ModelRequest, ModelResponse, TextInput, Usage
 from ag2.tools import CodeExecutionTool, WebSearchTool
+from ag2.utils import MODEL_CONFIG_CONTEXT_DEPENDENCY_KEY
 
 from ag2_tealtiger import TealTigerGuard
 from ag2_tealtiger.testing import Call, ScriptedModel
@@ -94,6 +96,23 @@ async def test_what_an_assembly_policy_adds_is_held(desk):
     guard = guard_with(limit(0.01))
     reply = await desk.agent(plugins=[guard.plugin()], assembly=[Library()]).ask("go")
     assert "BUDGET_EXCEEDED" in reply.body and desk.requests == []
+
+
+async def test_a_tool_that_uses_the_agents_model_is_charged_once(desk):
+    """An MCP server's sampling request is answered the first way."""
+
+    async def consult(context: Context) -> str:
+        config = context.dependencies[MODEL_CONFIG_CONTEXT_DEPENDENCY_KEY]
+        options = {"tools": (), "response_schema": None, "serializer": agent.serializer}
+        await config.create()(
+            [ModelRequest([TextInput("sample")])], context=Context(MemoryStream()), **options
+        )
+        return (await Agent("adviser", config=config).ask("advise")).body
+
+    guard = guard_with(limit(1))
+    agent = desk.agent([Call("consult")], guard, tools=[consult])
+    await agent.ask("go")
+    assert len(entries(guard, "model_call")) == len(desk.requests) == 4 and spend_of(guard) == desk.bill
 
 
 async def test_a_failed_or_cancelled_call_releases_its_hold(desk):

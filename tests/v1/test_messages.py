@@ -30,7 +30,7 @@ def watched_stream(**options):
     async def watch(event):
         seen.append(event)
 
-    stream.subscribe(watch, interrupt=False)
+    stream.subscribe(watch)
     return stream, seen
 
 
@@ -98,6 +98,10 @@ async def returns_parts():
     return ToolResult("fine", {"note": [SECRET]})
 
 
+async def returns_an_iterator():
+    return iter([SECRET])
+
+
 async def ends_the_turn():
     return ToolResult(SECRET, final=True)
 
@@ -135,6 +139,7 @@ async def from_a_client_tool(desk, guard, stream):
         *(from_the_user, as_data, through_a_dynamic_prompt, from_the_model, streamed, from_a_child),
         *(enqueued_before, given_up_front, from_a_client_tool),
         *map(from_a_tool, (enqueues, asks_a_human, returns_text, returns_parts, ends_the_turn, raises)),
+        from_a_tool(returns_an_iterator),
     ],
 )
 async def test_withheld_text_reaches_nobody(desk, path, action, stand_in):
@@ -155,6 +160,23 @@ async def test_a_text_file_is_read(desk):
         BinaryInput(SECRET.encode(), media_type="text/plain")
     )
     assert said(desk.requests[0], "user")[0].startswith(DENIAL) and reply.body == "done"
+
+
+async def test_a_reply_is_withheld_when_its_author_was_frozen_meanwhile(desk):
+    guard, (stream, seen) = guard_with(mode="OBSERVE"), watched_stream(storage=StoredStorage())
+
+    def script(request):
+        if len(desk.requests) == 2:
+            guard.freeze("clerk")
+        return "hello"
+
+    reply = await (await desk.agent(script, guard).ask("one", stream=stream)).ask("two")
+    assert "AGENT_FROZEN" in reply.body
+    assert [event.content for event in seen if isinstance(event, ModelMessage)] == ["hello", reply.body]
+
+    guard.unfreeze("clerk")
+    await reply.ask("three")
+    assert said(desk.requests[-1], "assistant") == ["hello", reply.body]
 
 
 async def test_monitor_records_a_denial_and_delivers_the_message(desk):

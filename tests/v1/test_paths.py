@@ -178,12 +178,14 @@ async def test_freezing_the_parent_stops_a_child_at_work(desk, path):
 
     async def search() -> str:
         guard.freeze("clerk")
-        desk.ran.append(len(desk.requests))
         return "found"
 
     desk.tools[0] = search
     await path(desk, guard)
-    assert len(desk.requests) in desk.ran
+    trail = list(guard.audit_trail)
+    frozen_at = [entry.reason_codes for entry in trail].index(["AGENT_FROZEN"])
+    calls_before = [entry for entry in trail[:frozen_at] if entry.action_kind == "model_call"]
+    assert len(desk.requests) == len(calls_before) > 1
 
 
 async def test_a_subtask_spends_its_parents_budget(desk):
