@@ -9,8 +9,8 @@ from tealtiger.actions import Decision, GovernanceAction
 from tealtiger.audit.record import Row
 from tealtiger.payload import text_of
 
-_MAX_NAME = 128
-_MAX_ARGUMENTS = 64
+MAX_NAME = 128
+MAX_ARGUMENTS = 64
 _MAX_REMEMBERED = 4096
 _SOURCES = {"freeze": "freeze", "backend": "store", "approval": "approval", "set_budget": "budget"}
 
@@ -22,7 +22,7 @@ class Describer:
 
     def name(self, name: Any) -> str:
         """Models invent the names of tools and arguments, so a name can hold anything."""
-        return self._scrub(text_of(name)[: _MAX_NAME * 64])[:_MAX_NAME]
+        return self._scrub(text_of(name)[: MAX_NAME * 64])[:MAX_NAME]
 
     def row(self, decision: Decision, findings: tuple[str, ...], params_hash: str | None) -> Row:
         action = decision.subject
@@ -59,7 +59,7 @@ class Describer:
         return row
 
     def _describe(self, signature: tuple[Any, ...], arguments: dict[Any, Any]) -> tuple[str, dict[str, str]]:
-        shown = islice(arguments.items(), _MAX_ARGUMENTS)
+        shown = islice(arguments.items(), MAX_ARGUMENTS)
         name, types = self.name(signature[0]), {self.name(key): type(value).__name__ for key, value in shown}
         # Remembered only when nothing had to be removed, so the cache holds no PII and no huge names.
         if (name, *types) == signature[: len(arguments) + 1]:
