@@ -67,6 +67,8 @@ class Mutations(Section):
     require_justification: StrictBool = False
     max_entries: Count | None = None
     allowed_mutations: tuple[Annotated[MutationType, ANY_CASE], ...] = ("add", "update", "remove")
+    share: tuple[Name, ...] = ()
+    """The sources whose messages and tool results are also added to the scope's shared context."""
 
 
 class Sections(BaseModel):

@@ -11,7 +11,7 @@ from tealtiger.audit.record import Row, new_id
 from tealtiger.control import freeze_of, join_namespace
 from tealtiger.payload_text import keyed_hash
 from tealtiger.state import trail
-from tealtiger.state.config import Rules
+from tealtiger.state.config import AGENT_SOURCE, Rules
 from tealtiger.state.eviction import choose_victims
 from tealtiger.state.exposure import exposure_of
 from tealtiger.state.mutation import Caller, Mutation
@@ -51,7 +51,11 @@ class Mutator:
         caller: Caller,
         actor: Actor,
         context: str,
+        *,
+        witnessed: bool = False,
     ) -> None:
+        """`witnessed`: the guard saw all that the author read, so that alone decides an agent's taint."""
+        self._witnessed = witnessed
         self._rules, self._clean, self._mutation, self._caller = rules, clean, mutation, caller
         self._actor, self._context = actor, context
         self._id = mutation.target or f"ctx-{new_id()}"
@@ -188,7 +192,8 @@ class Mutator:
             entry.added_by,
             entry.tool and clean(entry.tool),
         )
-        return replace(entry, taint=worst([own, entry.taint, exposure_of(tx, self._actor)]))
+        labelled = None if self._witnessed and entry.source == AGENT_SOURCE else own
+        return replace(entry, taint=worst([labelled, entry.taint, exposure_of(tx, self._actor)]))
 
     def _make_room(self, ledger: Ledger, old: Entry | None, new: Entry) -> list[Entry] | Violation:
         header, limit, max_entries = ledger.header, self._rules.max_tokens, self._rules.mutations.max_entries

@@ -24,6 +24,11 @@ def conversation_context(actor: Actor) -> str:
     return "/".join(quote(name, safe=" :@") for name in (actor.agent, actor.session, actor.conversation))
 
 
+def shared_from(actor: Actor) -> str:
+    """The correlation id of what a conversation shares, by which it knows what it has already."""
+    return f"shared from {actor.session}/{actor.conversation}"
+
+
 def context_id(name: str) -> str:
     return blake2b(name.encode(), digest_size=10).hexdigest()
 

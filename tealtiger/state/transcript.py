@@ -1,6 +1,8 @@
 """A process's memory of one conversation: which messages it has had, and which are live. It holds no text."""
 
 from collections import defaultdict
+from collections.abc import Iterable
+from itertools import count
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -60,25 +62,23 @@ class Transcript(Struct, frozen=True):
     def align(self, digests: list[str]) -> list[int]:
         """The number of each message of a history that was cut or rewritten. 0 marks a new one.
 
-        Messages up to our latest one are matched from the end. After it, they are new, even repeats.
+        Of equal messages, a history loses the oldest and gains the newest.
         """
-        end = self._end_in(digests)
-        numbers_by_digest = defaultdict(list)
-        for digest, number in zip(self.digests, self.numbers, strict=True):
-            numbers_by_digest[digest].append(number)
+        known = _grouped(self.digests, self.numbers)
         numbers = [0] * len(digests)
-        for place in reversed(range(end)):
-            if unused := numbers_by_digest.get(digests[place]):
-                numbers[place] = unused.pop()
+        for digest, places in _grouped(digests[: self._end_in(digests)], count()).items():
+            for place, number in zip(places, known[digest][-len(places) :], strict=False):
+                numbers[place] = number
         return numbers
 
     def _end_in(self, digests: list[str]) -> int:
-        """Where the latest messages that we know end. When that is not clear, at the history's end."""
+        """Where the latest messages that we know end, so that even repeats after it are new."""
         for length in range(min(_ANCHOR, len(self.digests)), 0, -1):
             latest = self.digests[-length:]
             for end in range(len(digests), length - 1, -1):
                 if digests[end - 1] == latest[-1] and digests[end - length : end] == latest:
-                    return end if length > 1 or end == 1 or end >= len(digests) - _ANCHOR else len(digests)
+                    # One message alone, far back, may just be an earlier copy.
+                    return end if length > 1 or end + _ANCHOR >= len(digests) else len(digests)
         return len(digests)
 
     def extended(self, ledger: Ledger, seen: dict[int, str], live: dict[int, Entry]) -> "Transcript":
@@ -92,6 +92,13 @@ class Transcript(Struct, frozen=True):
             numbers=[*self.numbers, *seen],
             live=live,
         )
+
+
+def _grouped(digests: list[str], values: Iterable[int]) -> defaultdict[str, list[int]]:
+    groups = defaultdict(list)
+    for digest, value in zip(digests, values, strict=False):
+        groups[digest].append(value)
+    return groups
 
 
 def _seen_key(ledger: Ledger, last_number: int) -> str:

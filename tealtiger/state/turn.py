@@ -1,34 +1,25 @@
 """The step before a model request: take in new messages, drop what must go, and say what is sent."""
 
 from collections.abc import Callable, Sequence
-from operator import attrgetter
 
 from msgspec.structs import replace
 
 from tealtiger.actions import Actor, GovernanceMode, Violation
 from tealtiger.control import freeze_of
-from tealtiger.state import trail
+from tealtiger.state import notes, trail
 from tealtiger.state.config import Rules
 from tealtiger.state.exposure import record_standing, standing_of
-from tealtiger.state.intake import FRAMING_TOKENS, Intake, tokens_of
+from tealtiger.state.intake import Intake, tokens_of
 from tealtiger.state.items import Item, View
 from tealtiger.state.records import Entry, Standing, Taint, worst
 from tealtiger.state.tables import (
     CONTEXTS,
-    ENTRIES,
     Ledger,
     conversation_context,
-    entry_key,
-    read_many,
-    stored_entries,
 )
 from tealtiger.state.transcript import Transcript
 from tealtiger.state.window import Window, parted, pinned_places
 from tealtiger.store import Transaction
-from tealtiger.tokens import count_tokens
-
-_HEADING = "Shared context:"
-_HEADING_TOKENS = len(_HEADING) + FRAMING_TOKENS
 
 
 class Turn:
@@ -62,9 +53,10 @@ class Turn:
         intake = self._take_in()
         pinned = {self._numbers[place] for place in self._pinned}
         self._drop_expired(pinned)
-        shared = self._shared_entries()
+        shared = notes.shared_with(self._tx, self._actor)
         window = Window(self._rules, self._history, self._numbers, pinned, shared)
-        fixed = self._fixed_tokens(with_notes=bool(shared) or bool(self._own_notes()))
+        own = notes.with_text(self._tx.store, self._live.values())
+        fixed = self._fixed_tokens() + notes.overhead(shared, own)
         leaving = window.fit(self._live, fixed)
         if isinstance(leaving, Violation):
             self._refuse_newcomers(window, fixed)
@@ -74,7 +66,8 @@ class Turn:
         left_out = set(map(id, leaving))
         shared = [entry for entry in shared if id(entry) not in left_out]
         self._save(fixed + sum(entry.tokens for entry in shared), self._held(intake, pinned, shared))
-        return self._view(pinned, shared) if self._enforcing else View()
+        own = [note for note in own if note.number in self._live]
+        return View(None, self._kept(pinned), notes.message(shared + own)) if self._enforcing else View()
 
     @property
     def _enforcing(self) -> bool:
@@ -116,25 +109,11 @@ class Turn:
             if self._live.get(entry.number) is entry:
                 del self._live[entry.number]
 
-    def _shared_entries(self) -> list[Entry]:
-        """Read on each turn, since no process keeps their text. They are counted as they are sent."""
-        if self._actor.context in (None, self._ledger.name):
-            return []
-        entries = stored_entries(self._tx.store, self._actor.context or "")
-        live = [entry for entry in entries if entry.content is not None and entry.expires_at > self._tx.now]
-        return [_as_sent(entry) for entry in sorted(live, key=attrgetter("number"))]
-
-    def _own_notes(self) -> list[Entry]:
-        """The entries that mutations added to this conversation."""
-        notes = [entry for entry in self._live.values() if entry.content is not None]
-        return read_many(self._tx.store, ENTRIES, [entry_key(note.id, note.context) for note in notes])
-
-    def _fixed_tokens(self, *, with_notes: bool) -> int:
+    def _fixed_tokens(self) -> int:
         """What is sent although no entry accounts for it."""
         prompt = [item for item in self._items if item.role == "system"]
         lapsed = [self._history[place] for place in self._pinned if self._numbers[place] not in self._live]
-        understated = sum(_as_sent(note).tokens - note.tokens for note in self._own_notes())
-        return sum(map(tokens_of, prompt + lapsed)) + understated + (_HEADING_TOKENS if with_notes else 0)
+        return sum(map(tokens_of, prompt + lapsed))
 
     def _refuse_newcomers(self, window: Window, fixed: int) -> None:
         """Pinned ones never enter, so the chat can go on with something smaller. Others do if they fit."""
@@ -177,27 +156,15 @@ class Turn:
         evicted = [entry.id if entry.content is None else self._clean(entry.id) for entry in dropped]
         self._tx.log(trail.change_row(self._actor, "CONTEXT_TURN", self._ledger.header, evicted, details))
 
-    def _view(self, pinned: set[int], shared: list[Entry]) -> View:
-        lines = [_line(entry) for entry in (*shared, *self._own_notes())]
-        text = "\n".join([_HEADING, *lines]) if lines else None
-        sent = [number in self._live or number in pinned for number in self._numbers]
+    def _kept(self, pinned: set[int]) -> list[int] | None:
+        live = self._live
+        sent = [number in live or number in pinned for number in self._numbers]
         if all(sent):
-            return View(shared=text)
+            return None
         rest = iter(sent)
-        keep = [place for place, item in enumerate(self._items) if item.role == "system" or next(rest)]
-        return View(keep=keep, shared=text)
+        return [place for place, item in enumerate(self._items) if item.role == "system" or next(rest)]
 
     def _refuse(self, why: Violation, *, binding: bool) -> View:
         row = trail.refusal_row(self._actor, why, {"context": self._ledger.name}, binding=binding)
         self._tx.log(row)
         return View(denial=trail.denial_line(row, why)) if binding else View()
-
-
-def _line(entry: Entry) -> str:
-    # Indented, so that an entry's text cannot pass for another entry with a better source.
-    return f"[{entry.source}] " + "\n  ".join((entry.content or "").splitlines())
-
-
-def _as_sent(entry: Entry) -> Entry:
-    """A caller may have given too few tokens."""
-    return replace(entry, tokens=max(entry.tokens, count_tokens(_line(entry)) + 1))

@@ -5,10 +5,14 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from tealtiger.actions import Action, Decision, Violation
+from tealtiger.payload import encode
 from tealtiger.state import marks, trail
 from tealtiger.state.config import Rules
 from tealtiger.state.exposure import exposure_of, record_standing, standing_of, standings
+from tealtiger.state.mutate import Mutator
+from tealtiger.state.mutation import Caller, EntryFields, Mutation
 from tealtiger.state.records import TRUST_LEVELS, Taint, worst
+from tealtiger.state.tables import shared_from
 from tealtiger.store import Transaction
 from tealtiger.tokens import count_tokens
 
@@ -29,17 +33,22 @@ class Watch:
 
     def record(self, decision: Decision, tx: Transaction) -> None:
         """Note an action that was let through."""
-        action = decision.subject
+        action, actor = decision.subject, decision.subject.actor
         if action.kind == "tool_result":
-            self._note_result(action, tx)
+            source = self.rules.tool_source(action.tool or "")
+            self._note_result(action, source, tx)
         elif action.kind == "message" and isinstance(decision.payload, str):
+            source = "user" if actor.role == "user" else self.rules.agent_source(actor.agent)
             self._mark_message(action, decision.payload, tx)
+        else:
+            return
+        if actor.context and source in self.rules.mutations.share and decision.payload:
+            self._share(decision, source, actor.context, tx)
 
-    def _note_result(self, action: Action, tx: Transaction) -> None:
+    def _note_result(self, action: Action, source: str, tx: Transaction) -> None:
         """It counts from now, since it may be passed on before any model has read it."""
-        actor, tool = action.actor, action.tool or ""
-        source = self.rules.tool_source(tool)
-        taint = Taint(self.rules.trust_of(source), None, source, actor.agent, self.clean(tool))
+        actor = action.actor
+        taint = Taint(self.rules.trust_of(source), None, source, actor.agent, self.clean(action.tool or ""))
         standing = standing_of(tx, actor)
         record_standing(tx, actor, replace(standing, unseen=worst([standing.unseen, taint])))
 
@@ -51,3 +60,14 @@ class Watch:
         ordinary = max(self.rules.trust_of("user"), TRUST_LEVELS.index("verified"))
         if taint is not None and taint.trust < ordinary:
             marks.mark(tx, action.actor.agent, text, taint)
+
+    def _share(self, decision: Decision, source: str, context: str, tx: Transaction) -> None:
+        action, payload = decision.subject, decision.payload
+        if action.recalled or action.outcome != "executed":
+            return
+        content = payload.encode(errors="replace") if isinstance(payload, str) else encode(payload)
+        tool = action.tool and self.clean(action.tool)
+        entry = EntryFields.model_construct(content=content.decode(), source=source, tool=tool)
+        mutation = Mutation(type="add", entry=entry, justification="Its source is listed in mutations.share.")
+        caller = Caller.model_construct(agent_id=action.actor.agent, correlation_id=shared_from(action.actor))
+        Mutator(self.rules, self.clean, mutation, caller, action.actor, context, witnessed=True).step(tx)
