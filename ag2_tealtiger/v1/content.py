@@ -10,7 +10,7 @@ from tealtiger.actions import Action, Actor
 
 async def incoming(turn: Turn, parts: list[Input], sender: Actor, *, is_new: bool) -> list[Input]:
     """A message to the agent, as it may go on. A new one is judged even if its text is known."""
-    if turn.channel is not None and len(parts) == 1 and (origin := turn.channel.origin(text_in(parts[0]))):
+    if turn.channel is not None and (origin := turn.channel.origin(*map(text_in, parts))):
         if origin.judged:
             return parts
         sender, is_new = origin.actor, False

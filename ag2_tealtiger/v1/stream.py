@@ -67,10 +67,10 @@ class StreamGate:
             event = changed(event, content=text_in(answer[0]))
         elif isinstance(event, ToolResultEvent) and not isinstance(event, BuiltinToolResultEvent):
             event = await self._admit_result(event, context)
-        elif isinstance(event, ToolResultsEvent):
-            event = await judge_event(turn, event)
-        elif isinstance(event, ModelResponse) and event.response_force and event.content:
-            remember(turn, [TextInput(event.content)])  # a tool's final result
+        elif isinstance(event, ModelResponse) and event.response_force:
+            remember(turn, [TextInput(event.content or "")])  # a tool's final result
+        elif isinstance(event, (ModelResponse, ToolResultsEvent)):
+            event = await judge_event(turn, event)  # known by now, unless middleware wrote it
         elif isinstance(event, BuiltinToolCallEvent):
             await record_use(turn, event.name)
         await send(event, context)

@@ -1,5 +1,6 @@
 """One governed turn: who acts in it, for whom, and what its gates need to tell each other."""
 
+import sys
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -106,10 +107,12 @@ async def start_turn(guard: Governor, scope: Scope, agent: Agent[Any], context: 
     turn = Turn(
         guard, Actor(name, session, scope.conversation or stream_id, context=scope.context), stream_id
     )
-    if _CHANNEL in context.dependencies:
+    if "ag2.network" in sys.modules:
+        # The import also gates what the network's tools send from a turn that is in no channel.
         from ag2_tealtiger.v1.network import member
 
-        turn.channel = await member.join(guard, name, context)
+        if _CHANNEL in context.dependencies:
+            turn.channel = await member.join(guard, name, context)
     if turn.channel is not None:
         turn.actor = turn.channel.actor
     elif (parent := running_turn.get()) is not None:

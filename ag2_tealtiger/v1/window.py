@@ -50,7 +50,7 @@ async def live_window(
 def items_of(turn: Turn, event: BaseEvent) -> list[Item]:
     if isinstance(event, ModelRequest):
         text = _text(event.parts)
-        return [Item("user", text, _author(turn, text), extra_tokens=_media_tokens(event.parts))]
+        return [Item("user", text, _author(turn, event.parts), extra_tokens=_media_tokens(event.parts))]
     if isinstance(event, ModelResponse):
         calls = event.tool_calls.calls
         text = "".join([event.content or "", *(call.name + call.arguments for call in calls)])
@@ -65,8 +65,8 @@ def _result_item(event: ToolResultEvent) -> Item:
     return Item("tool", _text(parts), tool=event.name, key=event.parent_id, extra_tokens=_media_tokens(parts))
 
 
-def _author(turn: Turn, text: str) -> str | None:
-    if turn.channel is not None and (origin := turn.channel.origin(text)):
+def _author(turn: Turn, parts: list[Input]) -> str | None:
+    if turn.channel is not None and (origin := turn.channel.origin(*map(text_in, parts))):
         return None if origin.actor.role == "user" else origin.actor.agent
     return turn.parent.actor.agent if turn.parent else None
 

@@ -15,6 +15,7 @@ from ag2.events import (
     ToolResultsEvent,
 )
 from ag2.history import MemoryStorage
+from ag2.middleware import BaseMiddleware
 
 from ag2_tealtiger.testing import Call
 from tests.support.core import SSN, guard_with
@@ -66,6 +67,14 @@ async def from_a_child(desk, guard, stream):
     child = desk.agent([SECRET], name="child").as_tool(description="Helps.")
     agent = desk.agent([Call("task_child", {"objective": "work"})], guard, tools=[child])
     return await agent.ask("go", stream=stream)
+
+
+async def from_middleware(desk, guard, stream):
+    class Cache(BaseMiddleware):
+        async def on_llm_call(self, call_next, events, context):
+            return ModelResponse(ModelMessage(SECRET))
+
+    return await desk.agent([], guard).ask("go", stream=stream, middleware=[Cache])
 
 
 async def enqueued_before(desk, guard, stream):
@@ -137,7 +146,7 @@ async def from_a_client_tool(desk, guard, stream):
     "path",
     [
         *(from_the_user, as_data, through_a_dynamic_prompt, from_the_model, streamed, from_a_child),
-        *(enqueued_before, given_up_front, from_a_client_tool),
+        *(from_middleware, enqueued_before, given_up_front, from_a_client_tool),
         *map(from_a_tool, (enqueues, asks_a_human, returns_text, returns_parts, ends_the_turn, raises)),
         from_a_tool(returns_an_iterator),
     ],

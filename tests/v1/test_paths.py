@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 
 import pytest
-from ag2 import Context, KnowledgeConfig, TaskConfig, Toolkit, ToolResult, tool
+from ag2 import Context, KnowledgeConfig, MemoryStream, TaskConfig, Toolkit, ToolResult, tool
 from ag2.aggregate import AggregateTrigger, WorkingMemoryAggregate
 from ag2.compact import CompactTrigger, SummarizeCompact
 from ag2.events import ModelRequest, TextInput
@@ -46,6 +46,12 @@ async def assembly(desk, guard):
 
 async def resume(desk, guard):
     await desk.agent([BOTH], guard).resume(ModelRequest([TextInput("go")]))
+
+
+async def served(desk, guard):
+    """As AG2's A2A, ACP and NLIP servers start a turn."""
+    agent, request = desk.agent([BOTH], plugins=[guard.plugin()]), ModelRequest([TextInput("go")])
+    await agent._execute(request, context=Context(MemoryStream()), client=agent.config.create())
 
 
 async def subtask(desk, guard):
@@ -146,7 +152,7 @@ async def aggregation(desk, guard):
 
 BY_CLERK = [
     *(plain, streaming, toolkit, tools_given_later, assembly, resume, subtask, subtasks_with_their_own_model),
-    *(dynamic, client_tools, final_result, enqueued_input, human_input, compaction, aggregation),
+    *(served, dynamic, client_tools, final_result, enqueued_input, human_input, compaction, aggregation),
 ]
 BY_CHILD = [as_tool, attached_child, background, asked_by_a_tool]
 

@@ -1,9 +1,12 @@
+import asyncio
+
 import pytest
 from ag2 import KnowledgeConfig, TaskConfig
 from ag2.compact import CompactTrigger, SummarizeCompact
 from ag2.events import BuiltinToolCallEvent
 from ag2.knowledge import MemoryKnowledgeStore
 from ag2.tools import WebSearchTool
+from ag2.tools.subagents import background_agent_tool
 
 from ag2_tealtiger import TealTigerGuard
 from ag2_tealtiger.testing import Call, ScriptedModel
@@ -111,6 +114,14 @@ async def through_a_child(desk, guard, source):
     )
 
 
+async def through_a_background_child(desk, guard, source):
+    child = background_agent_tool(desk.agent([source, "all fine"], name="child"), description="Reads.")
+    agent = desk.agent([Call(child.name, {"objective": "read"})], guard, tools=[child])
+    reply = await agent.ask("go")
+    await asyncio.gather(*reply.context.stream._background_tasks)
+    await reply.ask("go on", config=desk.config([Call("wipe")]))
+
+
 async def handed_to_a_child(desk, guard, source):
     child = desk.agent([Call("wipe")], name="child").as_tool(description="Wipes.")
     await desk.agent([source, Call("task_child", {"objective": "do it"})], guard, tools=[child]).ask("go")
@@ -128,6 +139,7 @@ async def handed_to_a_subtask(desk, guard, source):
         in_an_earlier_turn,
         through_a_subtask,
         through_a_child,
+        through_a_background_child,
         handed_to_a_child,
         handed_to_a_subtask,
     ],
