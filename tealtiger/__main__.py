@@ -1,0 +1,3 @@
+from tealtiger.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,56 @@
+"""Puts the commands together, and turns their errors into messages and exit codes."""
+
+from collections.abc import Sequence
+
+import typer
+
+from tealtiger.cli.commands import audit, budget, console, context, freeze, policy, referrals, status
+from tealtiger.cli.exits import ExitCode
+from tealtiger.cli.invocation import BackendOption, Invocation, JsonOption, NamespaceOption
+from tealtiger.cli.output import tell
+from tealtiger.referrals import ReferralError
+from tealtiger.storage import BackendMisconfigured, BackendUnavailable
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
+app.add_typer(status.app)
+app.add_typer(freeze.app)
+app.add_typer(budget.app, name="budget")
+app.add_typer(referrals.app, name="referrals")
+app.add_typer(context.app, name="context")
+app.add_typer(audit.app, name="audit")
+app.add_typer(policy.app, name="policy")
+app.add_typer(console.app)
+
+
+@app.callback()
+def options_before_the_command(
+    typer_context: typer.Context,
+    backend: BackendOption = None,
+    namespace: NamespaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Watch and steer governed agents, through the store that they share."""
+    typer_context.obj = Invocation(backend, namespace, as_json)
+
+
+def run(arguments: Sequence[str]) -> int:
+    try:
+        return app(arguments, prog_name="tealtiger", standalone_mode=False) or ExitCode.DONE
+    except typer.TyperException as error:
+        problem = error.format_message()  # empty when the help was shown instead
+        return _fail(ExitCode.BAD_INPUT, f"{problem} Try --help.") if problem else ExitCode.BAD_INPUT
+    except typer.Abort:
+        return ExitCode.INTERRUPTED
+    except BackendMisconfigured as error:
+        return _fail(ExitCode.NO_STORE, error)
+    except BackendUnavailable as error:
+        return _fail(ExitCode.STORE_DOWN, f"The store is unavailable, so nothing is confirmed. {error}")
+    except ReferralError as error:
+        return _fail(ExitCode.NOT_PENDING, error)
+    except (ValueError, OSError) as error:
+        return _fail(ExitCode.BAD_INPUT, error)
+
+
+def _fail(code: ExitCode, problem: object) -> int:
+    tell(f"Error: {problem}")
+    return code

@@ -1,0 +1,84 @@
+from typing import Annotated
+
+import typer
+
+from tealtiger.cli import output
+from tealtiger.cli.invocation import Invocation, command
+from tealtiger.controls import Controls
+from tealtiger.display import dollars
+from tealtiger.freezing import name_warnings
+from tealtiger.reports import BudgetState
+
+app = typer.Typer(help="See and limit what agents spend.", no_args_is_help=True)
+
+Agent = Annotated[str | None, typer.Argument(help="An agent's name.")]
+Session = Annotated[str | None, typer.Option(help="A session, in place of an agent.")]
+
+
+@command(app)
+def show(invocation: Invocation, agent: Agent = None, session: Session = None) -> None:
+    """Show the spend and budget of one agent or of all, or the spend of a session."""
+    if agent is not None and session is not None:
+        raise ValueError("Name an agent or a session, not both.")
+    with invocation.controls() as controls:
+        if session is not None:
+            _report_session(invocation, controls, session)
+        elif agent is not None:
+            _report_agent(invocation, controls, agent)
+        elif invocation.as_json:
+            output.print_json([status.budget for status in controls.agents()])
+        else:
+            _print_budgets([status.budget for status in controls.agents()])
+
+
+@command(app, "set")
+def set_limit(
+    invocation: Invocation,
+    agent: Annotated[str, typer.Argument(help="An agent's name.")],
+    limit: Annotated[str, typer.Argument(help="Dollars, such as 2.50, or 'none' to remove the budget.")],
+) -> None:
+    """Limit what an agent may spend, counting from its last reset."""
+    try:
+        amount = None if limit.lower() == "none" else float(limit)
+    except ValueError:
+        raise ValueError(f"A budget is dollars, such as 2.50, or 'none'; not {limit!r:.40}.") from None
+    with invocation.controls() as controls:
+        controls.set_budget(agent, amount)
+        _report_agent(invocation, controls, agent)
+
+
+@command(app)
+def reset(invocation: Invocation, agent: Agent = None, session: Session = None) -> None:
+    """Start the spend of an agent or a session from zero. Limits stay."""
+    with invocation.controls() as controls:
+        if session is not None and not controls.session_spend(session):
+            output.warn([f"Session {session!r} had spent nothing. Is that its name?"])
+        controls.reset_budget(agent, session=session)
+        if agent is not None:
+            _report_agent(invocation, controls, agent)
+        elif session is not None:
+            _report_session(invocation, controls, session)
+
+
+def _report_agent(invocation: Invocation, controls: Controls, agent: str) -> None:
+    budget = controls.get_budget_state(agent)
+    if invocation.as_json:
+        output.print_json(budget)
+    else:
+        _print_budgets([budget])
+    output.warn(name_warnings(controls, agent))
+
+
+def _report_session(invocation: Invocation, controls: Controls, session: str) -> None:
+    spend = controls.session_spend(session)
+    invocation.report(
+        {"session": session, "current_spend": spend}, f"Session {session!r} has spent {dollars(spend)}."
+    )
+
+
+def _print_budgets(budgets: list[BudgetState]) -> None:
+    rows = (
+        [b.agent_id, *map(dollars, (b.current_spend, b.held, b.budget_limit, b.remaining_budget))]
+        for b in budgets
+    )
+    output.print_table(["Agent", "Spent", "Held", "Budget", "Remaining"], rows)

@@ -1,0 +1,44 @@
+import typer
+
+from tealtiger.cli import output
+from tealtiger.cli.invocation import Invocation, command
+from tealtiger.control import EVERYONE
+from tealtiger.display import counted, dollars
+from tealtiger.reports import AgentStatus
+
+app = typer.Typer()
+
+
+@command(app)
+def status(invocation: Invocation) -> None:
+    """Show freezes, spend and waiting referrals."""
+    namespace = invocation.settings().namespace
+    with invocation.controls() as controls:
+        agents, all_frozen, today = controls.agents(), controls.is_frozen(EVERYONE), controls.day_spend()
+        referrals, entries = len(controls.pending_referrals()), len(controls.audit_trail)
+    invocation.report(
+        {
+            "namespace": namespace,
+            "all_frozen": all_frozen,
+            "spend_today": today,
+            "pending_referrals": referrals,
+            "audit_entries": entries,
+            "agents": agents,
+        },
+        f"Namespace {namespace}: {dollars(today)} spent today, {counted(referrals, 'referral')} waiting,"
+        f" {counted(entries, 'audit entry', 'audit entries')}."
+        + (" All agents are frozen." if all_frozen else ""),
+    )
+    if agents and not invocation.as_json:
+        output.print_table(["Agent", "State", "Spent", "Budget", "Reason"], map(_row, agents))
+
+
+def _row(agent: AgentStatus) -> list[str]:
+    state = "frozen" if agent.frozen else "active"
+    return [
+        agent.agent_id,
+        state if agent.seen else "frozen, never seen" if agent.frozen else "never seen",
+        dollars(agent.budget.current_spend),
+        dollars(agent.budget.budget_limit),
+        agent.freeze_reason or "",
+    ]

@@ -1,0 +1,86 @@
+"""The options that every command takes, before or after its name."""
+
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from typing import Annotated, Any
+
+import typer
+
+from tealtiger.cli import output
+from tealtiger.cli.exits import ExitCode
+from tealtiger.controls import Controls
+from tealtiger.opening import open_existing_store
+from tealtiger.settings import Settings, load_settings
+
+BackendOption = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="The store. Default: TEALTIGER_BACKEND, then tealtiger.toml."),
+]
+NamespaceOption = Annotated[str | None, typer.Option(help="The application within the store.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+
+Command = Callable[..., ExitCode | None]
+
+
+@dataclass(frozen=True, repr=False)
+class Invocation:
+    backend: str | None
+    namespace: str | None
+    as_json: bool
+
+    def settings(self) -> Settings:
+        return load_settings(backend=self.backend, namespace=self.namespace)
+
+    def controls(self) -> Controls:
+        return Controls(open_existing_store(self.settings()))
+
+    def report(self, data: object, sentence: str) -> None:
+        """The outcome of a command: `data` for a script, or `sentence` for a person."""
+        if self.as_json:
+            output.print_json(data)
+        else:
+            output.say(sentence)
+
+
+def command(app: typer.Typer, name: str | None = None) -> Callable[[Command], Command]:
+    """Register a function whose first parameter is the `Invocation`. It may return an exit code."""
+
+    def register(function: Command) -> Command:
+        def with_shared_options(
+            *,
+            context: typer.Context,
+            backend: BackendOption = None,
+            namespace: NamespaceOption = None,
+            as_json: JsonOption = False,
+            **own: Any,
+        ) -> ExitCode | None:
+            earlier: Invocation = context.obj
+            invocation = Invocation(
+                earlier.backend if backend is None else backend,
+                earlier.namespace if namespace is None else namespace,
+                earlier.as_json or as_json,
+            )
+            return _until_pipe_closes(function, invocation, own)
+
+        _, *own = inspect.signature(function).parameters.values()
+        *shared, _ = inspect.signature(with_shared_options).parameters.values()
+        with_shared_options.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+        named = wraps(function, assigned=("__name__", "__doc__"))(with_shared_options)
+        return app.command(name)(named)
+
+    return register
+
+
+def _until_pipe_closes(function: Command, invocation: Invocation, options: dict[str, Any]) -> ExitCode | None:
+    try:
+        code = function(invocation, **options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes stdout again as it exits, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return ExitCode.PIPE_CLOSED
+    return code

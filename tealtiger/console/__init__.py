@@ -1,0 +1,1 @@
+"""The web console. It needs the `console` extra."""

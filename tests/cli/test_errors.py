@@ -1,0 +1,155 @@
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.cli.support import start, tealtiger
+from tests.support.core import guard_with
+from tests.support.redis_server import RedisServer, needs_real_redis
+
+STORE_COMMANDS = [
+    "status",
+    "freeze coder",
+    "unfreeze coder",
+    "budget show",
+    "budget set coder 1",
+    "budget reset coder",
+    "referrals list",
+    "referrals deny x --by me",
+    "context show",
+    "audit tail",
+    "audit export out.jsonl",
+    "audit verify",
+    "audit prune --keep 1 --yes",
+    "policy suggest",
+    "console",
+]
+
+
+@pytest.mark.parametrize("command", STORE_COMMANDS)
+def test_no_command_works_on_a_store_that_no_agent_reads(command):
+    ran = tealtiger(*command.split(), "--json")
+    assert (ran.code, ran.out) == (3, "")
+    assert "No shared backend" in ran.err
+
+
+def test_a_missing_file_is_not_created(tmp_path):
+    ran = tealtiger("freeze", "coder", "--backend", "sqlite:///typo.db")
+    assert (ran.code, ran.out) == (3, "")
+    assert "typo.db" in ran.err
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_mistyped_namespace_is_refused(guard):
+    ran = tealtiger("freeze", "coder", "--namespace", "typo")
+    assert ran.code == 3
+    assert "'typo'" in ran.err
+
+
+def test_options_go_before_or_after_the_command_and_beat_the_environment(local_guard):
+    other = guard_with(backend="sqlite:///other.db", namespace="shop")
+    options = ["--backend", "sqlite:///other.db", "--namespace", "shop", "--json"]
+    assert tealtiger(*options, "freeze", "a").json["frozen"]
+    assert tealtiger("freeze", "b", *options).json["frozen"]
+    assert [agent.agent_id for agent in other.agents()] == ["a", "b"]
+    assert local_guard.agents() == []
+
+
+@needs_real_redis
+def test_a_password_is_never_printed():
+    with RedisServer("requirepass right") as server:
+        url = server.url.replace("//", "//:hunter2@")
+        refused = tealtiger("status", "--backend", url)
+    down = tealtiger("freeze", "coder", "--backend", url)
+    assert (refused.code, down.code, down.out) == (3, 4, "")
+    mistakes = [
+        tealtiger("status", url),
+        tealtiger(url, "status"),
+        tealtiger("status", f"--backnd={url}"),
+        tealtiger("status", "--backend", url.replace("redis", "reddis")),
+        tealtiger("status", f"{server.url}?password=hunter2"),
+        tealtiger("audit", "verify", url),
+        tealtiger("policy", "check", url),
+    ]
+    for ran in [refused, down, *mistakes]:
+        assert ran.err.startswith("Error: ")
+        assert "hunter2" not in ran.out + ran.err
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("freeze", "agent"),
+        ("freeze " + "x" * 300, "limit is 256"),
+        ("budget set coder 1,50", "2.50"),
+        ("budget set coder nan", "nan"),
+        ("budget set * 1", "only freezes"),
+        ("budget reset", "agent or a session"),
+        ("budget show a --session b", "not both"),
+        ("referrals approve x", "--by"),
+        ("referrals approve x --by me --arguments [1]", "JSON object"),
+        ('referrals approve x --by me --arguments {"a":1,"a":2}', "repeated"),
+        ("referrals approve x --by me --arguments " + "[" * 5000, "not valid JSON"),
+        ("audit tail --since yesterday", "neither a time"),
+        ("audit tail --since 99999999d", "neither a time"),
+        ("audit tail --action block", "block"),
+        ("audit verify missing.jsonl", "missing.jsonl"),
+        ("audit verify --checkpoint soon", "checkpoint"),
+        ("audit export nowhere/out.jsonl", "no folder"),
+        ("audit prune --yes", "--before"),
+        ("audit prune --before 0 --yes", "neither a time"),
+        ("audit prune --before= --yes", "neither a time"),
+        ("audit prune --keep 1", "--yes"),
+        ("context show nobody", "no context"),
+        ("policy check missing.yaml", "missing.yaml"),
+    ],
+    ids=lambda text: text[:40],
+)
+def test_bad_input_gets_one_line_that_names_the_cause_and_changes_nothing(local_guard, command, cause):
+    ran = tealtiger(*command.split())
+    assert (ran.code, ran.out, ran.err.count("\n")) == (2, "", 1)
+    assert cause.lower() in ran.err.lower()
+    assert len(local_guard.audit_trail) == 0
+
+
+def test_help_names_every_command():
+    shown = tealtiger("--help").out
+    assert all(command.split()[0] in shown for command in STORE_COMMANDS)
+
+
+@pytest.mark.parametrize("command", ["audit tail -n 500", "audit tail --json", "status"])
+def test_a_closed_pipe_is_quiet(local_guard, command):
+    for _ in range(200):
+        local_guard.check_tool("coder", "read")
+    with start(*command.split()) as child:
+        child.stdout.close()
+        assert (child.wait(), child.stderr.read()) == (141, "")
+
+
+def test_follow_shows_new_matches_and_ends_quietly_on_ctrl_c(guard):
+    guard.check_tool("coder", "earlier")
+    with start("audit", "tail", "--follow", "--agent", "coder") as child:
+        try:
+            assert "earlier" in child.stdout.readline()
+            guard.check_tool("other", "unwanted")
+            guard.check_tool("coder", "later")
+            assert "later" in child.stdout.readline()
+        finally:
+            child.send_signal(signal.SIGINT)
+        assert (child.communicate(), child.returncode) == (("", ""), 130)
+
+
+def test_freeze_loads_nothing_slow(guard):
+    script = "import sys, tealtiger.cli as cli; assert not cli.main(['freeze', 'a']); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    slow = {"ag2", "autogen", "tealtiger.engine", "rich", "starlette", "tiktoken", "yaml"}
+    assert slow.isdisjoint(loaded.stdout.split())
+    assert guard.is_frozen("a")
+
+
+def test_the_console_names_its_extra_when_that_is_missing(local_guard, monkeypatch):
+    monkeypatch.setitem(sys.modules, "jinja2", None)
+    ran = tealtiger("console")
+    assert ran.code == 2
+    assert "ag2-tealtiger[console]" in ran.err
