@@ -16,7 +16,7 @@ _LOAD_SECONDS = 3.0
 _MAX_REMEMBERED = 100_000
 # tiktoken's time grows faster than the length of one unbroken word.
 _PIECE = 20_000
-_CHEAP_BYTES = (string.ascii_lowercase + " ").encode()
+_CHEAP_TO_A = bytes.maketrans((string.ascii_lowercase + " ").encode(), b"a" * 27)
 
 _loaded: "list[Encoding]" = []
 _counts: dict[tuple[int, int], int] = {}
@@ -43,9 +43,9 @@ def _count(text: str) -> int:
 
 
 def estimate_tokens(text: str) -> int:
-    """High on purpose: half a token for a lower-case letter or a space, and one for any other byte."""
+    """High on purpose: a token for two lower-case letters or spaces in a row, and one for any other byte."""
     data = text.encode(errors="replace")
-    return (len(data) + len(data.translate(None, _CHEAP_BYTES)) + 1) // 2
+    return len(data) - data.translate(_CHEAP_TO_A).count(b"aa")
 
 
 @cache

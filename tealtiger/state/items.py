@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from tealtiger.actions import Decision
+
 
 class Item(Struct, frozen=True, gc=False):
     """One message of a request. A "tool" item stays or leaves with the item before it."""
@@ -24,9 +26,13 @@ class Item(Struct, frozen=True, gc=False):
 class View(Struct, frozen=True):
     """What the model may receive. The defaults leave the request as it is."""
 
-    denial: str | None = None
-    """If set, make no request, and answer with this line."""
+    refusal: Decision | None = None
     keep: list[int] | None = None
     """The positions of the items to send, rising. None means all."""
     shared: str | None = None
     """If set, send this as a user message after the system prompt. It does not enter the history."""
+
+    @property
+    def denial(self) -> str | None:
+        """If set, make no request, and answer with this line."""
+        return None if self.refusal is None else self.refusal.denial

@@ -119,7 +119,7 @@ class Mutator:
         if freeze_of(tx, self._actor.agent):
             return trail.frozen(self._actor.agent)
         if kind not in rules.mutations.allowed_mutations:
-            return trail.refusal("MUTATION_NOT_ALLOWED", f"allowed_mutations does not list {kind!r}.")
+            return trail.refusal("UNAUTHORIZED_STATE_MUTATION", f"allowed_mutations does not list {kind!r}.")
         if rules.mutations.require_justification and not self._justification:
             return trail.refusal("JUSTIFICATION_REQUIRED", "A mutation needs a justification.")
         if kind == "add":

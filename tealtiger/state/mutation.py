@@ -2,7 +2,7 @@
 
 from typing import Annotated, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from tealtiger.operations import MAX_NOTE_LENGTH
 from tealtiger.payload import MAX_BYTES
@@ -10,6 +10,21 @@ from tealtiger.policies.fields import ANY_CASE, SETTINGS, Name
 from tealtiger.state.config import Duration, MutationType
 from tealtiger.state.records import Priority
 
+
+def _text(content: object) -> str:
+    """Unlike pydantic's own errors, these never quote the content."""
+    if not isinstance(content, str):
+        raise ValueError(f"It must be text, not {type(content).__name__}.")
+    try:
+        size = len(content.encode())
+    except UnicodeEncodeError:
+        raise ValueError("It holds a lone surrogate, which is not valid text.") from None
+    if size > MAX_BYTES:
+        raise ValueError(f"It has {size} bytes; the limit is {MAX_BYTES}.")
+    return content
+
+
+Text = Annotated[str, BeforeValidator(_text)]
 Tokens = Annotated[int, Field(strict=True, ge=0, le=10**9)]
 
 
@@ -17,7 +32,7 @@ class EntryFields(BaseModel):
     model_config = SETTINGS
 
     id: Name | None = None
-    content: Annotated[str, Field(strict=True, max_length=MAX_BYTES)] | None = None
+    content: Text | None = None
     source: Name | None = None
     tool: Name | None = None
     tokens: Tokens | None = None

@@ -42,10 +42,13 @@ def with_text(store: Store, entries: Iterable[Entry]) -> list[Entry]:
     return sorted(read_many(store, ENTRIES, keys), key=attrgetter("number"))
 
 
-def overhead(shared: list[Entry], own: list[Entry]) -> int:
-    """The tokens of the message that no entry accounts for."""
-    understated = sum(_tokens_sent(entry) - entry.tokens for entry in own)
-    return count_tokens(_HEADING) + FRAMING_TOKENS + understated if shared or own else 0
+def understated(entries: list[Entry]) -> dict[int, int]:
+    """By entry number, how many more tokens each takes to send than it was given."""
+    return {entry.number: _tokens_sent(entry) - entry.tokens for entry in entries}
+
+
+def heading_tokens() -> int:
+    return count_tokens(_HEADING) + FRAMING_TOKENS
 
 
 def message(entries: list[Entry]) -> str | None:

@@ -47,7 +47,7 @@ def change_row(actor: Actor, code: str, header: Header, evicted: list[str], deta
     return row
 
 
-def denial_line(row: Row, why: Violation) -> str:
-    decision = Decision(row.decision_id, Action("context_change", row.actor))
+def refused(row: Row, why: Violation) -> Decision:
+    decision = Decision(row.decision_id, Action("context_change", row.actor), allowed=False, row=row)
     decision.conclude([why])
-    return decision.denial
+    return decision

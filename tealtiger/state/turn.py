@@ -54,19 +54,20 @@ class Turn:
         pinned = {self._numbers[place] for place in self._pinned}
         self._drop_expired(pinned)
         shared = notes.shared_with(self._tx, self._actor)
-        window = Window(self._rules, self._history, self._numbers, pinned, shared)
         own = notes.with_text(self._tx.store, self._live.values())
-        fixed = self._fixed_tokens() + notes.overhead(shared, own)
+        window = Window(self._rules, self._history, self._numbers, pinned, shared, notes.understated(own))
+        fixed = self._fixed_tokens() + (notes.heading_tokens() if shared or own else 0)
         leaving = window.fit(self._live, fixed)
         if isinstance(leaving, Violation):
             self._refuse_newcomers(window, fixed)
-            self._save(0, intake.read)
+            self._save(self._ledger.header.untracked, intake.read)
             return self._refuse(leaving, binding=self._enforcing)
         self._evict(leaving)
         left_out = set(map(id, leaving))
         shared = [entry for entry in shared if id(entry) not in left_out]
-        self._save(fixed + sum(entry.tokens for entry in shared), self._held(intake, pinned, shared))
-        own = [note for note in own if note.number in self._live]
+        own = [entry for entry in own if entry.number in self._live]
+        fixed += sum(entry.tokens for entry in shared) + sum(notes.understated(own).values())
+        self._save(fixed, self._held(intake, pinned, shared))
         return View(None, self._kept(pinned), notes.message(shared + own)) if self._enforcing else View()
 
     @property
@@ -167,4 +168,4 @@ class Turn:
     def _refuse(self, why: Violation, *, binding: bool) -> View:
         row = trail.refusal_row(self._actor, why, {"context": self._ledger.name}, binding=binding)
         self._tx.log(row)
-        return View(denial=trail.denial_line(row, why)) if binding else View()
+        return View(trail.refused(row, why)) if binding else View()

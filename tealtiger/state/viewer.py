@@ -47,4 +47,4 @@ def _offline(store: Store, actor: Actor, error: BackendUnavailable) -> View:
     row = trail.refusal_row(actor, trail.UNAVAILABLE, {})
     record = [lambda tx: tx.log(row)]
     store.backlog.keep(error, record, record, vital=False)
-    return View(denial=trail.denial_line(row, trail.UNAVAILABLE))
+    return View(trail.refused(row, trail.UNAVAILABLE))

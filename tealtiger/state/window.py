@@ -53,11 +53,14 @@ class Window(Struct):
     """The numbers of those that must stay."""
     shared: list[Entry]
     """Another context's entries. They may be left out of this request, but are not evicted."""
+    understated: dict[int, int]
+    """The further tokens that some entries take when they are sent."""
 
     def fit(self, live: dict[int, Entry], fixed_tokens: int) -> list[Entry] | Violation:
         """The entries to leave out, or why that cannot be enough."""
         max_tokens, max_entries = self.rules.max_tokens, self.rules.mutations.max_entries
         tokens = fixed_tokens + sum(map(attrgetter("tokens"), (*live.values(), *self.shared)))
+        tokens += sum(self.understated.values())
         needed, count = tokens, len(live)
         leaving: list[Entry] = []
         units = self._units(live)
@@ -73,7 +76,9 @@ class Window(Struct):
             if own or too_large:
                 leaving += unit
                 tokens -= sum(entry.tokens for entry in unit)
-                count -= len(unit) if own else 0
+            if own:
+                tokens -= self.understated.get(unit[0].number, 0)
+                count -= len(unit)
         return leaving
 
     def _units(self, live: dict[int, Entry]) -> Iterator[list[Entry]]:
