@@ -41,6 +41,8 @@ class MemoryBackend(ForkAware):
                 return Commit(
                     True, now_ms, counters, last[1] if batch.sequence == last[0] else 0, repeat=True
                 )
+            if batch.after and batch.after > (last[0] if last else 0):
+                return Commit(False, now_ms, counters, forgotten=True)
             stale = {}
             for key, version in batch.expect.items():
                 record = self._records.get(key)

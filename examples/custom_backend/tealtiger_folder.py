@@ -100,6 +100,8 @@ class FolderBackend:
                 return Commit(
                     True, now_ms, counters, last[1] if batch.sequence == last[0] else 0, repeat=True
                 )
+            if batch.after > (last[0] if last else 0):
+                return Commit(False, now_ms, counters, forgotten=True)
             totals = {name: counters[name] + amount for name, amount in batch.adds.items()}
             stale = contents.stale(batch)
             over_limit = any(totals[name] > limit for name, limit in batch.limits.items())

@@ -43,6 +43,8 @@ class Batch(Struct, gc=False):
     limits: dict[str, int] = {}
     """The most that a counter named in `adds` may hold after its add."""
     entries: list[bytes] = []
+    after: int = 0
+    """A sequence number that this writer is known to have reached. A store that lost it refuses."""
     erase: bool = False
     """The values that this batch deletes or overwrites must also leave the store's files."""
     replicate: bool = False
@@ -73,6 +75,8 @@ class Commit(Struct, gc=False):
     """When not applied: the current state of each record whose version was not the expected one."""
     repeat: bool = False
     """The writer had reached this sequence number before, so nothing was checked or changed now."""
+    forgotten: bool = False
+    """Not applied, because the store does not remember that the writer reached `after`."""
 
 
 class Backend(Protocol):

@@ -55,6 +55,8 @@ class RedisBackend:
         counters = dict(zip(batch.adds, map(int, values), strict=True))
         if outcome == b"refused":
             return Commit(False, now_ms, counters, stale=dict(_records(stale)))
+        if outcome == b"forgotten":
+            return Commit(False, now_ms, counters, forgotten=True)
         if outcome == b"applied":
             for name, amount in batch.adds.items():
                 counters[name] += amount
@@ -105,7 +107,7 @@ def _flatten(batch: Batch) -> list[bytes]:
             sections += _record_name(key), value
     lengths = len(batch.adds), len(batch.expect), len(batch.entries), len(batch.writes) - len(deleted)
     sender = to_bytes(f"w:{batch.writer}"), b"%d" % batch.sequence, to_bytes(batch.version)
-    return [*sender, b"%d %d %d %d" % lengths, *sections, *deleted]
+    return [*sender, b"%d %d %d %d %d" % (batch.after, *lengths), *sections, *deleted]
 
 
 def _terms(amount: int, limit: int) -> bytes:

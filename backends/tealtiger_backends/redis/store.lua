@@ -88,7 +88,7 @@ end
 -- Returns the outcome, the log position, and the counters as they were. Stale records go in `reply`.
 local function commit(reply)
   local mode, writer, sequence, version = take(), take(), take(), take()
-  local counts, expects, entries, puts = string.match(take(), '(%d+) (%d+) (%d+) (%d+)')
+  local after, counts, expects, entries, puts = string.match(take(), '(%d+) (%d+) (%d+) (%d+) (%d+)')
   local counters, adds, fits = read_counters(tonumber(counts))
   local last = call('HGET', state, writer)
   if last then
@@ -98,6 +98,9 @@ local function commit(reply)
       if mode == 'replicate' then call('HSET', state, writer, last) end
       return 'repeat', sequence == last_sequence and position or '0', counters
     end
+    if greater(after, last_sequence) then return 'forgotten', '0', counters end
+  elseif after ~= '0' then
+    return 'forgotten', '0', counters
   end
   for _ = 1, tonumber(expects) do
     local name = take()

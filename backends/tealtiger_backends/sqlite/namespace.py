@@ -44,6 +44,8 @@ class Namespace:
         last = self.db.execute(query, (self.id, batch.writer)).fetchone()
         if last and batch.sequence <= last[0]:
             return Commit(True, now_ms, counters, last[1] if batch.sequence == last[0] else 0, repeat=True)
+        if batch.after > (last[0] if last else 0):
+            return Commit(False, now_ms, counters, forgotten=True)
         stale = {
             key: self.record(key) for key, version in batch.expect.items() if version != self._version(key)
         }

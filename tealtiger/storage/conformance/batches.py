@@ -49,6 +49,15 @@ class BatchTests(StoreTests):
         assert not store.commit(Batch("w", 11, **CHANGES)).repeat
         assert not store.commit(Batch("other", 1, **CHANGES)).repeat
 
+    def test_a_writer_that_the_store_has_lost_is_refused(self, store: Backend) -> None:
+        store.commit(Batch("w", 9, entries=[b"kept"]))
+        before = contents(store)
+        for batch in (Batch("w", 11, after=10, **CHANGES), Batch("unknown", 2, after=1)):
+            answer = store.commit(batch)
+            assert (answer.applied, answer.forgotten) == (False, True)
+        assert contents(store) == before
+        assert store.commit(Batch("w", 11, after=9, **CHANGES)).applied
+
     def test_a_batch_that_only_checks_is_checked_each_time(self, store: Backend) -> None:
         check = Batch("w", 1, expect={KEY: ABSENT}, adds={"n": 0})
         assert store.commit(check).applied
