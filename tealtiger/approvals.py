@@ -64,11 +64,7 @@ def referral_for(tx: Transaction, action: Action) -> Referral | None:
     own = _fingerprint(tx, action, action.payload)
     if not is_resumed(action):
         return referrals.find(tx, own)
-    try:
-        referral_id = str(uuid.UUID(str(action.call_id).removeprefix(CALL_PREFIX)))
-    except ValueError:
-        return None
-    referral = referrals.live(tx, referral_id)
+    referral = referrals.live(tx, resumed_id(action))
     # AG2 may convert or fill in what a reviewer typed, so the proposal counts as well.
     same = {own} if action.proposed is None else {own, _fingerprint(tx, action, action.proposed)}
     return referral if referral is not None and referral.fingerprint in same else None
@@ -76,6 +72,14 @@ def referral_for(tx: Transaction, action: Action) -> Referral | None:
 
 def is_resumed(action: Action) -> bool:
     return action.call_id is not None and action.call_id.startswith(CALL_PREFIX)
+
+
+def resumed_id(action: Action) -> str:
+    """The referral that a resumed action names. A model may have made up the call's id."""
+    try:
+        return str(uuid.UUID(str(action.call_id).removeprefix(CALL_PREFIX)))
+    except ValueError:
+        return ""
 
 
 def obstacle(tx: Transaction, action: Action, referral: Referral | None) -> Violation | None:

@@ -26,14 +26,17 @@ class Namespace(Struct, frozen=True):
     secret: bytes = b""
     """Keys the hashes of arguments. A plain hash of an SSN is reversed by trying them all."""
     freeze: Freeze | None = None
-    changed_ms: int = 0
-    """When an operator last changed this record. It only rises, so a fall means lost data."""
+    freeze_ms: int = 0
+    """When an operator last set or lifted the freeze. Such times only rise, so a fall means lost data."""
+    reset_ms: int = 0
+    """When the spend of any account was last reset."""
 
 
 class AgentState(Struct, frozen=True, omit_defaults=True):
     freeze: Freeze | None = None
     budget: int | None = None
-    changed_ms: int = 0
+    freeze_ms: int = 0
+    budget_ms: int = 0
     seen: bool = False
     """A guard has governed this agent. A name that only operators have used may be a typo."""
     inbox: dict[str, tuple[str, str]] = {}
@@ -44,6 +47,8 @@ NAMESPACE = Table("namespace", Namespace)
 NAMESPACE_KEY = "self"
 AGENTS = Table("agents", AgentState)
 TABLE_NAMES = (NAMESPACE.name, AGENTS.name)
+RESETS = Table("resets", int, cached=False)
+"""When each account was last reset, so that restoring lost spend does not undo a reset."""
 
 
 def join_namespace(tx: "Transaction") -> Namespace:

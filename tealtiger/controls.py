@@ -142,7 +142,7 @@ class Controls:
 
     def close(self) -> None:
         """Optional: nothing is buffered while the store is up."""
-        self.store.backlog.last_try()
+        self.store.backlog.close()
         self.store.backend.close()
 
     def __enter__(self) -> Self:

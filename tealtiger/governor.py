@@ -4,7 +4,9 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextvars import copy_context
+from functools import partial
 from typing import Any, TypeVar, Unpack
 
 from tealtiger import telemetry
@@ -17,7 +19,7 @@ from tealtiger.judge import Case
 from tealtiger.names import check_name
 from tealtiger.opening import open_store
 from tealtiger.proceedings import Proceedings
-from tealtiger.referrals import EscalationReceipt
+from tealtiger.referrals import EscalationReceipt, announce_again
 from tealtiger.scope import current_scope, scope
 from tealtiger.settings import Options, load_settings
 from tealtiger.settlement import Settler
@@ -124,7 +126,7 @@ class Governor(Controls):
                     for hooks, news in self._news(case):
                         await hooks.a_call(news)
                 except asyncio.CancelledError:
-                    await self.off_loop(self._abandon, decision)
+                    await self.off_loop(self._abandon, case, decision)
                     raise
             if decision is not None:
                 return decision
@@ -171,16 +173,31 @@ class Governor(Controls):
         return await asyncio.shield(_in_thread(blocking, *arguments))
 
     async def _attempt_in_thread(self, case: Case) -> Decision | None:
-        attempt = _in_thread(self._proceedings.attempt, case)
+        ended: Future[Decision | None] = Future()
+
+        def attempt() -> Decision | None:
+            decision = None
+            try:
+                decision = self._proceedings.attempt(case)
+            finally:
+                ended.set_result(decision)
+            return decision
+
         try:
-            return await asyncio.shield(attempt)
+            return await self.off_loop(attempt)
         except asyncio.CancelledError:
-            await self.off_loop(self._abandon, await asyncio.shield(attempt))
+            # Handed to a thread at once, since the caller may be cancelled again while it waits.
+            await self.off_loop(lambda: self._abandon(case, ended.result()))
             raise
 
-    def _abandon(self, decision: Decision | None) -> None:
+    def _abandon(self, case: Case, decision: Decision | None) -> None:
         """The caller was cancelled before it could run what was allowed."""
-        if decision is not None and decision.charge is not None and decision.subject.kind != "speaker":
+        if decision is None:
+            return
+        if decision.resumed is not None:
+            for referral in case.resolved:
+                self.store.eventually(partial(announce_again, referral.request.decision_id))
+        elif decision.charge is not None and decision.subject.kind != "speaker":
             self.settle(decision, None, "cancelled")
 
     def _has_listeners(self) -> bool:

@@ -18,7 +18,7 @@ from tealtiger.actions import (
     strongest,
 )
 from tealtiger.audit.describe import Describer
-from tealtiger.audit.record import Row, new_id
+from tealtiger.audit.record import Row
 from tealtiger.budgets import Charge
 from tealtiger.control import AGENTS, AgentState, agent_state, join_namespace
 from tealtiger.engine import TealEngine
@@ -97,7 +97,7 @@ class Judge:
     def rule_offline(self, case: Case, tx: Transaction) -> Decision:
         """Decide from the last freezes seen. `tx` is only read."""
         action, verdict = case.action, case.verdict
-        decision = Decision(new_id(), action, payload=action.payload, policy_digest=self._digest)
+        decision = Decision(case.decision_id, action, payload=action.payload, policy_digest=self._digest)
         state = agent_state(tx, action.actor.agent)
         frozen = _frozen(tx, action, state) if action.call is None else None
         violations = [frozen] if frozen else list(verdict.violations)
@@ -112,6 +112,13 @@ class Judge:
         params_hash = keyed_hash(secret, verdict.encoded) if verdict.encoded else None
         decision.row = self._row(tx, case, decision, params_hash)
         return decision
+
+    def record_late(self, decision: Decision, tx: Transaction) -> None:
+        """Write what `rule_offline` decided."""
+        assert decision.row is not None
+        if self._watch and decision.allowed:
+            self._watch.record(decision, tx)
+        write(decision.row, decision.subject.call, tx)
 
     def _acting_agent(self, tx: Transaction, agent: str) -> AgentState:
         state = agent_state(tx, agent)

@@ -1,6 +1,7 @@
 """Opens the store that the settings name."""
 
 import logging
+from time import monotonic
 
 from tealtiger.actions import GovernanceMode
 from tealtiger.control import NAMESPACE, NAMESPACE_KEY
@@ -8,18 +9,22 @@ from tealtiger.settings import Settings
 from tealtiger.storage import Backend, BackendMisconfigured, BackendUnavailable, open_backend
 from tealtiger.store import Store
 
+_SLOW_SECONDS = 3.0
+
 logger = logging.getLogger("tealtiger")
 
 
 def open_store(settings: Settings, mode: GovernanceMode, backend: Backend | None = None) -> Store:
     """For a guard. An outage does not stop a program from starting: each mode has its way with one."""
+    began = monotonic()
     if backend is None:
         backend = open_backend(settings.backend, settings.namespace)
     elif not hasattr(backend, "commit"):
         raise ValueError(f"backend must be a URL or a Backend, not a {type(backend).__name__}.")
     store = Store(backend, mode, settings.audit_key)
     try:
-        store.sync()
+        if monotonic() - began < _SLOW_SECONDS:  # else the backend has waited on an outage already
+            store.sync()
     except BackendUnavailable as error:
         logger.error("The governance store is unavailable: %s", error)
     return store

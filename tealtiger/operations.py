@@ -10,7 +10,17 @@ from tealtiger.accounts import SPENT, USED
 from tealtiger.actions import Actor, GovernanceAction
 from tealtiger.audit.record import event
 from tealtiger.budget_warnings import WARNED
-from tealtiger.control import AGENTS, EVERYONE, NAMESPACE, NAMESPACE_KEY, Freeze, agent_state, join_namespace
+from tealtiger.control import (
+    AGENTS,
+    EVERYONE,
+    NAMESPACE,
+    NAMESPACE_KEY,
+    RESETS,
+    AgentState,
+    Freeze,
+    agent_state,
+    join_namespace,
+)
 from tealtiger.detect import scrub
 from tealtiger.money import to_dollars
 from tealtiger.names import check_name
@@ -31,34 +41,38 @@ def clean_note(note: str) -> str:
     return scrub(note).encode(errors="replace").decode()
 
 
-def _change(tx: Transaction, agent: str, **changes: Any) -> None:
-    if agent == EVERYONE:
-        namespace = join_namespace(tx)
-        changed = replace(namespace, changed_ms=max(tx.now, namespace.changed_ms + 1), **changes)
-        tx.put(NAMESPACE, NAMESPACE_KEY, changed)
-    else:
-        state = agent_state(tx, agent)
-        tx.put(AGENTS, agent, replace(state, changed_ms=max(tx.now, state.changed_ms + 1), **changes))
-    tx.replicate = True
+def _later_than(last_ms: int, tx: Transaction) -> int:
+    return max(tx.now, last_ms + 1)
 
 
 def set_freeze(agent: str, frozen: bool, reason: str, tx: Transaction) -> None:
     actor = operator(agent)
-    _change(tx, agent, freeze=Freeze(reason, tx.now) if frozen else None)
+    record = join_namespace(tx) if agent == EVERYONE else agent_state(tx, agent)
+    freeze = Freeze(reason, tx.now) if frozen else None
+    record = replace(record, freeze=freeze, freeze_ms=_later_than(record.freeze_ms, tx))
+    if isinstance(record, AgentState):
+        tx.put(AGENTS, agent, record)
+    else:
+        tx.put(NAMESPACE, NAMESPACE_KEY, record)
+    tx.replicate = True
     code, done = ("AGENT_FROZEN", "Frozen.") if frozen else ("AGENT_UNFROZEN", "Unfrozen.")
     tx.log(event("freeze", actor, code, reason or done))
 
 
 def set_budget(agent: str, limit: int | None, tx: Transaction) -> None:
-    agent_state(tx, agent)  # refuses "*"
-    _change(tx, agent, budget=limit)
+    state = agent_state(tx, agent)
+    tx.put(AGENTS, agent, replace(state, budget=limit, budget_ms=_later_than(state.budget_ms, tx)))
+    tx.replicate = True
     reason = "The budget was removed." if limit is None else f"The budget is now ${to_dollars(limit):g}."
     tx.log(event("budget", operator(agent), "BUDGET_SET", reason))
 
 
 def reset_spend(actor: Actor, account: str, tx: Transaction) -> None:
-    # Two resets at once would each subtract the spend; this record lets only one through.
-    tx.fetch(WARNED, account)
+    # Two resets at once would each subtract the spend; the namespace's record lets only one through.
+    namespace = join_namespace(tx)
+    reset_ms = _later_than(namespace.reset_ms, tx)
+    tx.put(NAMESPACE, NAMESPACE_KEY, replace(namespace, reset_ms=reset_ms))
+    tx.put(RESETS, account, reset_ms)
     tx.put(WARNED, account, ())
     (spent,) = tx.store.backend.counters([SPENT + account])
     tx.add(SPENT + account, -spent)

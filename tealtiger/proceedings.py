@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from tealtiger import approvals, holds
 from tealtiger.actions import Decision, GovernanceAction, GovernanceMode, Resumed, Verdict
 from tealtiger.audit.record import new_id
-from tealtiger.backlog import Step
+from tealtiger.backlog import CommitInDoubt, Step
 from tealtiger.budget_warnings import warn_if_near
 from tealtiger.engine import TealEngine
 from tealtiger.expiry import Sweeper
 from tealtiger.judge import Case, Judge, write
 from tealtiger.precedents import Precedents
-from tealtiger.referrals import Referral
+from tealtiger.referrals import Referral, announce_again
 from tealtiger.settings import Settings
 from tealtiger.storage import BackendUnavailable
 from tealtiger.store import Store, Transaction
@@ -26,6 +26,7 @@ class Proceedings:
         self._engine = engine
         self._store = store
         self._observing = store.mode is GovernanceMode.OBSERVE
+        self._enforcing = store.mode is GovernanceMode.ENFORCE
         self._precedents = Precedents(store, self.judge.describer)
         self._sweeper = Sweeper(store)
         self._review_seconds = settings.referral_wait_seconds
@@ -127,13 +128,24 @@ class Proceedings:
     def _decide_offline(self, case: Case, error: BackendUnavailable) -> Decision:
         case.opened = None
         decision = self.judge.rule_offline(case, self._store.offline_view())
-        assert decision.row is not None
-        record: Step = partial(write, decision.row, case.action.call)
-        if decision.allowed or case.action.call is not None:
-            if_applied = []
-        else:
-            # The trail would show an action let through that never ran, so its denial follows it.
-            decision.row.correlation_id = case.decision_id
-            if_applied = [record, partial(holds.release, case.decision_id)]
-        self._store.backlog.keep(error, [record], if_applied, vital=bool(decision.row.cost))
+        if_applied = self._corrections(case, decision, error) if isinstance(error, CommitInDoubt) else []
+        taken = [referral.request.decision_id for referral in case.resolved]
+        if approvals.is_resumed(case.action):
+            taken.append(approvals.resumed_id(case.action))
+        give_back = [partial(announce_again, referral_id) for referral_id in taken]
+        steps: list[Step] = [partial(self.judge.record_late, decision), *give_back]
+        vital = bool(taken or (decision.row and decision.row.cost))
+        self._store.backlog.keep(error, steps, [*if_applied, *give_back], vital=vital)
         return decision
+
+    def _corrections(self, case: Case, decision: Decision, doubt: CommitInDoubt) -> list[Step]:
+        """What the trail needs if the unanswered commit applied, so that it ends with what happened."""
+        sent, row = doubt.row_of(case.decision_id), decision.row
+        assert row is not None
+        if sent is None:
+            return [partial(self.judge.record_late, decision)]
+        if sent.outcome == row.outcome and (sent.action is row.action or not self._enforcing):
+            return []
+        decision.decision_id = row.decision_id = new_id()
+        correction = replace(row, cost=0, correlation_id=case.decision_id)
+        return [partial(write, correction, None), partial(holds.release, case.decision_id)]

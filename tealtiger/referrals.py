@@ -155,9 +155,20 @@ def reject(tx: Transaction, referral: Referral, **answer: Any) -> Referral:
 
 
 def _announce(tx: Transaction, referral: Referral) -> None:
-    referral_id, actor = referral.request.decision_id, referral.actor
-    tx.put(REFERRALS, referral_id, referral)
+    tx.put(REFERRALS, referral.request.decision_id, referral)
     tx.erase = tx.replicate = True
+    _put_in_inbox(tx, referral)
+
+
+def announce_again(referral_id: str, tx: Transaction) -> None:
+    """The turn that took a resolution was cancelled or met an outage, so the next one gets it."""
+    referral = live(tx, referral_id)
+    if referral is not None and referral.status != "pending":
+        _put_in_inbox(tx, referral)
+
+
+def _put_in_inbox(tx: Transaction, referral: Referral) -> None:
+    referral_id, actor = referral.request.decision_id, referral.actor
     # The agent's record is checked by each of its decisions, so it learns of this at no cost.
     state = agent_state(tx, referral.recipient)
     inbox = {**state.inbox, referral_id: (actor.session, actor.conversation)}
@@ -187,10 +198,9 @@ def _unindex(tx: Transaction, referral: Referral) -> None:
         tx.delete(BY_FINGERPRINT, referral.fingerprint)
 
 
-def _on_expiry(tx: Transaction, _referral_id: str, referral: Referral) -> None:
+def _end_unused(tx: Transaction, referral: Referral, reason: str) -> None:
     close(tx, referral)
     if referral.status != "rejected":
-        reason = f"The referral expired while {referral.status}, and its action did not run."
         tx.log(
             referral.entry(
                 "REFER_EXPIRED", reason, action=GovernanceAction.DENY, outcome="blocked", source="approval"
@@ -198,5 +208,17 @@ def _on_expiry(tx: Transaction, _referral_id: str, referral: Referral) -> None:
         )
 
 
-REFERRALS = Table("referrals", Referral, cached=False, on_expiry=_on_expiry)
+def _on_expiry(tx: Transaction, _referral_id: str, referral: Referral) -> None:
+    _end_unused(tx, referral, f"The referral expired while {referral.status}, and its action did not run.")
+
+
+def _on_loss(tx: Transaction, referral_id: str, last_seen_ms: int) -> None:
+    referral = live(tx, referral_id)
+    if referral and referral.status == "approved" and referral.request.timestamp_ms <= last_seen_ms:
+        _end_unused(
+            tx, referral, "The store lost data, so this approval, which may have been used, was ended."
+        )
+
+
+REFERRALS = Table("referrals", Referral, cached=False, on_expiry=_on_expiry, on_loss=_on_loss)
 BY_FINGERPRINT = Table("referred", str, cached=False)

@@ -6,6 +6,7 @@ read, so the usual transaction is one round trip and is never stale. On a confli
 
 import os
 import random
+import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
@@ -20,7 +21,7 @@ from tealtiger.actions import GovernanceMode
 from tealtiger.audit.chain import Sealer, Writer
 from tealtiger.audit.record import HASH_LENGTH, Row
 from tealtiger.backlog import Backlog, CommitInDoubt
-from tealtiger.recovery import Recovery
+from tealtiger.recovery import Recovery, is_behind
 from tealtiger.storage import Backend, BackendUnavailable, Batch, Commit, Key
 from tealtiger.tables import MISSING, REMINDERS, TABLES, Reminder, Table, Versioned, timed_key
 
@@ -97,6 +98,8 @@ class Store:
         self.counters: dict[str, int] = {}
         """The last value seen of each counter."""
         self.clock_offset = time.time() * 1000 - monotonic() * 1000
+        self._can_lose_data = not backend.in_process
+        self._recovery = Recovery(self)
         self._start_afresh()
         _STORES.add(self)
 
@@ -104,15 +107,21 @@ class Store:
         """A forked child must not continue its parent's chains, nor write its backlog a second time."""
         self.idle_writers: list[Writer] = []
         self.backlog = Backlog(self)
-        self._recovery = Recovery(self)
+        self._recovery.lock = threading.Lock()
 
     def now(self) -> int:
         """The store's clock in ms, carried forward from its last answer."""
         return int(monotonic() * 1000 + self.clock_offset)
 
+    def remembers(self, writer: str, sequence: int) -> bool:
+        """Whether the store still has a writer's commit. The answer also sets the clock."""
+        answer = self.backend.commit(Batch(writer, sequence))
+        self.clock_offset = answer.now_ms - monotonic() * 1000
+        return answer.repeat
+
     def transact(self, step: Callable[[Transaction], T]) -> T:
         if self.backlog.waiting:
-            self.backlog.flush()
+            self.backlog.catch_up()
         return self.commit(step)
 
     def sync(self) -> None:
@@ -130,18 +139,24 @@ class Store:
         except BackendUnavailable as error:
             self.backlog.keep(error, [step])
 
-    def commit(self, step: Callable[[Transaction], T], *, recovering: bool = False) -> T:
+    def commit(self, step: Callable[[Transaction], T], *, restoring: bool = False) -> T:
         """Like `transact`, but ahead of the backlog."""
-        writer = self._new_writer() if recovering else self._idle_writer()
+        writer = self._new_writer() if restoring else self._idle_writer()
         refused: dict[str, int] = {}
         first_conflict = 0.0
         while True:
             writer.sequence += 1
             tx = Transaction(
-                writer.id, writer.sequence, store=self, chain=writer, now=self.now(), refused=refused
+                writer.id,
+                writer.sequence,
+                after=writer.stored,
+                store=self,
+                chain=writer,
+                now=self.now(),
+                refused=refused,
             )
             try:
-                if not recovering:
+                if not restoring:
                     control.join_namespace(tx)
                 result = step(tx)
             except BaseException:
@@ -150,26 +165,37 @@ class Store:
             commit = self._send(tx, writer)
             if commit.applied:
                 self._cache_changes(tx)
+                if self._can_lose_data:
+                    self._recovery.note(tx, commit)
                 return result
-            if not recovering and self._recovery.restore_if_lost(tx, commit):
-                writer = self._new_writer()
+            if self._can_lose_data and not restoring and self._recovery.shows_loss(tx, commit):
+                writer = self._recovery.new_writer()
             else:
-                self._refresh(commit, recovering)
+                self._refresh(commit)
                 refused.update(commit.counters)
             first_conflict = _back_off(first_conflict)
 
     def log_if(self, checks: Batch, row: Row) -> bool:
         """Log one row, provided that the expectations and limits of an earlier batch still hold."""
+        # A store that has gone back in time would accept versions that this process knows to be old.
+        if self._can_lose_data and not self._is_current(checks.expect):
+            return False
         writer = self._idle_writer()
         writer.sequence += 1
         lines = [writer.line(row)]
         batch = Batch(
             writer.id, writer.sequence, checks.expect, checks.writes, checks.adds, checks.limits, lines
         )
-        if self._send(batch, writer).applied:
-            return True
-        self.idle_writers.append(writer)
-        return False
+        batch.after = writer.stored
+        commit = self._send(batch, writer)
+        if not commit.applied:
+            self.idle_writers.append(writer)
+        elif self._can_lose_data:
+            self._recovery.note(batch, commit)
+        return commit.applied
+
+    def _is_current(self, versions: dict[Key, str]) -> bool:
+        return all(self.cache.get(where, MISSING)[0] == version for where, version in versions.items())
 
     def _new_writer(self) -> Writer:
         return Writer(self.sealer, self.mode)
@@ -178,23 +204,23 @@ class Store:
         try:
             return self.idle_writers.pop()
         except IndexError:
-            return self._new_writer()
+            pass
+        return self._recovery.new_writer() if self._can_lose_data else self._new_writer()
 
     def _send(self, batch: Batch, writer: Writer) -> Commit:
         """If the batch applies, its writer moves on and is idle again."""
         try:
             commit = self.backend.commit(batch)
         except BackendUnavailable as error:
-            raise CommitInDoubt(str(error), writer.id, writer.sequence) from None
+            raise CommitInDoubt(str(error), batch) from None
         self.clock_offset = commit.now_ms - monotonic() * 1000
         if commit.applied:
             if lines := batch.entries:
-                if commit.position - len(lines) < writer.position:
-                    self._recovery.restore_after_rollback(batch)
-                    return commit
                 writer.entries += len(lines)
                 writer.head = lines[-1][:HASH_LENGTH]
                 writer.position = commit.position
+            if self._can_lose_data and batch.changes_anything:
+                writer.stored, writer.restores = batch.sequence, self._recovery.restores
             self.idle_writers.append(writer)
             self.counters.update(commit.counters)
         return commit
@@ -206,14 +232,15 @@ class Store:
             elif TABLES[where[0]].cached:
                 self.cache[where] = versioned
 
-    def _refresh(self, commit: Commit, recovering: bool) -> None:
-        if recovering:
-            return  # the cache is what is being restored from
+    def _refresh(self, commit: Commit) -> None:
         self.counters.update(commit.counters)
         for where, record in (commit.stale or {}).items():
             table = TABLES[where[0]]
             if table.cached:
-                self.cache[where] = table.load(record)
+                versioned, seen = table.load(record), self.cache.get(where, MISSING)[1]
+                # A freeze or a budget leaves the cache only for a later one, since a restore reads it there.
+                if not (table.name in control.TABLE_NAMES and is_behind(versioned[1], seen)):
+                    self.cache[where] = versioned
 
     def scan(self, table: Table[T], page_size: int = 200) -> Iterator[tuple[str, T]]:
         after = ""
@@ -228,6 +255,7 @@ class Store:
                 self.cache.pop(where, None)
         for name in islice(list(self.counters), max(0, len(self.counters) - _MAX_CACHED)):
             self.counters.pop(name, None)
+        self._recovery.shrink(_MAX_CACHED)
 
 
 def _back_off(first_conflict: float) -> float:

@@ -23,6 +23,7 @@ class Table(Generic[T]):
     A table that is not `cached` is read with `tx.fetch`. Use that for large or sensitive values.
     Values with an `expires_at` (store clock, ms) are deleted some time after it, once
     `tx.expire` has been called for them. `on_expiry` runs in the commit that deletes one.
+    `on_loss` runs for each key once the store has lost data, with the time when it was last seen whole.
     """
 
     def __init__(
@@ -32,10 +33,12 @@ class Table(Generic[T]):
         *,
         cached: bool = True,
         on_expiry: "Callable[[Transaction, str, T], None] | None" = None,
+        on_loss: "Callable[[Transaction, str, int], None] | None" = None,
     ) -> None:
         self.name = name
         self.cached = cached
         self.on_expiry = on_expiry
+        self.on_loss = on_loss
         self.decode = msgspec.json.Decoder(value_type).decode
         TABLES[name] = self
 

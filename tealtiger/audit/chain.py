@@ -29,11 +29,15 @@ class Sealer:
 class Writer:
     """One chain, and the sender of one batch at a time."""
 
-    __slots__ = ("_mode", "_seal", "entries", "head", "id", "position", "sequence")
+    __slots__ = ("_mode", "_seal", "entries", "head", "id", "position", "restores", "sequence", "stored")
 
-    def __init__(self, sealer: Sealer, mode: GovernanceMode) -> None:
+    def __init__(self, sealer: Sealer, mode: GovernanceMode, restores: int = 0) -> None:
         self.id = secrets.token_urlsafe(9)
         self.sequence = 0
+        self.stored = 0
+        """The last sequence number that the store must remember."""
+        self.restores = restores
+        """How often this process had restored the store when it last knew this writer to be there."""
         self.entries = 0
         self.head = b""
         self.position = 0
