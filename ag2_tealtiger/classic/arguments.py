@@ -1,4 +1,4 @@
-"""A call's arguments as the tool will receive them: AG2 converts values, fills in defaults and drops strays."""
+"""A call's arguments as the tool will get them: AG2 converts values, fills in defaults and drops strays."""
 
 import inspect
 import json
@@ -9,8 +9,10 @@ from typing import Any
 
 import msgspec
 from autogen import ConversableAgent
+from autogen.tools import Tool
 from autogen.tools.function_utils import get_typed_signature
 from pydantic import BaseModel, ConfigDict, Secret, SecretBytes, SecretStr, create_model
+from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 Arguments = dict[str, Any]
@@ -19,30 +21,45 @@ _PLAIN = frozenset({str, int, float, bool, type(None)})
 _decode = msgspec.json.Decoder().decode
 
 
-def parse(text: Any) -> Any:
-    """Read as AG2 does, raising what it would. Its reader is slow, so it only gets what a strict one refuses."""
+def read(text: Any) -> tuple[Any, str | None]:
+    """The arguments as AG2 reads them, else the text. With an error to answer, where AG2 would crash."""
     try:
-        return _decode(text)
-    except (ValueError, TypeError):
-        return json.loads(ConversableAgent._format_json_str(text))
+        try:
+            arguments = _decode(text)
+        except (ValueError, TypeError):  # AG2's own reader is more lenient, and far slower
+            arguments = json.loads(ConversableAgent._format_json_str(text))  # type: ignore[no-untyped-call]
+    except json.JSONDecodeError:
+        return text, None
+    except (ValueError, TypeError, RecursionError):
+        return text, "Error: The arguments cannot be read as JSON."
+    if type(arguments) is not dict:
+        return text, "Error: The arguments must be a JSON object."
+    return arguments, None
+
+
+def as_text(arguments: Any) -> str:
+    return arguments if isinstance(arguments, str) else json.dumps(arguments)
 
 
 def as_they_will_run(function: Callable[..., Any], given: Arguments) -> Arguments:
     """Arguments that the tool will refuse are returned as they are."""
-    origin = getattr(function, "_origin", None)
     try:
-        return _converter(origin or function, origin is not None)(given)
+        return _converter(getattr(function, "_origin", function))(given)
     except Exception:  # a user's validator can raise anything
         return given
 
 
 @lru_cache(maxsize=1024)
-def _converter(function: Callable[..., Any], is_typed: bool) -> Callable[[Arguments], Arguments]:
-    """A function in a bare `function_map` is not typed: it gets its arguments unconverted."""
-    parameters = (get_typed_signature if is_typed else inspect.signature)(function).parameters.values()
+def _converter(function: Callable[..., Any]) -> Callable[[Arguments], Arguments]:
+    function = function.func if isinstance(function, Tool) else function
+    is_tool = hasattr(function, "__signature__")  # a bare function gets its arguments unconverted
+    parameters = (get_typed_signature if is_tool else inspect.signature)(function).parameters.values()
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    if not is_typed:
-        defaults = {p.name: _plain(p.default) for p in named if p.default is not p.empty}
+    opaque = [p.name for p in named if p.default is not p.empty and not _has_json_form(p.default)]
+    if not is_tool:
+        defaults = {
+            p.name: _plain(p.default) for p in named if p.default is not p.empty and p.name not in opaque
+        }
         return lambda given: {**defaults, **given}
     fields: dict[str, Any] = {
         p.name: (Any if p.annotation is p.empty else p.annotation, ... if p.default is p.empty else p.default)
@@ -55,10 +72,19 @@ def _converter(function: Callable[..., Any], is_typed: bool) -> Callable[[Argume
     def convert(given: Arguments) -> Arguments:
         values: Arguments = validate(given).__dict__
         if not _PLAIN.issuperset(map(type, values.values())):
-            values = _plain(values)
+            values = {name: _plain(values[name]) for name in values if name in given or name not in opaque}
         return {**given, **values} if keeps_strays else values
 
     return convert
+
+
+def _has_json_form(default: Any) -> bool:
+    """Any other default is left for the tool to fill in, since redacted and approved calls travel as JSON."""
+    try:
+        to_jsonable_python(default)
+    except ValueError:
+        return isinstance(default, FieldInfo)
+    return True
 
 
 def _plain(value: Any) -> Any:

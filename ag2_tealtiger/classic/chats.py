@@ -1,4 +1,4 @@
-"""Which conversation an action belongs to, and which guards watch over it."""
+"""What the adapter remembers of agents, their chats and their turns."""
 
 import uuid
 from collections import OrderedDict
@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from autogen import ConversableAgent, GroupChatManager, UserProxyAgent
+from autogen import UserProxyAgent
 from autogen.io.base import IOStream
 
+from ag2_tealtiger.classic.texts import Message
 from tealtiger.actions import Actor
 from tealtiger.governor import Governor
 from tealtiger.scope import Scope, current_scope
@@ -18,10 +19,8 @@ from tealtiger.state.items import Item
 
 Agent = Any
 """AG2 passes its `Agent` protocol around, and relies on ConversableAgent's private members."""
-Message = dict[str, Any]
 
 _NO_SCOPE = Scope()
-_MAX_LOOSE_CHATS = 256
 
 
 @dataclass(eq=False)
@@ -43,14 +42,13 @@ class Seat:
 
 
 def seat_of(agent: Agent) -> Seat:
-    if "_tealtiger" not in vars(agent):
-        agent._tealtiger = Seat()
-    return agent._tealtiger  # type: ignore[no-any-return]
+    seat: Seat = getattr(agent, "_tealtiger", None) or agent.__dict__.setdefault("_tealtiger", Seat())
+    return seat
 
 
 def guard_of(agent: Agent) -> Governor | None:
     seat: Seat | None = getattr(agent, "_tealtiger", None)
-    return seat and seat.guard
+    return seat.guard if seat else None
 
 
 def is_remote(agent: Agent) -> bool:
@@ -82,8 +80,8 @@ class Chat:
 
     def __init__(self, pair: list[Agent], manager: Agent = None, group_guard: Governor | None = None) -> None:
         self.pair, self.manager = pair, manager
-        self.parent = current_turn.get() or _from_stream()[1]
-        self.scope = self.parent.chat.scope if self.parent else _NO_SCOPE
+        self.parent = enclosing_turn()
+        self.scope: Scope = self.parent.chat.scope if self.parent else _NO_SCOPE
         self.guards: list[Governor] = []
         self.turns = 0
         self.known: dict[str, str] = {"": "", "None": "None"}
@@ -95,7 +93,7 @@ class Chat:
         self.barred: dict[Agent, str] = {}
         """Agents that may not speak but must answer a call, each with the denial to answer."""
         self.notices: dict[str, list[str]] = {}
-        self.conversation = str(uuid.uuid4())
+        self.conversation: str = str(uuid.uuid4())
         self.group = manager.name if manager else None
         self.group_guard = group_guard
         self.items: dict[Agent, dict[int, tuple[Message, Any, Item]]] = {}
@@ -139,13 +137,21 @@ class Chat:
             self.turns,
             "user" if is_user else "agent",
             self.group,
-            self.parent and self.parent.chat.conversation,
+            self.parent.chat.conversation if self.parent else None,
             self.scope.context,
         )
 
     def guards_of(self, *agents: Agent) -> list[Governor]:
         """An agent that was never attached answers to the guard that brought it into the chat."""
         return distinct([*map(guard_of, agents), self.group_guard]) or self.guards[:1]
+
+
+class Panel(NamedTuple):
+    """Who judges the calls that one agent proposed in a chat."""
+
+    chat: Chat
+    judges: list[tuple[Governor, Actor]]
+    executor: str | None
 
 
 @dataclass(eq=False, slots=True)
@@ -164,16 +170,14 @@ class Turn:
     """AG2 is doing work of its own, such as choosing a speaker, so there are no messages to judge."""
     serving: bool = False
     """This is a whole request to a server, in which each model call is a turn."""
-    panel: list[tuple[Governor, Actor]] | None = None
-    """Who judges this turn's tool calls, and as whose."""
-    proposed_in: Chat | None = None
+    panel: Panel | None = None
     code_output: str | None = None
     refusal: str | None = None
     """The denial that took the place of the whole reply."""
     denial: str | None = None
     """The last denial of a tool call."""
     approved_code: str | None = None
-    ended: bool = False
+    cancelled: bool = False
 
     def add_notice(self, text: str) -> None:
         """Put a line of the guard's own into every copy of the conversation."""
@@ -201,91 +205,10 @@ def during(turn: Turn | None) -> Iterator[None]:
         current_turn.reset(token)
 
 
+def enclosing_turn() -> Turn | None:
+    return current_turn.get() or _from_stream()[1]
+
+
 def _from_stream() -> tuple[Scope, Turn | None]:
     """`run` and its kin start a thread that inherits nothing but the event stream."""
     return getattr(IOStream._default_io_stream.get(), "_tealtiger", (_NO_SCOPE, None))
-
-
-def manager_of(one: Agent, other: Agent) -> Agent:
-    if not isinstance(other, GroupChatManager):
-        return one if isinstance(one, GroupChatManager) else None
-    return one if isinstance(one, GroupChatManager) and other in one.groupchat.agents else other
-
-
-def existing_chat(one: Agent, other: Agent) -> Chat | None:
-    manager = manager_of(one, other)
-    seat: Seat | None = getattr(manager or one, "_tealtiger", None)
-    return seat and seat.chats.get(manager or other)
-
-
-def chat_between(one: Agent, other: Agent, *, fresh: bool = False) -> Chat | None:
-    """None when nobody in it is governed."""
-    chat = existing_chat(one, other)
-    if chat is not None and not fresh:
-        chat.follow_scope()
-        return chat
-    if chat is not None:
-        close(chat)
-    manager = manager_of(one, other)
-    if not (manager or guard_of(one) or guard_of(other) or current_turn.get() or _from_stream()[1]):
-        return None
-    chat = Chat([one, other], manager, manager and getattr(manager.groupchat, "guard", None))
-    if not chat.guards:
-        return None
-    for member in chat.members:
-        seat_of(member).chats[_key(chat, member)] = chat
-    return chat
-
-
-def close(chat: Chat) -> None:
-    for member in chat.members:
-        seat_of(member).chats.pop(_key(chat, member), None)
-
-
-def _key(chat: Chat, member: Agent) -> Agent:
-    return chat.manager or chat.pair[member is chat.pair[0]]
-
-
-def chat_for(agent: Agent, sender: Agent, messages: list[Message] | None) -> Chat | None:
-    """The chat of a turn. The caller may bring its own messages, with or without a sender."""
-    outer = current_turn.get()
-    if outer is not None and outer.serving and outer.agent is agent:
-        return outer.chat
-    if sender is not None:
-        history = agent._oai_messages.get(sender)
-        if history or messages is None or messages is history:
-            return chat_between(agent, sender)
-    return _loose_chat(agent, sender, messages or [])
-
-
-def _loose_chat(agent: Agent, sender: Agent, messages: list[Message]) -> Chat | None:
-    """It goes on from an earlier call if the scope names it, or if it extends that call's messages."""
-    loose, scope = seat_of(agent).loose, current_scope.get()
-    is_named = scope.conversation is not None and current_turn.get() is None
-    keys = [scope] if is_named else ((scope, id(message)) for message in reversed(messages[:-1]))
-    found = next(filter(None, (loose.pop(key, None) for key in keys)), None)
-    chat = found[0] if found else Chat([agent, sender] if isinstance(sender, ConversableAgent) else [agent])
-    chat.find_guards()
-    if not chat.guards:
-        return None
-    if messages:  # keeping the message keeps its id from being reused
-        loose[scope if is_named else (scope, id(messages[-1]))] = (chat, messages[-1])
-        if len(loose) > _MAX_LOOSE_CHATS:
-            loose.popitem(last=False)
-    return chat
-
-
-def turn_of(agent: Agent) -> Turn | None:
-    """The agent's present turn, or one that stands in for it. None when the agent is not governed."""
-    outer = current_turn.get()
-    if outer is not None and outer.agent is agent:
-        return outer
-    seat = seat_of(agent)
-    if outer is None and seat.standing is not None and seat.standing.chat.scope == current_scope.get():
-        return seat.standing
-    turn = Turn(agent, Chat([agent]))
-    if not turn.chat.guards:
-        return None
-    if turn.chat.parent is None:
-        seat.standing = turn
-    return turn

@@ -5,10 +5,12 @@ from typing import Any
 
 from autogen.coding import CodeBlock, CodeResult
 
-from ag2_tealtiger.classic.chats import Agent, Turn, current_turn, turn_of
-from ag2_tealtiger.classic.messages import text_in
+from ag2_tealtiger.classic.chats import Agent, Turn, current_turn
+from ag2_tealtiger.classic.finding import turn_of
 from ag2_tealtiger.classic.pace import run_now
+from ag2_tealtiger.classic.texts import text_in
 from ag2_tealtiger.classic.tools import author_of, convene, run_judged
+from tealtiger.actions import Action
 
 CODE_TOOL = "execute_code"
 
@@ -51,7 +53,8 @@ def _judged(
     source = next((m for m in reversed(turn.messages) if blocks and blocks[0][1] in text_in(m)), {})
     panel = convene(turn, author_of(turn, source), turn.chat)
     arguments = {"blocks": [{"language": language, "code": code} for language, code in blocks]}
-    succeeded, turn.code_output = run_now(run_judged(True, turn, panel, run, CODE_TOOL, arguments))
+    action = Action("tool_call", panel.judges[0][1], CODE_TOOL, arguments, panel.executor)
+    succeeded, turn.code_output = run_now(run_judged(True, turn, panel, action, run))
     return (0 if succeeded else exit_code or 1), str(turn.code_output)
 
 

@@ -1,8 +1,7 @@
 """Hands a request's messages to TealState, and keeps those that the model may receive."""
 
-from ag2_tealtiger.classic.chats import Chat, Message, Turn
-from ag2_tealtiger.classic.messages import is_result
-from ag2_tealtiger.classic.providers import readable_text
+from ag2_tealtiger.classic.chats import Chat, Turn
+from ag2_tealtiger.classic.texts import Message, is_result, readable_text
 from tealtiger.actions import Actor
 from tealtiger.governor import Governor
 from tealtiger.state.items import Item

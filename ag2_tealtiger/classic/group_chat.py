@@ -15,14 +15,14 @@ from tealtiger.governor import Governor
 
 @dataclass
 class GovernedGroupChat(GroupChat):
-    """A GroupChat that skips frozen, over-budget and denied speakers. `guard` governs all that is done in it."""
+    """Skips frozen, over-budget and denied speakers. `guard` governs all that is done in the chat."""
 
     guard: Governor = field(kw_only=True)
 
     def __post_init__(self) -> None:
         if not isinstance(self.guard, Governor):
             raise TypeError(f"guard must be a TealTigerGuard, not a {type(self.guard).__name__}.")
-        super().__post_init__()
+        super().__post_init__()  # type: ignore[no-untyped-call]
         hook_classes()
         self._unmanaged = Chat(self.agents, group_guard=self.guard)
 

@@ -1,12 +1,12 @@
 """Judges what agents and users say, and history that arrives already written. Each text is judged once."""
 
-import json
 from typing import Any
 
 from msgspec import Struct
 
-from ag2_tealtiger.classic.chats import Agent, Chat, Message, distinct, guard_of, has_model
+from ag2_tealtiger.classic.chats import Agent, Chat, distinct, guard_of, has_model
 from ag2_tealtiger.classic.pace import decide
+from ag2_tealtiger.classic.texts import Message, is_result, text_in, text_of
 from tealtiger.actions import Action, Kind
 from tealtiger.names import MAX_NAME_LENGTH
 
@@ -22,23 +22,6 @@ class Ruling(Struct):
 
 class Blocked(Exception):
     """History cannot be checked now. It is left as it is, and the turn is refused with this denial."""
-
-
-def text_of(content: Any) -> str:
-    if isinstance(content, str):
-        return content
-    if isinstance(content, list) and all(isinstance(part, dict) and "type" in part for part in content):
-        texts = [str(part["text"]) for part in content if "text" in part]
-        return "\n".join(texts or [f"<{part['type']}>" for part in content])
-    return "" if content is None else json.dumps(content, default=str, ensure_ascii=False)
-
-
-def text_in(message: Message | str) -> str:
-    return message if isinstance(message, str) else text_of(dict(message).get("content"))
-
-
-def is_result(message: Message | str) -> bool:
-    return isinstance(message, dict) and message.get("role") in ("tool", "function")
 
 
 def rewritten(message: Any, ruling: Ruling) -> Any:
@@ -142,7 +125,7 @@ async def check(
     is_new: bool = False,
     patient: bool = False,
 ) -> Message:
-    """The message with each unknown text judged. If `patient`, a passing denial raises and replaces nothing."""
+    """The message with each unknown text judged. If `patient`, a denial that will pass raises instead."""
 
     async def checked(part: Message, kind: Kind) -> Message:
         text = text_in(part)

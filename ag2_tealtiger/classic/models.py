@@ -8,10 +8,13 @@ from typing import Any
 from autogen import ConversableAgent
 from autogen.oai.client import PlaceHolderClient
 
-from ag2_tealtiger.classic.chats import Message, Turn, current_turn, guard_of, turn_of
+from ag2_tealtiger.classic.arguments import as_text
+from ag2_tealtiger.classic.chats import Turn, current_turn, guard_of
 from ag2_tealtiger.classic.code import CODE_TOOL, as_markdown
 from ag2_tealtiger.classic.context import within_limits
+from ag2_tealtiger.classic.finding import turn_of
 from ag2_tealtiger.classic.providers import Params, hosted_tools, request_for, usage_of
+from ag2_tealtiger.classic.texts import Message
 from tealtiger.actions import Action, Actor, Decision, GovernanceMode, ModelRequest, Outcome, Resumed, Usage
 from tealtiger.governor import Governor
 
@@ -82,9 +85,10 @@ class _ModelCall:
             params = {key: value for key, value in params.items() if key not in ("stream", "stream_options")}
         request = request_for(config, params)
         holds = self._admit(request)
-        usage, outcome = None, _CANCELLED
+        usage = None
+        outcome: Outcome = "cancelled"
         try:
-            if self.turn.ended:  # an async caller gave up while this thread waited
+            if self.turn.cancelled:  # an async caller gave up while this thread waited
                 raise _Refused("The turn was cancelled.")
             outcome = "failed"
             response = client.create(params)
@@ -112,9 +116,6 @@ class _ModelCall:
                 raise _Refused(decision.denial) if decision.resumed is None else _Resumed(decision.resumed)
             holds.append((guard, decision))
         return holds
-
-
-_CANCELLED: Outcome = "cancelled"
 
 
 def _settle(holds: list[tuple[Governor, Decision]], usage: Usage | None, outcome: Outcome) -> None:
@@ -169,8 +170,7 @@ def _approved_reply(turn: Turn, resumed: Resumed) -> Message | str | None:
         if call.tool == CODE_TOOL and (markdown := as_markdown(call.arguments)):
             code.append(markdown)
             continue
-        arguments = call.arguments if isinstance(call.arguments, str) else json.dumps(call.arguments)
-        function = {"name": call.tool, "arguments": arguments}
+        function = {"name": call.tool, "arguments": as_text(call.arguments)}
         calls.append({"id": call.call_id, "type": "function", "function": function})
     turn.approved_code = "\n".join(code) or None
     if calls:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-from tealtiger.actions import Action, Decision, Outcome
+from tealtiger.actions import Action, Decision
 from tealtiger.governor import Governor
 
 T = TypeVar("T")
@@ -31,13 +31,6 @@ def with_pace(step: Callable[..., Coroutine[Any, Any, T]], *, blocking: bool) ->
 
 async def decide(blocking: bool, guard: Governor, action: Action) -> Decision:
     return guard.decide(action) if blocking else await guard.a_decide(action)
-
-
-async def settle(blocking: bool, guard: Governor, call: Decision, outcome: Outcome) -> None:
-    if blocking:
-        guard.settle(call, None, outcome)
-    else:
-        await guard.a_settle(call, None, outcome)
 
 
 async def call(blocking: bool, guard: Governor, function: Callable[..., T], *arguments: Any) -> T:

@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from ag2_tealtiger.classic.chats import Message
-from ag2_tealtiger.classic.messages import text_in
-from ag2_tealtiger.classic.tools import calls_in
+from ag2_tealtiger.classic.texts import readable_text
 from tealtiger.actions import ModelRequest, Usage
 
 Params = dict[str, Any]
@@ -32,12 +30,6 @@ def request_for(config: Params, params: Params) -> ModelRequest:
 def _input_parts(params: Params) -> Iterator[str]:
     yield from map(readable_text, params.get("messages") or [params.get("prompt") or ""])
     yield from map(str, [*(params.get("tools") or ()), *(params.get("functions") or ())])
-
-
-def readable_text(message: Message | str) -> str:
-    """Its content, with the names and arguments of its calls."""
-    calls = calls_in(message) if isinstance(message, dict) else ()
-    return "".join([text_in(message), *(f"{call.get('name')}{call.get('arguments')}" for call in calls)])
 
 
 def hosted_tools(params: Params) -> list[str]:

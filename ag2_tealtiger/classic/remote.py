@@ -13,8 +13,9 @@ from typing import Any
 import msgspec
 from autogen.agentchat.remote import ServiceResponse
 
-from ag2_tealtiger.classic.chats import Agent, Chat, Message, Turn, during, guard_of
-from ag2_tealtiger.classic.messages import Blocked, check_history, know_results, text_in
+from ag2_tealtiger.classic.chats import Agent, Chat, Turn, during, guard_of
+from ag2_tealtiger.classic.messages import Blocked, check_history, know_results
+from ag2_tealtiger.classic.texts import Message, text_in
 from tealtiger.actions import Actor
 from tealtiger.control import join_namespace
 from tealtiger.governor import Governor
@@ -24,15 +25,15 @@ from tealtiger.scope import Scope
 _KEY = "tealtiger"
 
 
-async def ask(turn: Turn, generate: Callable[[list[Message]], Any]) -> Any:
+def seal_request(turn: Turn, messages: list[Message]) -> None:
     guard = turn.chat.guards_of(turn.agent)[0]
-    place = json.dumps([turn.chat.actor(guard, turn.agent), _rules(guard)], default=msgspec.to_builtins)
-    turn.agent.context_variables.set(_KEY, f"{_seal(guard, place, turn.messages)} {place}")
-    try:
-        return await generate(turn.messages)
-    finally:
-        for agent in filter(None, (turn.agent, turn.sender)):  # a server without a guard sends it back
-            agent.context_variables.remove(_KEY)
+    place = msgspec.json.encode([turn.chat.actor(guard, turn.agent), _rules(guard)]).decode()
+    turn.agent.context_variables.set(_KEY, f"{_seal(guard, place, messages)} {place}")
+
+
+def remove_seal(turn: Turn) -> None:
+    for agent in filter(None, (turn.agent, turn.sender)):  # a server without a guard sends it back
+        agent.context_variables.remove(_KEY)
 
 
 def _rules(guard: Governor) -> str:
@@ -66,7 +67,7 @@ def _chat_of(agent: Agent, guard: Governor, request: Any) -> Chat:
 async def serve(
     wrap: Callable[[Agent], None], original: Callable[..., Any], service: Any, request: Any
 ) -> AsyncIterator[Any]:
-    """Takes the place of `AgentService.__call__`, which runs its own loop and never calls `generate_reply`."""
+    """Takes the place of `AgentService.__call__`, whose own loop never calls `generate_reply`."""
     agent, guard = service.agent, guard_of(service.agent)
     if guard is None:
         async for response in original(service, request):

@@ -4,8 +4,10 @@ An agent's own methods are wrapped on the instance. The few hooks on classes fin
 executors, nested chats, clients and threads. Outside a governed chat, all of them pass straight through.
 """
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial, update_wrapper
+from inspect import iscoroutinefunction
 from threading import RLock
 from typing import Any
 
@@ -13,11 +15,12 @@ from autogen import ConversableAgent, GroupChat, GroupChatManager, OpenAIWrapper
 from autogen.agentchat.remote import AgentService
 from autogen.io.thread_io_stream import ThreadIOStream
 
-from ag2_tealtiger.classic import chats, code, models, remote, speakers, tools
-from ag2_tealtiger.classic.chats import Agent, Chat, Message, Turn, current_turn, seat_of
-from ag2_tealtiger.classic.messages import check_history, text_in
+from ag2_tealtiger.classic import chats, code, finding, functions, models, remote, replies, speakers
+from ag2_tealtiger.classic.chats import Agent, Chat, current_turn, seat_of
+from ag2_tealtiger.classic.messages import Blocked, check_history
 from ag2_tealtiger.classic.pace import run_now, with_pace
-from ag2_tealtiger.classic.turns import is_cleared, judge_outgoing, take_turn
+from ag2_tealtiger.classic.texts import Message, text_in
+from ag2_tealtiger.classic.turns import is_cleared, judge_outgoing
 from tealtiger.governor import Governor
 from tealtiger.names import check_name
 from tealtiger.scope import current_scope
@@ -48,7 +51,7 @@ def _set_guard(agent: Agent, guard: Governor | None) -> None:
     for chat in list(seat.chats.values()):
         chat.find_guards()
         if not chat.guards:
-            chats.close(chat)
+            finding.close(chat)
             freed += chat.members
     for member in dict.fromkeys(freed):
         if not (seat_of(member).guard or seat_of(member).chats):
@@ -59,7 +62,7 @@ def _wrap(agent: Agent) -> None:
     seat = seat_of(agent)
     if seat.patches is not None or not isinstance(agent, ConversableAgent):
         return
-    seams = [(agent, name, handler) for name, handler in _ON_AGENTS.items()]
+    seams: list[tuple[Any, str, Original]] = [(agent, name, handler) for name, handler in _ON_AGENTS.items()]
     if agent.code_executor is not None:
         seams.append((agent.code_executor, "execute_code_blocks", code.execute))
     with _lock:
@@ -98,8 +101,12 @@ def _as_method(handler: Original, original: Original) -> Original:
     def method(self: Any, *arguments: Any, **options: Any) -> Any:
         return handler(original, self, *arguments, **options)
 
-    vars(update_wrapper(method, original))["_tealtiger"] = True
-    return method
+    async def a_method(self: Any, *arguments: Any, **options: Any) -> Any:
+        return await handler(original, self, *arguments, **options)
+
+    hook = update_wrapper(a_method if iscoroutinefunction(original) else method, original)
+    vars(hook)["_tealtiger"] = True
+    return hook
 
 
 def _require(seams: list[tuple[Any, str]]) -> None:
@@ -107,7 +114,7 @@ def _require(seams: list[tuple[Any, str]]) -> None:
         if not callable(getattr(owner, name, None)):
             kind = owner if isinstance(owner, type) else type(owner)
             raise RuntimeError(
-                f"This version of AG2 Classic has no {kind.__name__}.{name}, so actions could escape the guard."
+                f"This AG2 Classic has no {kind.__name__}.{name}, so actions could escape the guard."
                 " Install a supported one with: pip install 'ag2-tealtiger[classic]'"
             )
 
@@ -115,6 +122,8 @@ def _require(seams: list[tuple[Any, str]]) -> None:
 def _adopted(chat: Chat | None, *agents: Agent) -> Chat | None:
     for agent in agents if chat else ():
         _wrap(agent)
+    if chat is not None and agents[-1] is chat.manager:
+        _govern_selection(chat.manager)
     return chat
 
 
@@ -122,7 +131,7 @@ def _prepare_chat(
     original: Original, agent: Agent, recipient: Agent, clear_history: bool, *rest: Any, **options: Any
 ) -> None:
     if options.get("prepare_recipient", rest[0] if rest else True):
-        chat = _adopted(chats.chat_between(agent, recipient, fresh=clear_history), agent, recipient)
+        chat = _adopted(finding.chat_between(agent, recipient, fresh=clear_history), agent, recipient)
         if chat is not None:
             chat.refused.clear()
             chat.replayed.clear()
@@ -132,7 +141,7 @@ def _prepare_chat(
 
 def _before_send(original: Original, sender: Agent, message: Any, recipient: Agent, silent: bool) -> Any:
     message = original(sender, message, recipient, silent)
-    chat = _adopted(chats.chat_between(sender, recipient), sender, recipient)
+    chat = _adopted(finding.chat_between(sender, recipient), sender, recipient)
     if chat is None:
         return message
     if not is_cleared(chat, sender, message, recipient):
@@ -144,8 +153,8 @@ def _before_send(original: Original, sender: Agent, message: Any, recipient: Age
 def _a_send(
     agent: Agent, original: Original, message: Any, recipient: Agent, *rest: Any, **options: Any
 ) -> Any:
-    """Judges without blocking the loop. A chat is a recursion, so a cleared message gets no frame of ours."""
-    chat = chats.chat_between(agent, recipient)
+    """Judges without blocking the loop. A chat recurses, so a cleared message adds no frame of ours."""
+    chat = finding.chat_between(agent, recipient)
     if chat is None or is_cleared(chat, agent, message, recipient):
         return original(message, recipient, *rest, **options)
 
@@ -160,31 +169,12 @@ def _a_send(
 def _before_resume(original: Original, manager: Agent, messages: list[Message]) -> None:
     """`resume` sends its own copy of the messages round again. The last is left for `initiate_chat`."""
     original(manager, messages)
-    if chat := chats.chat_between(manager, manager):
+    if chat := finding.chat_between(manager, manager):
         earlier = messages[:-1]
-        run_now(check_history(True, chat, manager.name, earlier, manager))
+        with suppress(Blocked):  # the first turn checks them instead
+            run_now(check_history(True, chat, manager.name, earlier, manager))
         messages[:-1] = earlier
         chat.replayed = {id(message): message for message in earlier}
-
-
-async def _generate_reply(
-    blocking: bool,
-    agent: Agent,
-    original: Original,
-    messages: Any = None,
-    sender: Agent = None,
-    *rest: Any,
-    **options: Any,
-) -> Any:
-    def generate(checked: Any) -> Any:
-        return original(checked, sender, *rest, **options)
-
-    chat = None if messages is None and sender is None else chats.chat_for(agent, sender, messages)
-    if chat is None:
-        return generate(messages) if blocking else await generate(messages)
-    if agent is chat.manager:
-        _govern_selection(agent)
-    return await take_turn(blocking, Turn(agent, chat, sender, given=messages), generate)
 
 
 def _govern_selection(manager: Agent) -> None:
@@ -197,74 +187,20 @@ def _govern_selection(manager: Agent) -> None:
             vars(group)["_tealtiger"] = True
 
 
-def _after_hooks(agent: Agent, original: Original, messages: Any) -> Any:
-    messages, turn = original(messages), current_turn.get()
-    if turn is not None and turn.agent is agent:
-        seat_of(agent).turns[id(messages)] = turn
-    return messages
-
-
-async def _generate_oai_reply(
-    blocking: bool,
-    agent: Agent,
-    original: Original,
-    messages: Any = None,
-    sender: Agent = None,
-    *rest: Any,
-    **options: Any,
+def _first_contact(
+    original: Original, agent: Agent, messages: Any = None, sender: Agent = None, *rest: Any, **options: Any
 ) -> Any:
-    """Joins the turn under way, even from AG2's model thread. Called directly, it is a turn of its own."""
-
-    async def ask(checked: Any) -> Any:
-        if not blocking and (own := current_turn.get()):
-            seat_of(agent).turns[id(checked)] = own
-        answer = original(checked, sender, *rest, **options)
-        return answer if blocking else await answer
-
-    messages = agent._oai_messages[sender] if messages is None else messages
-    turn = current_turn.get() or seat_of(agent).turns.get(id(messages))
-    if turn is not None and turn.agent is agent and not turn.serving:
-        return await _within(turn, ask(messages))
-    chat = chats.chat_for(agent, sender, messages)
-    if chat is None:
-        return await ask(messages)
-
-    async def reply_to(checked: Any) -> Any:
-        return (await ask(checked))[1]
-
-    generate = (lambda checked: run_now(reply_to(checked))) if blocking else reply_to
-    reply = await take_turn(blocking, Turn(agent, chat, sender, given=messages), generate)
-    return reply is not None, reply
-
-
-async def _within(turn: Turn | None, work: Coroutine[Any, Any, Any]) -> Any:
-    with chats.during(turn):
-        return await work
-
-
-def _run_in_thread(agent: Agent, original: Original, work: Coroutine[Any, Any, Any]) -> Any:
-    return original(_within(current_turn.get(), work))
-
-
-def _reflect(
-    agent: Agent,
-    original: Original,
-    prompt: str,
-    messages: Any,
-    llm_agent: Agent = None,
-    *rest: Any,
-    **options: Any,
-) -> Any:
-    """A summary is written with the recipient's model, if it has one, so the recipient pays."""
-    author = llm_agent if getattr(llm_agent, "client", None) is not None else agent
-    chat = chats.existing_chat(agent, llm_agent or agent)
-    with chats.during(Turn(author, chat, internal=True) if chat else current_turn.get()):
-        return original(prompt, messages, llm_agent, *rest, **options)
+    """An agent that has been in no governed chat is asked by hand to answer a governed one."""
+    is_wrapped = getattr(getattr(agent, "_tealtiger", None), "patches", None) is not None
+    if is_wrapped or not (chats.guard_of(sender) or chats.enclosing_turn() or finding.proposed_in(messages)):
+        return original(agent, messages, sender, *rest, **options)
+    _wrap(agent)
+    return _ON_AGENTS[original.__name__](agent, partial(original, agent), messages, sender, *rest, **options)
 
 
 def _show(agent: Agent, original: Original, message: Any, sender: Agent, *rest: Any, **options: Any) -> None:
-    chat = chats.existing_chat(agent, sender)
-    original(tools.for_display(chat, sender, message) if chat else message, sender, *rest, **options)
+    chat = finding.existing_chat(agent, sender)
+    original(functions.for_display(chat, sender, message) if chat else message, sender, *rest, **options)
 
 
 def _new_stream(original: Original, stream: Any, *arguments: Any, **options: Any) -> None:
@@ -273,21 +209,23 @@ def _new_stream(original: Original, stream: Any, *arguments: Any, **options: Any
 
 
 _ON_AGENTS: dict[str, Original] = {
-    "generate_reply": with_pace(_generate_reply, blocking=True),
-    "a_generate_reply": with_pace(_generate_reply, blocking=False),
-    "generate_oai_reply": with_pace(_generate_oai_reply, blocking=True),
-    "a_generate_oai_reply": with_pace(_generate_oai_reply, blocking=False),
-    "execute_function": with_pace(tools.execute_function, blocking=True),
-    "a_execute_function": with_pace(tools.execute_function, blocking=False),
+    "generate_reply": with_pace(replies.generate_reply, blocking=True),
+    "a_generate_reply": with_pace(replies.generate_reply, blocking=False),
+    "generate_oai_reply": with_pace(replies.generate_oai_reply, blocking=True),
+    "a_generate_oai_reply": with_pace(replies.generate_oai_reply, blocking=False),
+    "execute_function": functions.execute,
+    "a_execute_function": functions.a_execute,
     "execute_code_blocks": code.execute_legacy,
     "a_send": _a_send,
-    "process_all_messages_before_reply": _after_hooks,
+    "process_all_messages_before_reply": replies.after_hooks,
     "_print_received_message": _show,
-    "_reflection_with_llm": _reflect,
-    "_run_async_in_thread": _run_in_thread,
+    "_reflection_with_llm": replies.reflect,
+    "_run_async_in_thread": replies.run_in_thread,
 }
 _ON_CLASSES: dict[tuple[type, str], Original] = {
     (ConversableAgent, "_prepare_chat"): _prepare_chat,
+    (ConversableAgent, "generate_reply"): _first_contact,
+    (ConversableAgent, "a_generate_reply"): _first_contact,
     (ConversableAgent, "_process_message_before_send"): _before_send,
     (GroupChatManager, "_valid_resume_messages"): _before_resume,
     (OpenAIWrapper, "create"): models.create,

@@ -10,8 +10,7 @@ from autogen.exception_utils import NoEligibleSpeakerError
 
 from ag2_tealtiger.classic import pace
 from ag2_tealtiger.classic.chats import Agent, Chat, Turn, current_turn, during, guard_of
-from ag2_tealtiger.classic.messages import text_in
-from ag2_tealtiger.classic.tools import calls_in
+from ag2_tealtiger.classic.texts import calls_in, text_in
 from tealtiger.actions import Action, Decision
 
 _PATTERN_USER = "_User"

@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+from functools import cache
 from importlib.util import find_spec
 
+import httpx
 import pytest
 from autogen import ConversableAgent, GroupChatManager, UserProxyAgent, register_function
 
@@ -21,6 +23,17 @@ both_paces = pytest.mark.parametrize("pace", ["sync", "async"])
 needs_openai = pytest.mark.skipif(not HAS_OPENAI, reason="needs the openai package")
 
 
+@cache
+def shared_http_client():
+    """AG2 builds a client at every tool change, and each new one would load all the TLS certificates."""
+
+    class SharedClient(httpx.Client):
+        def __deepcopy__(self, _):
+            return self
+
+    return SharedClient()
+
+
 def is_done(message):
     return message.get("content") == "done"
 
@@ -33,11 +46,11 @@ class Lab:
 
     def config(self, name, script=(), **settings):
         model = self.models[name] = script if isinstance(script, ScriptedModel) else ScriptedModel(script)
-        if not HAS_OPENAI:
+        if not (HAS_OPENAI and self.server):
             return scripted_config(model, **settings)
         url = self.server.serve(model)
-        cap = model.output_tokens
-        return {"model": MODEL, "base_url": url, "api_key": "none", "max_tokens": cap, **settings}
+        access = {"base_url": url, "api_key": "none", "http_client": shared_http_client()}
+        return {"model": MODEL, "max_tokens": model.output_tokens, **access, **settings}
 
     def agent(self, name, script=(), kind=ConversableAgent, settings=None, **options):
         options.setdefault("human_input_mode", "NEVER")
@@ -109,8 +122,7 @@ def served(agent):
     """The agent behind AG2's A2A server, reached over HTTP without a socket."""
     pytest.importorskip("a2a")
     from autogen.a2a import A2aAgentServer, A2aRemoteAgent, HttpxClientFactory
-    from httpx import ASGITransport
 
     app = A2aAgentServer(agent, url="http://agent.invalid").build()
-    client = HttpxClientFactory(transport=ASGITransport(app))
+    client = HttpxClientFactory(transport=httpx.ASGITransport(app))
     return A2aRemoteAgent("http://agent.invalid", agent.name, client=client)

@@ -177,13 +177,19 @@ def legacy_function_call(scene, pace):
         chat(assistant, user, message, pace)
 
 
-@path()
-def by_hand(scene):
+@path("sync", "async")
+def by_hand(scene, pace):
+    def reply_of(agent, messages):
+        return (
+            agent.generate_reply(messages)
+            if pace == "sync"
+            else asyncio.run(agent.a_generate_reply(messages))
+        )
+
     assistant, user = scene.pair()
-    scene.guard.attach(user)
     messages = list(OPENING)
-    while isinstance(reply := assistant.generate_reply(messages), dict):
-        messages += [reply, user.generate_reply([reply])]
+    while isinstance(reply := reply_of(assistant, messages), dict):
+        messages += [reply, reply_of(user, [reply])]
 
 
 @path("executor", "legacy")

@@ -5,12 +5,12 @@ from typing import Annotated
 
 import pytest
 from autogen import ConversableAgent
-from autogen.tools import Depends
+from autogen.tools import Depends, Tool
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field, SecretStr
 
-from ag2_tealtiger.classic.arguments import parse
+from ag2_tealtiger.classic.arguments import read
 from ag2_tealtiger.testing import Call
 from tests.classic.lab import NO_SSN, ONLY_LOOKUP, both_paces, chat, verdicts
 from tests.support.core import SSN, guard_with
@@ -149,4 +149,24 @@ def test_whatever_ag2_can_read_is_read_alike(text):
         expected = json.loads(ConversableAgent._format_json_str(text))
     except ValueError:
         return
-    assert repr(parse(text)) == repr(expected)
+    assert repr(read(text)[0]) == repr(expected)
+
+
+def test_a_default_that_is_no_json_survives_redaction(lab):
+    unset = object()
+
+    def note(text, channel=unset):
+        lab.ran.append((text, channel))
+
+    executor = ConversableAgent("executor", function_map={"note": note})
+    guard_with({**NO_SSN, "action": "redact"}).attach(executor)
+    executor.execute_function({"name": "note", "arguments": json.dumps({"text": SSN})})
+    assert lab.ran == [("[REDACTED:ssn]", unset)]
+
+
+def test_a_tool_object_in_a_function_map_is_judged_on_converted_arguments(lab):
+    executor = ConversableAgent("executor", function_map={"pay": Tool(func_or_tool=lab.tools()[1])})
+    guard_with({"type": "condition", "when": "args.amount == 13"}).attach(executor)
+    for amount in ("13", "12"):
+        executor.execute_function({"name": "pay", "arguments": json.dumps({"amount": amount})})
+    assert lab.ran == [("pay", 12)]

@@ -15,14 +15,15 @@ def histories(*agents):
 
 @both_paces
 @pytest.mark.parametrize("author", ["user", "assistant"])
-def test_a_denied_message_reaches_nobody(lab, pace, author, capsys):
+def test_a_denied_message_reaches_nobody(lab, pace, author, caplog):
     assistant, user = lab.pair([SECRET] if author == "assistant" else [])
     guard = guard_with(NO_SSN)
     guard.attach(assistant)
 
     chat(user, assistant, SECRET if author == "user" else "go", pace)
 
-    assert SSN not in histories(user, assistant) + lab.received() + capsys.readouterr().out
+    assert SSN not in histories(user, assistant) + lab.received() + caplog.text
+    assert "MESSAGE_DENIED" in caplog.text
     assert "MESSAGE_DENIED" in lab.received()
     assert [agent for agent, _, verdict in verdicts(guard, "message") if verdict == "DENY"] == [author]
 
@@ -162,3 +163,29 @@ def test_a_passing_block_loses_no_history(lab):
     guard.unfreeze("*")
     assert assistant.generate_reply(messages) == "done"
     assert messages == original == lab.requests()[0]["messages"][1:]
+
+
+def test_a_named_conversation_is_scanned_once_though_its_messages_are_rebuilt(lab):
+    assistant, guard = lab.agent("assistant", ["one", "two"]), guard_with(NO_SSN)
+    guard.attach(assistant)
+    messages = []
+    with guard.scope(conversation="ticket-7"):
+        for _ in range(3):
+            messages.append({"role": "user", "content": "again"})
+            messages.append(
+                {"role": "assistant", "content": assistant.generate_reply(copy.deepcopy(messages))}
+            )
+    assert len(entries(guard, "message")) == len(messages)
+
+
+def test_an_outage_keeps_history_and_leaves_no_call_unanswered(lab, tmp_path):
+    assistant, user = lab.pair()
+    history = user.chat_messages[assistant] = earlier_chat()[:2]
+    guard_with(NO_SSN, backend="sqlite:///store.db").attach(user)
+    store = (tmp_path / "store.db").rename("away.db")
+
+    (answer,) = user.generate_reply(sender=assistant)["tool_responses"]
+
+    store.rename("store.db")
+    assert (answer["tool_call_id"], "BACKEND_UNAVAILABLE" in answer["content"]) == ("old", True)
+    assert (history, lab.ran) == (earlier_chat()[:2], [])

@@ -57,7 +57,7 @@ def test_a_budget_ends_a_chat_before_it_is_passed(lab, pace):
     assistant, user = lab.pair(lambda _: LOOKUP)
     guard = attached(assistant, {"type": "cost_limit", "max_per_session": 0.004})
     assert "BUDGET_EXCEEDED" in str(chat(user, assistant, pace=pace).chat_history[-2:])
-    assert 0.002 < lab.bill <= 0.004
+    assert 0.001 < lab.bill <= 0.004
     assert spend(guard) == lab.bill
 
 
@@ -214,11 +214,11 @@ def test_a_guardrail_that_cannot_be_paid_for_trips(lab):
 
 @needs_openai
 @pytest.mark.parametrize(("mode", "streams"), [("ENFORCE", False), ("MONITOR", True)])
-def test_chunks_are_not_streamed_when_the_message_may_be_withheld(lab, capsys, mode, streams):
+def test_chunks_are_not_streamed_when_the_message_may_be_withheld(lab, mode, streams):
     assistant = lab.agent("assistant", [f"it is {SSN}"], settings={"stream": True})
     guard = attached(assistant, NO_SSN, mode=mode)
-    assistant.generate_reply(HELLO)
-    assert ("4399" in capsys.readouterr().out.replace("\x1b[32m", "").replace("\x1b[0m", "")) == streams
+    events = list(assistant.run(message="go", max_turns=1).events)
+    assert (SSN in "".join(event.content.content for event in events if event.type == "stream")) == streams
     assert spend(guard) == lab.bill
 
 

@@ -155,3 +155,38 @@ async def test_concurrent_requests_to_one_agent_keep_their_sessions(lab):
 
     assert await asyncio.gather(*map(request, "abcd")) == ["done"] * 4
     assert [guard.session_spend(session) for session in "abcd"] == pytest.approx([lab.bill / 4] * 4)
+
+
+@both_paces
+def test_a_frozen_agents_own_reply_function_does_not_run(lab, pace):
+    assistant, user = lab.pair()
+    guard = guard_with()
+    guard.attach(assistant)
+    assistant.register_reply(user, lambda *_, **__: lab.ran.append("replied") or (True, "done"))
+    guard.freeze("assistant")
+    assert "AGENT_FROZEN" in chat(user, assistant, pace=pace).chat_history[1]["content"]
+    assert lab.ran == []
+
+
+def test_a_scope_reaches_the_thread_of_a_run(lab):
+    assistant, user = lab.pair()
+    guard = guard_with()
+    guard.attach(assistant)
+    with guard.scope(session="alice", conversation="ticket-7"):
+        response = user.run(assistant, message="go")
+    response.process()
+    assert {(entry.session, entry.teec.conversation_id) for entry in guard.audit_trail} == {
+        ("alice", "ticket-7")
+    }
+
+
+def test_a_nested_chat_is_a_conversation_of_its_own_in_the_same_session(lab):
+    assistant, user = lab.pair()
+    guard = guard_with()
+    guard.attach(assistant)
+    assistant.register_nested_chats([{"recipient": lab.agent("inner"), "max_turns": 1}], trigger=user)
+    with guard.scope(session="alice", conversation="ticket-7"):
+        chat(user, assistant)
+    (inner,) = entries(guard, "model_call")
+    assert (inner.session, inner.teec.parent_conversation_id) == ("alice", "ticket-7")
+    assert inner.teec.conversation_id != "ticket-7"

@@ -1,0 +1,39 @@
+"""Reads AG2's messages, whose content may be text, a list of parts, or anything else."""
+
+import json
+from typing import Any
+
+Message = dict[str, Any]
+
+
+def text_of(content: Any) -> str:
+    if isinstance(content, str):
+        return content
+    if isinstance(content, list) and all(isinstance(part, dict) and "type" in part for part in content):
+        texts = [str(part["text"]) for part in content if "text" in part]
+        return "\n".join(texts or [f"<{part['type']}>" for part in content])
+    return "" if content is None else json.dumps(content, default=str, ensure_ascii=False)
+
+
+def text_in(message: Message | str) -> str:
+    return message if isinstance(message, str) else text_of(message.get("content"))
+
+
+def is_result(message: Message | str) -> bool:
+    return isinstance(message, dict) and message.get("role") in ("tool", "function")
+
+
+def calls_in(message: object) -> list[Message]:
+    """The name and arguments of each call. Given both kinds, AG2 runs only the legacy one."""
+    if not isinstance(message, dict):
+        return []
+    legacy = message.get("function_call")
+    return [legacy] if legacy else [call.get("function", {}) for call in message.get("tool_calls") or ()]
+
+
+def readable_text(message: Message | str) -> str:
+    """Its content, with the names and arguments of its calls."""
+    text = text_in(message)
+    for call in calls_in(message):
+        text += f"{call.get('name')}{call.get('arguments')}"
+    return text
