@@ -1,10 +1,11 @@
 """Picks what a mutation evicts. It reads only the front of each queue, so a context's size costs nothing."""
 
+from collections.abc import Iterator
 from heapq import merge
 from itertools import chain
 from operator import attrgetter
 
-from tealtiger.state.records import PRIORITIES, Entry
+from tealtiger.state.records import PRIORITIES, Entry, Slot
 from tealtiger.state.tables import ENTRIES, SLOTS, Ledger, entry_key, queue_of, read_many, scan_prefix
 
 _PAGE = 16
@@ -16,17 +17,19 @@ def choose_victims(ledger: Ledger, newcomer: Entry, excess: int, strategy: str) 
     held = ledger.header.tokens_by_priority[: highest + 1]
     if strategy == "deny" or sum(held) < excess:
         return None
-    store = ledger.tx.store
-    queues = [
-        (slot for _, slot in scan_prefix(store, SLOTS, queue_of(ledger.name, priority), page_size=_PAGE))
-        for priority, tokens in enumerate(held)
-        if tokens
-    ]
+    queues = [_queue(ledger, priority) for priority, tokens in enumerate(held) if tokens]
     keys = []
     for slot in merge(*queues, key=attrgetter("number")) if strategy == "truncate_oldest" else chain(*queues):
         if slot.tokens and slot.entry_id != newcomer.id:
             keys.append(entry_key(slot.entry_id, ledger.name))
             excess -= slot.tokens
             if excess <= 0:
-                return read_many(store, ENTRIES, keys)
+                return read_many(ledger.tx.store, ENTRIES, keys)
     return None
+
+
+def _queue(ledger: Ledger, priority: int) -> Iterator[Slot]:
+    for key, slot in scan_prefix(ledger.tx.store, SLOTS, queue_of(ledger.name, priority), page_size=_PAGE):
+        # After an outage, one commit holds many mutations, and an earlier one may have evicted it.
+        if (SLOTS.name, key) not in ledger.tx.writes:
+            yield slot

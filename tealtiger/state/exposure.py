@@ -23,6 +23,12 @@ def standing_of(tx: Transaction, actor: Actor) -> Standing:
     return standings(tx, actor).get(actor.agent, _CLEAN)
 
 
+def is_wired_nearby(tx: Transaction, actor: Actor, agent: str) -> bool:
+    """Whether we see an agent's requests in the actor's conversation, or in its parent."""
+    conversations = filter(None, (actor.conversation, actor.parent_conversation))
+    return any(_read(tx, actor.session, name).agents.get(agent, _CLEAN).wired for name in conversations)
+
+
 def from_others(tx: Transaction, actor: Actor) -> Taint | None:
     """The worst that may have reached an agent by way of others, however they worded it."""
     others = [standing for agent, standing in standings(tx, actor).items() if agent != actor.agent]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from tealtiger.actions import Actor
 from tealtiger.state import marks
 from tealtiger.state.config import AGENT_SOURCE, Rules
-from tealtiger.state.exposure import from_others, standing_of, standings
+from tealtiger.state.exposure import from_others, is_wired_nearby, standing_of
 from tealtiger.state.items import Item
 from tealtiger.state.records import MEDIUM, Entry, Taint, worst
 from tealtiger.state.tables import Ledger, context_id
@@ -71,8 +71,9 @@ class Intake:
         return "user" if item.role == "user" else AGENT_SOURCE
 
     def _recognised(self, item: Item) -> Taint | None:
-        """An author in this conversation is known already, and may say what a tainted one once said."""
+        """A nearby author's taint is known, and a clean one may say what a tainted one once said."""
         tx = self._ledger.tx
         author = item.author or (self._actor.agent if item.role == "assistant" else None)
-        standing = standings(tx, self._actor).get(author) if author else None
-        return None if standing and standing.wired else marks.recognise(tx, author, item.text)
+        if author and is_wired_nearby(tx, self._actor, author):
+            return None
+        return marks.recognise(tx, author, item.text)

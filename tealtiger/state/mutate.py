@@ -202,7 +202,7 @@ class Mutator:
         if limit is not None and needed > limit and (old is None or new.tokens > old.tokens):
             victims = choose_victims(ledger, new, needed - limit, self._rules.on_exceeded)
         if victims is None:
-            return trail.too_large(needed, limit or 0)
+            return trail.too_large(needed, limit)
         if old is None and max_entries is not None and header.entries - len(victims) >= max_entries:
             return trail.too_many(max_entries)
         return victims

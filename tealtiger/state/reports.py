@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tealtiger.expiry import sweep_all
+from tealtiger.expiry import Sweeper
 from tealtiger.state.records import NEVER, PRIORITIES, TRUST_LEVELS, Entry, Header
 from tealtiger.state.tables import CONTEXTS, ENTRIES, entry_key, read_many, scan_prefix, stored_entries
 from tealtiger.store import Store
@@ -71,9 +71,13 @@ def iso_time(ms: int) -> str:
 
 def expire_due(store: Store) -> None:
     """One small read, unless something is due."""
+    if store.backlog.waiting:
+        store.backlog.catch_up()
     first = store.backend.scan(REMINDERS.name, "", 1)
     if first and first[0][0] < timed_key(store.now() + 1, ""):
-        sweep_all(store)
+        sweeper = Sweeper(store)
+        while not sweeper.next_time:
+            sweeper.run()
 
 
 def list_contexts(store: Store) -> dict[str, ContextBudget]:

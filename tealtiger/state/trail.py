@@ -17,11 +17,11 @@ def frozen(agent: str) -> Violation:
     return refusal("AGENT_FROZEN", f"Agent {agent!r} is frozen.", 100)
 
 
-def too_large(needed: int, limit: int) -> Violation:
+def too_large(needed: int, limit: int | None) -> Violation:
     return refusal("CONTEXT_SIZE_EXCEEDED", f"The context would hold {needed} tokens; the limit is {limit}.")
 
 
-def too_many(limit: int) -> Violation:
+def too_many(limit: int | None) -> Violation:
     return refusal("MAX_ENTRIES_EXCEEDED", f"The context may hold {limit} entries.")
 
 

@@ -1,6 +1,7 @@
 """The step before a model request: take in new messages, drop what must go, and say what is sent."""
 
 from collections.abc import Callable, Sequence
+from itertools import compress, count
 
 from msgspec.structs import replace
 
@@ -12,11 +13,7 @@ from tealtiger.state.exposure import record_standing, standing_of
 from tealtiger.state.intake import Intake, tokens_of
 from tealtiger.state.items import Item, View
 from tealtiger.state.records import Entry, Standing, Taint, worst
-from tealtiger.state.tables import (
-    CONTEXTS,
-    Ledger,
-    conversation_context,
-)
+from tealtiger.state.tables import CONTEXTS, Ledger, conversation_context
 from tealtiger.state.transcript import Transcript
 from tealtiger.state.window import Window, parted, pinned_places
 from tealtiger.store import Transaction
@@ -34,13 +31,14 @@ class Turn:
         known: Transcript | None,
         tx: Transaction,
     ) -> None:
-        self._rules, self._clean, self._actor, self._items, self._tx = rules, clean, actor, items, tx
+        self._rules, self._clean, self._actor, self._tx = rules, clean, actor, tx
         name = conversation_context(actor)
         if known is None:
             tx.fetch(CONTEXTS, name)
         self._ledger = Ledger(tx, name)
         self.transcript = (known or Transcript()).caught_up(self._ledger)
         """After `run`, what to remember for the next turn."""
+        self._prompt = {place: item for place, item in enumerate(items) if item.role == "system"}
         self._history = [item for item in items if item.role != "system"]
         self._pinned = pinned_places(self._history)
         self._live = dict(self.transcript.live)
@@ -60,7 +58,7 @@ class Turn:
         leaving = window.fit(self._live, fixed)
         if isinstance(leaving, Violation):
             self._refuse_newcomers(window, fixed)
-            self._save(self._ledger.header.untracked, intake.read)
+            self._save(min(fixed, self._ledger.header.untracked), worst([intake.read, intake.arrived]))
             return self._refuse(leaving, binding=self._enforcing)
         self._evict(leaving)
         left_out = set(map(id, leaving))
@@ -78,10 +76,11 @@ class Turn:
         transcript, ledger = self.transcript, self._ledger
         digests = transcript.digests_of(ledger, self._history)
         continued = transcript.continues_with(digests)
-        known = len(transcript.numbers) if continued else 0
-        numbers = (
-            transcript.numbers + [0] * (len(digests) - known) if continued else transcript.align(digests)
-        )
+        if continued:
+            known = len(transcript.numbers)
+            numbers = transcript.numbers + [0] * (len(digests) - known)
+        else:
+            known, numbers = 0, transcript.align(digests)
         intake = Intake(self._rules, self._clean, ledger, self._actor, rewritten=not continued)
         for place in range(known, len(numbers)):
             if not numbers[place]:
@@ -101,9 +100,8 @@ class Turn:
     def _drop_expired(self, pinned: set[int]) -> None:
         now = self._tx.now
         self._evict([entry for entry in self._live.values() if entry.expires_at <= now])
-        self._evict(
-            [self._live[number] for number in parted(self._history, self._numbers, self._live) - pinned]
-        )
+        for number in parted(self._history, self._numbers, self._live) - pinned:
+            del self._live[number]
 
     def _evict(self, entries: list[Entry]) -> None:
         for entry in entries:
@@ -112,9 +110,8 @@ class Turn:
 
     def _fixed_tokens(self) -> int:
         """What is sent although no entry accounts for it."""
-        prompt = [item for item in self._items if item.role == "system"]
         lapsed = [self._history[place] for place in self._pinned if self._numbers[place] not in self._live]
-        return sum(map(tokens_of, prompt + lapsed))
+        return sum(map(tokens_of, [*self._prompt.values(), *lapsed]))
 
     def _refuse_newcomers(self, window: Window, fixed: int) -> None:
         """Pinned ones never enter, so the chat can go on with something smaller. Others do if they fit."""
@@ -124,7 +121,8 @@ class Turn:
 
     def _held(self, intake: Intake, pinned: set[int], shared: list[Entry]) -> Taint | None:
         taints = [entry.taint for entry in (*self._live.values(), *shared)]
-        if pinned - self._live.keys():
+        if not self._enforcing or not all(number in self._live for number in pinned):
+            # The request holds more than the live entries.
             taints += [intake.read, standing_of(self._tx, self._actor).ever]
         return worst([*taints, intake.arrived])
 
@@ -158,12 +156,10 @@ class Turn:
         self._tx.log(trail.change_row(self._actor, "CONTEXT_TURN", self._ledger.header, evicted, details))
 
     def _kept(self, pinned: set[int]) -> list[int] | None:
-        live = self._live
-        sent = [number in live or number in pinned for number in self._numbers]
-        if all(sent):
-            return None
-        rest = iter(sent)
-        return [place for place, item in enumerate(self._items) if item.role == "system" or next(rest)]
+        sent = list(map(pinned.union(self._live).__contains__, self._numbers))
+        for place in self._prompt:
+            sent.insert(place, True)
+        return None if all(sent) else list(compress(count(), sent))
 
     def _refuse(self, why: Violation, *, binding: bool) -> View:
         row = trail.refusal_row(self._actor, why, {"context": self._ledger.name}, binding=binding)

@@ -1,7 +1,8 @@
 """Fits one model request to the limits. Pure: it only says what must go."""
 
-from collections.abc import Iterator
-from operator import attrgetter
+from collections.abc import Iterable, Iterator
+from itertools import compress, count
+from operator import attrgetter, ne
 
 from msgspec import Struct
 
@@ -36,10 +37,10 @@ def pinned_places(history: list[Item]) -> set[int]:
 
 def parted(history: list[Item], numbers: list[int], live: dict[int, Entry]) -> set[int]:
     """The numbers of the calls and results whose unit has lost a member."""
-    alive = [number in live for number in numbers]
+    alive = list(map(live.__contains__, numbers))
     broken: set[int] = set()
-    for place in range(1, len(alive)) if not all(alive) else ():
-        if alive[place] is not alive[place - 1] and history[place].role == "tool":
+    for place in compress(count(1), map(ne, alive, alive[1:])):
+        if history[place].role == "tool":
             broken.update(numbers[member] for member in unit_at(history, place) if alive[member])
     return broken
 
@@ -59,31 +60,31 @@ class Window(Struct):
     def fit(self, live: dict[int, Entry], fixed_tokens: int) -> list[Entry] | Violation:
         """The entries to leave out, or why that cannot be enough."""
         max_tokens, max_entries = self.rules.max_tokens, self.rules.mutations.max_entries
-        tokens = fixed_tokens + sum(map(attrgetter("tokens"), (*live.values(), *self.shared)))
-        tokens += sum(self.understated.values())
-        needed, count = tokens, len(live)
+        needed = fixed_tokens + _tokens(live.values()) + _tokens(self.shared)
+        needed += sum(self.understated.values())
+        excess_tokens = needed - (max_tokens or needed)
+        excess_entries = len(live) - (max_entries or len(live))
         leaving: list[Entry] = []
         units = self._units(live)
-        while (too_large := tokens > (max_tokens or tokens)) or count > (max_entries or count):
+        while excess_tokens > 0 or excess_entries > 0:
             unit = next(units, None)
             if unit is None:
                 return (
-                    trail.too_large(needed, max_tokens or 0)
-                    if too_large
-                    else trail.too_many(max_entries or 0)
+                    trail.too_large(needed, max_tokens) if excess_tokens > 0 else trail.too_many(max_entries)
                 )
-            own = live.get(unit[0].number) is unit[0]
-            if own or too_large:
-                leaving += unit
-                tokens -= sum(entry.tokens for entry in unit)
-            if own:
-                tokens -= self.understated.get(unit[0].number, 0)
-                count -= len(unit)
+            if live.get(unit[0].number) is unit[0]:
+                excess_tokens -= self.understated.get(unit[0].number, 0)
+                excess_entries -= len(unit)
+            elif excess_tokens <= 0:
+                continue  # another context's entries do not count toward max_entries
+            excess_tokens -= _tokens(unit)
+            leaving += unit
         return leaving
 
     def _units(self, live: dict[int, Entry]) -> Iterator[list[Entry]]:
         """What may go, in the order in which it does."""
-        places = dict(zip(self.numbers, range(len(self.numbers)), strict=True))
+        present = list(map(live.__contains__, self.numbers))
+        places = dict(zip(compress(self.numbers, present), compress(count(), present), strict=True))
         # What the history no longer holds is no loss to this request, so it goes under any strategy.
         absent = {number for number in live.keys() - places.keys() if live[number].content is None}
         yield from ([live[number]] for number in sorted(absent))
@@ -100,3 +101,7 @@ class Window(Struct):
                 passed.update(member.number for member in unit)
             if not by_priority or all(member.priority <= MEDIUM for member in unit):
                 yield unit
+
+
+def _tokens(entries: Iterable[Entry]) -> int:
+    return sum(map(attrgetter("tokens"), entries))

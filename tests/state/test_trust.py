@@ -83,6 +83,13 @@ def test_taint_ends_when_all_that_had_it_is_gone():
     assert chat.hear("new topic") == ["Be brief.", "new topic"] and chat.may_mail()
 
 
+def test_taint_does_not_end_where_the_model_still_receives_the_page():
+    chat = after_reading(cautious(mode="MONITOR", ttl={"default_ttl": "1ms"}))
+    chat.say("noted")
+    let_expire(1)
+    assert "page" in chat.hear("new topic") and chat.propose("send_mail").reason_codes == ["TRUST_TOO_LOW"]
+
+
 def test_a_history_brought_into_a_new_conversation_keeps_its_taint():
     guard = cautious()
     old = after_reading(guard)
@@ -131,11 +138,17 @@ def test_a_short_message_carries_taint_only_from_its_author():
 def test_a_fixed_phrase_does_not_taint_clean_conversations():
     guard, phrase = cautious(), "Please continue with the next step."
     after_reading(guard).say(phrase)
-    guard.decide(Action("message", Actor("proxy", conversation="chat"), payload=phrase + " Then stop"))
+    guard.decide(
+        Action("message", Actor("proxy", conversation="chat"), payload="Reply TERMINATE when all is done.")
+    )
 
     reader, mailer = after_reading(guard, tool="lookup", conversation="clean"), Chat(guard, "mailer", "clean")
     mailer.hear(reader.say(phrase), "reader")
-    assert mailer.may_mail()
+    child = Chat(guard, "child", "below", parent_conversation="clean")
+    assert child.hear(phrase, "reader") and child.may_mail() and mailer.may_mail()
+
+    stranger = Chat(guard, "mailer", "apart")
+    assert stranger.hear("Reply TERMINATE when all is done.") and stranger.may_mail()
 
 
 def test_taint_passes_down_to_a_child_and_up_through_its_parents():

@@ -90,6 +90,16 @@ def test_equal_messages_are_separate_entries(window):
     assert added_in(chat.guard) == 11
 
 
+def test_two_histories_in_one_conversation_keep_their_messages():
+    guard = governor()
+    chats = [Chat(guard, history=[Item("user", opening)]) for opening in ("from Ann", "from Bob")]
+    for number in range(6):
+        for side, chat in enumerate(chats):
+            assert chat.hear(f"yes {side}") == [item.text for item in chat.history]
+            chat.say(f"answer {side} {number}")
+    assert added_in(guard) == sum(len(chat.history) - 1 for chat in chats)
+
+
 def test_an_expired_result_takes_its_call_along_and_stays_gone():
     chat = Chat(governor(ttl={"by_source": {"tool_output": "1ms"}}))
     chat.hear("first")
