@@ -1,4 +1,7 @@
-"""Governs an AG2 1.x network: `arbiter` and `chair` run at the hub, and `member` in each agent's process."""
+"""Governs an AG2 1.x network.
+
+`arbiter`, `chair` and `floor` run at the hub, and `member` and `outbox` in each agent's process.
+"""
 
 from ag2.network import Hub, HubArbiter
 

@@ -3,17 +3,7 @@
 from copy import deepcopy
 from typing import Any
 
-from ag2.network import (
-    EV_EXPECTATION_VIOLATED,
-    Allow,
-    ChannelMetadata,
-    Deny,
-    Envelope,
-    Hub,
-    HubArbiter,
-    Passport,
-    Rule,
-)
+from ag2.network import Allow, ChannelMetadata, Deny, Envelope, Hub, HubArbiter, Passport, Rule
 
 from ag2_tealtiger.v1.network import envelopes
 from ag2_tealtiger.v1.network.chair import Chair
@@ -43,7 +33,7 @@ class GovernedArbiter:
             return Allow()
         answer = await self._own.authorize_send(envelope, sender, sender_rule, recipients)
         # An arbiter that was registered later may wrap this one, and is itself wrapped in its successor.
-        if isinstance(answer, Deny) or _is_protocol(envelope) or self._hub.arbiter is not self:
+        if isinstance(answer, Deny) or envelopes.is_protocol(envelope) or self._hub.arbiter is not self:
             return answer
         channel = await self._hub.get_channel(envelope.channel_id)
         if channel.is_terminal():
@@ -67,7 +57,11 @@ class GovernedArbiter:
         self._hub.adapter_for(channel.channel_id).validate_send(channel, envelope, state)
         as_sent = deepcopy(envelope)
         actor = self.chair.actor(channel, sender)
-        decision = await envelopes.judge(self.guard, envelope, actor, recipient=self._reader(channel, sender))
+        recipient = None
+        if sender.kind == "human" and not envelopes.is_group_chat(channel):
+            # Here a person has no next turn in which an approved message could be sent.
+            recipient = envelopes.other_party(self._hub, channel, envelope.sender_id)
+        decision = await envelopes.judge(self.guard, envelope, actor, recipient=recipient)
         assert decision is not None
         if not envelopes.has_body(envelope):
             return Allow() if decision.allowed else Deny(decision.denial)
@@ -75,18 +69,6 @@ class GovernedArbiter:
             self.chair.keep_until_resolved(channel, decision.decision_id, as_sent)
         seal(self.guard, envelope, _standing(envelope, decision))
         return Allow()
-
-    def _reader(self, channel: ChannelMetadata, sender: Passport) -> str | None:
-        """Outside a group chat a person has no next turn, so the other party gets their approved message."""
-        if sender.kind != "human" or envelopes.is_group_chat(channel):
-            return None
-        others = (self._hub.name_for(p) for p in channel.participant_ids() if p != sender.agent_id)
-        return next(others, None)
-
-
-def _is_protocol(envelope: Envelope) -> bool:
-    """Invitations and the like. If a frozen agent could not acknowledge one, no channel would open."""
-    return envelope.event_type.startswith("ag2.channel.") or envelope.event_type == EV_EXPECTATION_VIOLATED
 
 
 def _standing(envelope: Envelope, decision: Decision) -> Standing:

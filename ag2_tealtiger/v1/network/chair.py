@@ -60,6 +60,11 @@ class Chair(BaseHubListener):
         if turn := self._turn_of(channel_id, agent_id, envelope_id):
             turn.ended.set()
 
+    async def on_agent_event(self, agent_id: str, kind: str, payload: dict[str, Any]) -> None:
+        for floor in self._floors.values() if kind == "unregistered" else ():
+            if floor.turn is not None and floor.turn.speaker == agent_id:
+                floor.turn.ended.set()
+
     async def on_channel_event(self, channel_id: str, kind: str, payload: dict[str, Any]) -> None:
         if kind in ("closed", "expired") and (floor := self._floors.pop(channel_id, None)):
             floor.end_turn()

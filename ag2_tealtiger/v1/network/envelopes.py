@@ -4,6 +4,7 @@ from typing import Any
 
 from ag2.network import (
     DISCUSSION_TYPE,
+    EV_EXPECTATION_VIOLATED,
     EV_PACKET,
     EV_TEXT,
     WORKFLOW_TYPE,
@@ -45,6 +46,15 @@ def actor_in(channel: ChannelMetadata, state: object, base: Actor, passport: Pas
         group_chat=channel.channel_id if is_group_chat(channel) else None,
         turn=getattr(state, "turn_count", 0) + 1,
     )
+
+
+def other_party(hub: Hub | HubClient, channel: ChannelMetadata, sender_id: str) -> str | None:
+    return next((hub.name_for(other) for other in channel.participant_ids() if other != sender_id), None)
+
+
+def is_protocol(envelope: Envelope) -> bool:
+    """Invitations and the like. If a frozen agent could not acknowledge one, no channel would open."""
+    return envelope.event_type.startswith("ag2.channel.") or envelope.event_type == EV_EXPECTATION_VIOLATED
 
 
 def has_body(envelope: Envelope) -> bool:

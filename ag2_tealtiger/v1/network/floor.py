@@ -38,7 +38,7 @@ class Turn:
     ruling: "asyncio.Task[Ruling]"
     skip: Envelope | None = None
     ended: asyncio.Event = field(default_factory=asyncio.Event)
-    """The chat has moved on, or the speaker has reported a failure."""
+    """The chat has moved on, or the speaker has failed or left."""
 
     async def is_granted(self) -> bool:
         ruling = await asyncio.shield(self.ruling)

@@ -19,8 +19,8 @@ from ag2.network import (
     visible_to,
 )
 
-from ag2_tealtiger.v1.network import envelopes
-from ag2_tealtiger.v1.network.seals import Standing, is_sealed, seal, standing_of
+from ag2_tealtiger.v1.network import envelopes, outbox
+from ag2_tealtiger.v1.network.seals import Standing, is_sealed, standing_of
 from tealtiger.actions import Actor, Decision
 from tealtiger.governor import Governor
 
@@ -50,8 +50,6 @@ class ChannelTurn:
         self._channel: ChannelMetadata = context.dependencies[CHANNEL_DEP].metadata
         self._sources: dict[str, tuple[Envelope, Actor]] = {}
         self._refused_since_anyone_spoke = False
-        self._reply: str | None = None
-        self._standing = Standing.SPOKE
         self.actor = self._actor_of(client.passport)
 
     async def read_log(self, hub: HubClient) -> None:
@@ -72,18 +70,17 @@ class ChannelTurn:
             elif sender == self._client.agent_id:
                 self._refused_since_anyone_spoke = True
 
-    def origin(self, text: str) -> Origin | None:
-        """None for a text that is not from the channel."""
-        if text not in self._sources:
+    def origin(self, *texts: str) -> Origin | None:
+        """Of a message with these parts. None if it is not from the channel."""
+        if not texts or not all(text in self._sources for text in texts):
             return None
-        envelope, author = self._sources[text]
-        return Origin(author, is_sealed(self._guard, envelope))
+        sources = [self._sources[text] for text in texts]
+        return Origin(sources[-1][1], all(is_sealed(self._guard, envelope) for envelope, _ in sources))
 
     async def finish(
         self, reply: str | None, refusal: Decision | None, refused_calls: Collection[str]
     ) -> None:
         """`reply` has been judged, or is the denial of the model call that `refusal` stopped."""
-        self._reply, self._standing = reply or "", Standing.after(refusal)
         if refused_calls:
             # A workflow routes by the calls in this history, run or not. It is thrown away after that.
             history = self._context.stream.history
@@ -91,44 +88,18 @@ class ChannelTurn:
             await history.replace(
                 [e for e in events if not (isinstance(e, ToolCallEvent) and e.id in refused_calls)]
             )
-        if not isinstance(self._client.send_envelope, Outbox):
-            vars(self._client)["send_envelope"] = Outbox(self._client)
-        vars(self._client)["send_envelope"].finished[self._channel.channel_id] = self
-
-    def is_answered_by(self, envelope: Envelope) -> bool:
-        return envelopes.has_body(envelope) and envelopes.body_of(envelope) == self._reply
-
-    async def clear(self, envelope: Envelope) -> bool:
-        """Judge what AG2 has added to the reply, and seal it. False if it is better left unsent."""
-        if self._standing is not Standing.SPOKE and self._refused_since_anyone_spoke:
-            return False  # or agents that are all refused would trade denials for ever
-        await envelopes.judge(self._guard, envelope, self.actor, with_body=False)
-        seal(self._guard, envelope, self._standing)
-        return True
+        # A second denial in a row goes unsent, or agents that are all refused would trade them for ever.
+        is_wanted = refusal is None or not self._refused_since_anyone_spoke
+        ending = outbox.Reply(self._guard, self.actor, reply or "", Standing.after(refusal), is_wanted)
+        outbox.expect(self._client, self._channel.channel_id, ending)
 
     def _actor_of(self, passport: Passport) -> Actor:
         state = self._context.dependencies.get(CHANNEL_STATE_DEP)
         return envelopes.actor_in(self._channel, state, self._guard.actor(passport.name), passport)
 
 
-class Outbox:
-    """Stands in for a client's `send_envelope`, since AG2 builds the envelope after the turn has ended."""
-
-    def __init__(self, client: AgentClient) -> None:
-        self.finished: dict[str, ChannelTurn] = {}
-        self._send = client.send_envelope
-
-    async def __call__(self, envelope: Envelope) -> str:
-        turn = self.finished.get(envelope.channel_id)
-        if turn is not None and turn.is_answered_by(envelope):
-            del self.finished[envelope.channel_id]
-            if not await turn.clear(envelope):
-                return ""
-        return await self._send(envelope)
-
-
 def _texts(rendered: Any) -> list[str]:
-    """AG2 1.0 renders an envelope as one string, and later versions as parts."""
+    """Earlier releases of AG2 render an envelope as one string, and later ones as parts."""
     parts = rendered if isinstance(rendered, list) else [rendered]
     texts = (part.content if isinstance(part, TextInput) else part for part in parts)
     return [text for text in texts if isinstance(text, str)]

@@ -1,5 +1,6 @@
 """Speakers that die, dawdle or crash, and a hub or a store that goes away."""
 
+import asyncio
 import threading
 
 import pytest
@@ -114,8 +115,11 @@ async def test_a_speaker_that_reconnects_answers_once_for_all_that_it_missed(sta
 async def test_a_speaker_that_has_left_the_hub_is_skipped_at_once(start_chat, kind):
     chat = await start_chat(enforcing(), turn_timeout=3600)
     await chat.open(kind)
+    chat.clients["bob"].on_envelope(lambda envelope: asyncio.sleep(0))
+    await chat.say()
+    await chat.turn_of("bob")
     await chat.clients["bob"].close()
-    await chat.round()
+    await chat.turn_of("user")
     await chat.round()
 
     assert await chat.spoken() == ["ann 1", "cy 1", "ann 2", "cy 2"]

@@ -131,18 +131,33 @@ async def test_two_party_channels_are_governed(start_chat, kind, agent_guard):
     assert SSN not in await chat.everything_seen()
 
 
-async def test_a_delegated_question_and_its_answer_are_governed(start_chat):
+@guards
+async def test_a_delegated_question_and_its_answer_are_governed(start_chat, agent_guard):
     chat = await start_chat(
         guard_with({**NO_PII, "stages": ["message"]}, {"type": "tool_allowlist", "allowed": []})
     )
-    await chat.join("ann", [Call("delegate", {"target": "expert", "prompt": f"Whose is {SSN}?"}), "Asked."])
-    await chat.join("expert", [LEAK], guard=None)
+    questions = [
+        Call("delegate", {"target": "expert", "prompt": text}) for text in (f"Is it {SSN}?", "Then what?")
+    ]
+    await chat.join("ann", [*questions, "Asked."], guard=agent_guard)
+    await chat.join("expert", lambda request: LEAK if "Then" in str(request) else "Pardon?", guard=None)
     await chat.open(team=("ann",))
     await chat.round()
 
     assert [entry.agent_id for entry in entries_with(chat.guard, "MESSAGE_DENIED")] == ["ann", "expert"]
+    assert senders(chat.guard)["ann"] == 3
     assert SSN not in str(chat.models["expert"].requests)
     assert LEAK not in await chat.everything_seen()
+
+
+async def test_a_question_delegated_outside_any_channel_is_judged_by_its_sender(start_chat):
+    chat = await start_chat(guard_with({**NO_PII, "stages": ["message"]}), governed=False)
+    await chat.join("ann", [Call("delegate", {"target": "expert", "prompt": LEAK})])
+    await chat.join("expert", guard=None)
+    await chat.clients["ann"].agent.ask("Ask the expert.")
+
+    assert "PII_DETECTED" in chat.models["ann"].requests[1]["messages"][-1]["content"]
+    assert chat.models["expert"].requests == []
 
 
 async def test_an_event_that_is_not_text_is_refused_outright(start_chat):

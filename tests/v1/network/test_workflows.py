@@ -60,6 +60,7 @@ async def test_an_allowed_tool_routes(start_chat, tool, calls):
     guard = guard_with({"type": "tool_allowlist", "allowed": [tool]})
     chat = await route(start_chat, guard, [Call(tool, {"reason": "Hard."})])
     assert chat.calls() == calls
+    assert [entry.agent_id for entry in chat.entries("message")].count("user") == 1
 
 
 @pytest.mark.parametrize("tool", ["escalate", "hand_over", "wrap_up", "classify"])
