@@ -98,8 +98,8 @@ async def _on_live_events(
     """What has expired or been evicted must not reach a model by way of a summary."""
     if turn := running_turn.get():
         live = await live_window(turn, events, context.prompt, with_shared=False)
-        if live.denial is not None:
-            raise PermissionError(live.denial)
+        if live.refusal is not None:
+            raise PermissionError(live.refusal.denial)
         events = list(live.events)
     return await summarize(events, context, store)
 

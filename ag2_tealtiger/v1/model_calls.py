@@ -43,10 +43,10 @@ class ModelGate(Gate):
         turn, bound = self._turn, cast("partial[Any]", call_next)
         if self._is_stuck():
             denial = await turn.note("model_call", "LOOP_LIMIT_EXCEEDED", _STUCK, denied=True)
-            return await self._refuse(denial, context, turn.refused_calls[next(iter(turn.proposed))])
+            return await self._refuse(turn.refused_calls[next(iter(turn.proposed))], context, denial)
         live = await live_window(turn, events, context.prompt, with_shared=True)
-        if live.denial is not None:
-            return await self._refuse(live.denial, context)
+        if live.refusal is not None:
+            return await self._refuse(live.refusal, context)
         # Else an agent built on its parent's config would be charged twice.
         client = bound.func.client if isinstance(bound.func, GovernedClient) else bound.func
         options = {**bound.keywords, "tools": await permitted(turn, bound.keywords["tools"])}
@@ -59,7 +59,7 @@ class ModelGate(Gate):
             events = [*events, *await self._announce(call.resumed.notices, context)]
             return await self._resume(call.resumed, context) or await self.on_llm_call(bound, events, context)
         if not call.allowed:
-            return await self._refuse(call.denial, context, call)
+            return await self._refuse(call, context)
         may_withhold = turn.enforcing and turn.guard.engine.may_withhold("message", turn.actor.agent)
         held = turn.held = HeldReply(with_chunks=may_withhold)
         try:
@@ -81,7 +81,8 @@ class ModelGate(Gate):
         self._refused_rounds = self._refused_rounds + 1 if all_refused else 0
         return self._refused_rounds >= MAX_REFUSED_ROUNDS
 
-    async def _refuse(self, denial: str, context: Context, refusal: Decision | None = None) -> ModelResponse:
+    async def _refuse(self, refusal: Decision, context: Context, denial: str = "") -> ModelResponse:
+        denial = denial or refusal.denial
         self._turn.refusal, self._turn.proposed = refusal, {}
         remember(self._turn, [TextInput(denial)])
         return await _say(denial, context)

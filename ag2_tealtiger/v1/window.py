@@ -19,13 +19,14 @@ from msgspec.structs import replace
 
 from ag2_tealtiger.v1.parts import text_in
 from ag2_tealtiger.v1.turn import Turn
+from tealtiger.actions import Decision
 from tealtiger.state.items import Item
 
 
 class Window(NamedTuple):
     events: Sequence[BaseEvent]
     items: list[Item]
-    denial: str | None = None
+    refusal: Decision | None = None
     """If set, no request may be made."""
 
 
@@ -44,7 +45,7 @@ async def live_window(
         events, items = transcript.events_of(set(view.keep)), [items[position] for position in view.keep]
     if view.shared is not None and with_shared:
         events, items = [ModelRequest([TextInput(view.shared)]), *events], [Item("user", view.shared), *items]
-    return Window(events, items, view.denial)
+    return Window(events, items, view.refusal)
 
 
 def items_of(turn: Turn, event: BaseEvent) -> list[Item]:

@@ -188,6 +188,14 @@ async def test_a_reply_is_withheld_when_its_author_was_frozen_meanwhile(desk):
     assert said(desk.requests[-1], "assistant") == ["hello", reply.body]
 
 
+async def test_a_freeze_does_not_erase_what_an_agent_said_before(desk):
+    guard, stream = guard_with(NO_PII), MemoryStream()
+    await stream.history.replace(transcript("fine"))
+    guard.freeze("clerk")
+    reply = await desk.agent([], guard).ask("go", stream=stream)
+    assert (await reply.history.get_events())[:5] == transcript("fine")
+
+
 async def test_monitor_records_a_denial_and_delivers_the_message(desk):
     guard = guard_with(NO_PII, mode="MONITOR")
     assert (await desk.agent([SECRET], guard).ask(SECRET)).body == SECRET

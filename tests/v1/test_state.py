@@ -1,9 +1,19 @@
 import asyncio
+import json
 
 import pytest
 from ag2 import KnowledgeConfig, TaskConfig
 from ag2.compact import CompactTrigger, SummarizeCompact
-from ag2.events import BuiltinToolCallEvent
+from ag2.events import (
+    BuiltinToolCallEvent,
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    TextInput,
+    ToolCallEvent,
+    ToolCallsEvent,
+    ToolResultEvent,
+)
 from ag2.knowledge import MemoryKnowledgeStore
 from ag2.tools import WebSearchTool
 from ag2.tools.subagents import background_agent_tool
@@ -72,6 +82,25 @@ async def test_a_subtask_does_not_crowd_out_its_parents_context(desk):
     by_subtask, by_parent = (model.requests for model in desk.models)
     assert "tea" in str(by_parent[-1]) and "tea" not in str(by_subtask)
     assert max(map(tokens_in, by_subtask)) <= 300
+
+
+async def test_events_that_a_provider_pairs_with_a_reply_stay_or_leave_with_it(desk):
+    class Recording(ScriptedClient):
+        async def __call__(self, messages, context, **options):
+            desk.ran += messages
+            return ModelResponse()
+
+    call = ToolCallEvent("search", arguments=json.dumps({"query": "word " * 200}))
+    old = [
+        BuiltinToolCallEvent("a"),
+        ModelResponse(tool_calls=ToolCallsEvent([call])),
+        ToolResultEvent.from_call(call, "end"),
+    ]
+    recent = [BuiltinToolCallEvent("b"), ModelResponse(ModelMessage("end")), ModelRequest([TextInput("go")])]
+    config = ScriptedConfig(ScriptedModel())
+    config.create = lambda: Recording(config)
+    await desk.agent(guard=limited(100), config=config).resume(*old, *recent)
+    assert desk.ran == recent
 
 
 async def test_a_request_that_cannot_fit_is_not_made(desk):
