@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from ag2 import Context
 from ag2.compact import CompactionSummary
@@ -50,6 +50,9 @@ class ScriptedConfig(ModelConfig):
 
     def create(self) -> "ScriptedClient":
         return ScriptedClient(self)
+
+    def create_files_client(self) -> NoReturn:
+        raise NotImplementedError("A scripted model stores no files.")
 
 
 class ScriptedClient:
