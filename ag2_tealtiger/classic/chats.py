@@ -96,7 +96,8 @@ class Chat:
         self.conversation: str = str(uuid.uuid4())
         self.group = manager.name if manager else None
         self.group_guard = group_guard
-        self.items: dict[Agent, dict[int, tuple[Message, Any, Item]]] = {}
+        self.items: dict[Agent, tuple[list[Message], list[Item]]] = {}
+        """By agent: its last request, and the same as TealState reads it."""
         self.judged_elsewhere = False
         if self.parent:  # the same each time, so that an approval finds its way back
             names = [self.parent.chat.conversation, *(agent.name for agent in pair)]

@@ -1,7 +1,7 @@
 """Hands a request's messages to TealState, and keeps those that the model may receive."""
 
-from ag2_tealtiger.classic.chats import Chat, Turn
-from ag2_tealtiger.classic.texts import Message, is_result, readable_text
+from ag2_tealtiger.classic.chats import Turn
+from ag2_tealtiger.classic.texts import Message, calls_in, is_result, text_in, tool_answered
 from tealtiger.actions import Actor
 from tealtiger.governor import Governor
 from tealtiger.state.items import Item
@@ -23,27 +23,25 @@ def within_limits(turn: Turn, guard: Governor, actor: Actor, messages: list[Mess
 
 
 def _items(turn: Turn, messages: list[Message]) -> list[Item]:
-    """A message keeps its item from turn to turn, so that a long history is not read again."""
-    earlier, remembered = turn.chat.items.get(turn.agent, {}), {}
-    tools: dict[str | None, str] = {}
-    items = []
-    for message in messages:
-        for call in message.get("tool_calls") or ():
-            tools[call.get("id")] = call["function"]["name"]
-        found = earlier.get(id(message))
-        if found is None or found[1] is not message.get("content"):
-            found = (message, message.get("content"), _item(turn, message, tools))
-        remembered[id(message)] = found
-        items.append(found[2])
-    turn.chat.items[turn.agent] = remembered
+    """Only what is new since the last turn is read, and the system message, which AG2 edits in place."""
+    earlier, items = turn.chat.items.get(turn.agent, ([], []))
+    start = len(earlier) if messages[: len(earlier)] == earlier else 0
+    items = items[:start] + [_item(turn, messages, index) for index in range(start, len(messages))]
+    items[0] = _item(turn, messages, 0)
+    turn.chat.items[turn.agent] = (list(messages), items)
     return items
 
 
-def _item(turn: Turn, message: Message, tools: dict[str | None, str]) -> Item:
-    text, role = readable_text(message), message.get("role")
+def _item(turn: Turn, messages: list[Message], index: int) -> Item:
+    message = messages[index]
+    role = message.get("role")
+    text = text_in(message) + "".join(
+        f"{call.get('name')}{call.get('arguments')}" for call in calls_in(message)
+    )
     if is_result(message):
-        key = message.get("tool_call_id")
-        return Item("tool", text, tool=tools.get(key) or message.get("name") or "unknown", key=key)
+        return Item(
+            "tool", text, tool=tool_answered(message, messages, index), key=message.get("tool_call_id")
+        )
     if role in ("system", "developer"):
         return Item("system", text)
     key = ",".join(str(call.get("id")) for call in message.get("tool_calls") or ()) or None
@@ -51,8 +49,7 @@ def _item(turn: Turn, message: Message, tools: dict[str | None, str]) -> Item:
 
 
 def _author(turn: Turn, message: Message) -> str | None:
-    chat: Chat = turn.chat
-    name = message.get("name")
+    chat, name = turn.chat, message.get("name")
     if name in (None, turn.agent.name):
         return None
     return None if chat.actor(chat.guards[0], chat.named(name) or str(name)).role == "user" else str(name)

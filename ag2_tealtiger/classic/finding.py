@@ -63,9 +63,11 @@ def chat_between(one: Agent, other: Agent, *, fresh: bool = False) -> Chat | Non
     if chat is not None:
         close(chat)
     manager = manager_of(one, other)
-    if not (manager or guard_of(one) or guard_of(other) or enclosing_turn()):
+    group_guard = getattr(manager.groupchat, "guard", None) if manager else None
+    # Looking through a whole group once for each message is enough, and not for each copy that is passed on.
+    if not (other is manager or group_guard or guard_of(one) or guard_of(other) or enclosing_turn()):
         return None
-    chat = Chat([one, other], manager, manager and getattr(manager.groupchat, "guard", None))
+    chat = Chat([one, other], manager, group_guard)
     if not chat.guards:
         return None
     for member in chat.members:

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Coroutine
 from copy import deepcopy
-from itertools import product
 from types import FunctionType
 from typing import Any
 
@@ -119,12 +118,13 @@ def _is_handoff(function: Callable[..., Any]) -> bool:
 
 def for_display(chat: Chat, sender: Agent, message: Any) -> Any:
     """AG2 prints and logs a call before it is judged, so what a policy will stop is scrubbed from a copy."""
-    enforcing = [guard for guard in chat.guards if guard.mode is GovernanceMode.ENFORCE]
-    shown = deepcopy(message) if enforcing and calls_in(message) else message
-    for guard, call in product(enforcing, calls_in(shown)):
-        text = str(call.get("arguments"))
-        if (scrubbed := guard.engine.scrub(text)) != text:
+    for guard in chat.guards:
+        for position, call in enumerate(calls_in(message)):
+            text = str(call.get("arguments"))
+            if guard.mode is not GovernanceMode.ENFORCE or (scrubbed := guard.engine.scrub(text)) == text:
+                continue
             action = Action("tool_call", chat.actor(guard, sender), call.get("name"), arguments.read(text)[0])
             if any(violation.effect != "flag" for violation in guard.engine.evaluate(action).violations):
-                call["arguments"] = scrubbed
-    return shown
+                message = deepcopy(message)
+                calls_in(message)[position]["arguments"] = scrubbed
+    return message

@@ -4,9 +4,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from ag2_tealtiger.classic.chats import Agent, Chat, distinct, guard_of, has_model
+from ag2_tealtiger.classic.chats import Agent, Chat, distinct, guard_of, has_model, seat_of
 from ag2_tealtiger.classic.pace import decide
-from ag2_tealtiger.classic.texts import Message, is_result, text_in, text_of
+from ag2_tealtiger.classic.texts import Message, is_result, text_in, text_of, tool_answered
 from tealtiger.actions import Action, Kind
 from tealtiger.names import MAX_NAME_LENGTH
 
@@ -83,7 +83,7 @@ def _recipient(chat: Chat, author: Agent | str, recalled: bool) -> str | None:
 async def check_history(
     blocking: bool, chat: Chat, owner: Agent, history: list[Message], peer: Agent
 ) -> None:
-    """Replace, in place, what may not be read. Without a `peer`, the last message is new and not recalled."""
+    """Replace, in place, what may not be read. Without a `peer`, a user's last message is a new one."""
     checked = chat.checked.setdefault(owner, [])
     if history[: len(checked)] != checked:
         checked.clear()
@@ -92,10 +92,37 @@ async def check_history(
         is_last = peer is None and index == len(history) - 1 and not chat.judged_elsewhere
         is_new = is_last and message.get("role", "user") == "user"
         if is_new or not _is_known(chat, message):
-            author = _author(chat, message, owner, peer)
-            before = history[index - 1 : index]
-            history[index] = await check(blocking, chat, author, message, before, is_new=is_new, patient=True)
+            reader = _Reader(blocking, chat, _author(chat, message, owner, peer), history, index, is_new)
+            history[index] = await reader.checked(message)
         checked.append(history[index])
+
+
+async def judge_outgoing(
+    blocking: bool, chat: Chat, sender: Agent, message: Any, recipient: Agent
+) -> tuple[Any, Ruling]:
+    """What an agent says now is judged even if it has been said before."""
+    ruling = Ruling("")
+    if not is_result(message):
+        ruling = await judge(blocking, chat, sender, text_in(message))
+        message = rewritten(message, ruling)
+    if isinstance(message, dict):  # it may hold results that no governed tool gave
+        history = sender._oai_messages.get(recipient, [])
+        message = await _Reader(blocking, chat, sender, history, len(history), is_stored=False).checked(
+            message
+        )
+        if isinstance(content := message.get("content"), dict):  # a group passes it on as text
+            chat.known[str(content)] = str(content)
+    return message, ruling
+
+
+def is_cleared(chat: Chat, sender: Agent, message: Any, recipient: Agent) -> bool:
+    """It was judged in its turn, or a manager is passing it on."""
+    if (chat.parent and chat.parent.internal) or id(message) in chat.replayed:
+        return True
+    text = text_in(message)
+    if sender is chat.manager:
+        return chat.known.get(text) == text or is_result(message)
+    return seat_of(sender).cleared.get(recipient) == text
 
 
 def _is_known(chat: Chat, message: Message) -> bool:
@@ -115,43 +142,38 @@ def _author(chat: Chat, message: Message, owner: Agent, peer: Agent) -> Agent | 
     return chat.named(name) or (name if is_usable and name != "*" and not is_result(message) else "user")
 
 
-async def check(
-    blocking: bool,
-    chat: Chat,
-    author: Agent | str,
-    message: Message,
-    before: list[Message],
-    *,
-    is_new: bool = False,
-    patient: bool = False,
-) -> Message:
-    """The message with each unknown text judged. If `patient`, a denial that will pass raises instead."""
+class _Reader(Struct):
+    """Judges each text of the message at one position in a history, unless the text is known."""
 
-    async def checked(part: Message, kind: Kind) -> Message:
-        text = text_in(part)
-        if is_new or text not in chat.known:
-            tool = _tool_answered(part, before) if kind == "tool_result" else None
-            ruling = await judge(blocking, chat, author, text, recalled=not is_new, kind=kind, tool=tool)
-            if not ruling.blocked:
-                chat.known[text] = ruling.text
-            elif patient:
-                raise Blocked(ruling.text)
-            return rewritten(part, ruling)  # type: ignore[no-any-return]
-        return rewritten(part, Ruling(chat.known[text], denied=True))  # type: ignore[no-any-return]
+    blocking: bool
+    chat: Chat
+    author: Agent | str
+    history: list[Message]
+    position: int
+    is_new: bool = False
+    is_stored: bool = True
 
-    responses = message.get("tool_responses") or []
-    answers = [await checked(response, "tool_result") for response in responses]
-    if answers != responses:
-        message = {**message, "tool_responses": answers}
-        if is_result(message):
-            message["content"] = "\n\n".join(map(text_in, answers))
-    if responses and is_result(message):
-        return message
-    return await checked(message, "tool_result" if is_result(message) else "message")
+    async def checked(self, message: Message) -> Any:
+        responses = message.get("tool_responses") or []
+        answers = [await self._checked_text(response, "tool_result") for response in responses]
+        if answers != responses:
+            message = {**message, "tool_responses": answers}
+            if is_result(message):
+                message["content"] = "\n\n".join(map(text_in, answers))
+        if responses and is_result(message):
+            return message
+        return await self._checked_text(message, "tool_result" if is_result(message) else "message")
 
-
-def _tool_answered(result: Message, before: list[Message]) -> str:
-    for call in (before[-1].get("tool_calls") if before else None) or ():
-        if call.get("id") == result.get("tool_call_id"):
-            return str(call.get("function", {}).get("name"))
-    return str(result.get("name") or "unknown")
+    async def _checked_text(self, part: Message, kind: Kind) -> Any:
+        chat, text = self.chat, text_in(part)
+        if text in chat.known and not self.is_new:
+            return rewritten(part, Ruling(chat.known[text], denied=True))
+        tool = tool_answered(part, self.history, self.position) if kind == "tool_result" else None
+        ruling = await judge(
+            self.blocking, chat, self.author, text, recalled=not self.is_new, kind=kind, tool=tool
+        )
+        if not ruling.blocked:
+            chat.known[text] = ruling.text
+        elif self.is_stored:
+            raise Blocked(ruling.text)
+        return rewritten(part, ruling)

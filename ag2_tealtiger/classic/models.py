@@ -181,7 +181,7 @@ def _approved_reply(turn: Turn, resumed: Resumed) -> Message | str | None:
 def _refusal_for(wrapper: Any, denial: str) -> str:
     """An LLMGuardrail expects JSON. One that cannot check must trip."""
     expected = wrapper._config_list[0].get("response_format")
-    if getattr(expected, "__name__", None) == "GuardrailCheckResult":
+    if getattr(expected, "__module__", None) == "autogen.agentchat.group.guardrails":
         return json.dumps({"activated": True, "justification": denial})
     return denial
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from ag2_tealtiger.classic.texts import readable_text
+from ag2_tealtiger.classic.texts import calls_in, text_of
 from tealtiger.actions import ModelRequest, Usage
 
 Params = dict[str, Any]
@@ -28,7 +28,12 @@ def request_for(config: Params, params: Params) -> ModelRequest:
 
 
 def _input_parts(params: Params) -> Iterator[str]:
-    yield from map(readable_text, params.get("messages") or [params.get("prompt") or ""])
+    """AG2's own strings where possible, since their token counts are remembered by their cached hashes."""
+    for message in params.get("messages") or [{"content": params.get("prompt")}]:
+        content = message.get("content")
+        yield content if type(content) is str else text_of(content)
+        if "tool_calls" in message or "function_call" in message:
+            yield from [str(call.get("arguments")) for call in calls_in(message)]
     yield from map(str, [*(params.get("tools") or ()), *(params.get("functions") or ())])
 
 

@@ -17,10 +17,9 @@ from autogen.io.thread_io_stream import ThreadIOStream
 
 from ag2_tealtiger.classic import chats, code, finding, functions, models, remote, replies, speakers
 from ag2_tealtiger.classic.chats import Agent, Chat, current_turn, seat_of
-from ag2_tealtiger.classic.messages import Blocked, check_history
+from ag2_tealtiger.classic.messages import Blocked, check_history, is_cleared, judge_outgoing
 from ag2_tealtiger.classic.pace import run_now, with_pace
 from ag2_tealtiger.classic.texts import Message, text_in
-from ag2_tealtiger.classic.turns import is_cleared, judge_outgoing
 from tealtiger.governor import Governor
 from tealtiger.names import check_name
 from tealtiger.scope import current_scope

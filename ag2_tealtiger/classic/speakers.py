@@ -2,6 +2,7 @@
 
 import random
 from copy import copy
+from functools import partial
 from typing import Any
 
 from autogen.agentchat.group.group_tool_executor import GroupToolExecutor
@@ -22,6 +23,8 @@ class Selection:
     def __init__(self, blocking: bool, group: Any, chat: Chat, last: Agent, selector: Agent) -> None:
         self.blocking, self.group, self.chat, self.last, self.selector = blocking, group, chat, last, selector
         self.denied: dict[Agent, Decision] = {}
+        self.last_message = group.messages[-1] if group.messages else None
+        self.open_calls = [call.get("name", "") for call in calls_in(self.last_message)]
 
     async def choose(self) -> Agent:
         """Raises NoEligibleSpeakerError when nobody is left."""
@@ -39,8 +42,8 @@ class Selection:
     async def _may_speak(self, agent: Agent) -> bool:
         if _is_plumbing(agent):
             return True
-        if self.denied and agent is self.last and self.group.messages and self._said_nothing():
-            return False
+        if self.denied and agent is self.last and self.last_message and not text_in(self.last_message):
+            return False  # a user's proxy would go on saying nothing to itself until the last round
         for guard in self.chat.guards_of(agent):
             action = Action(
                 "speaker", self.chat.actor(guard, agent), recipient=getattr(self.last, "name", None)
@@ -50,10 +53,6 @@ class Selection:
                 self.denied[agent] = decision
                 return False
         return True
-
-    def _said_nothing(self) -> bool:
-        """A user's proxy would otherwise go on saying nothing to itself until the last round."""
-        return not text_in(self.group.messages[-1])
 
     async def _first_allowed(self, choice: Agent, candidates: list[Agent]) -> Agent:
         if await self._may_speak(choice):
@@ -76,21 +75,11 @@ class Selection:
             random.shuffle(others)
         return others
 
-    def _open_calls(self) -> list[str]:
-        return (
-            [call.get("name", "") for call in calls_in(self.group.messages[-1])]
-            if self.group.messages
-            else []
-        )
-
     def _can_stand_in(self, agent: Agent) -> bool:
-        """A pattern's user cannot follow itself."""
         is_pattern = isinstance(self.group.agents[0], GroupToolExecutor)
-        if _is_plumbing(agent) or (
-            is_pattern and agent is self.last and not hasattr(agent, "_group_is_established")
-        ):
-            return False
-        return bool(agent.can_execute_function(self._open_calls()))
+        if is_pattern and agent is self.last and not hasattr(agent, "_group_is_established"):
+            return False  # a pattern's user cannot follow itself
+        return not _is_plumbing(agent) and agent.can_execute_function(self.open_calls)
 
     async def _ask_model(self, candidates: list[Agent], messages: list[Any]) -> Agent:
         """Only those who may speak are offered, so no model call is wasted on the rest."""
@@ -104,7 +93,7 @@ class Selection:
             return await self.group.a_auto_select_speaker(self.last, self.selector, messages, offered)
 
     async def _with_nobody_left(self) -> Agent:
-        if self.selector is not None and self._open_calls() and self.denied:
+        if self.selector is not None and self.open_calls and self.denied:
             # A call must not be left open, so its executor gets a turn in which it can only deny.
             executor, decision = next(iter(self.denied.items()))
             if "AGENT_FROZEN" not in decision.reason_codes:
@@ -113,11 +102,8 @@ class Selection:
         guard = self.chat.guards[0]
         actor = self.chat.actor(guard, self.selector or self.last or self.group.agents[0])
         reason = "Every candidate is frozen, over budget or denied by a policy."
-        await pace.call(
-            self.blocking,
-            guard,
-            lambda: guard.note(actor, "speaker", "ALL_SPEAKERS_DENIED", reason, denied=True),
-        )
+        note = partial(guard.note, denied=True)
+        await pace.call(self.blocking, guard, note, actor, "speaker", "ALL_SPEAKERS_DENIED", reason)
         raise NoEligibleSpeakerError(reason)
 
 

@@ -31,9 +31,11 @@ def calls_in(message: object) -> list[Message]:
     return [legacy] if legacy else [call.get("function", {}) for call in message.get("tool_calls") or ()]
 
 
-def readable_text(message: Message | str) -> str:
-    """Its content, with the names and arguments of its calls."""
-    text = text_in(message)
-    for call in calls_in(message):
-        text += f"{call.get('name')}{call.get('arguments')}"
-    return text
+def tool_answered(result: Message, history: list[Message], position: int) -> str:
+    """The tool whose result this is. Its call is in the last message before `position` that is no result."""
+    before = (history[index] for index in reversed(range(position)))
+    proposal = next((message for message in before if not is_result(message)), {})
+    for call in proposal.get("tool_calls") or ():
+        if call.get("id") == result.get("tool_call_id"):
+            return str(call.get("function", {}).get("name"))
+    return str(result.get("name") or "unknown")

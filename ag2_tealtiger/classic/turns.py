@@ -6,17 +6,9 @@ from contextlib import suppress
 from typing import Any
 
 from ag2_tealtiger.classic import pace, remote
-from ag2_tealtiger.classic.chats import Agent, Chat, Turn, current_turn, is_remote, seat_of
+from ag2_tealtiger.classic.chats import Turn, current_turn, is_remote, seat_of
 from ag2_tealtiger.classic.finding import remember_proposals
-from ag2_tealtiger.classic.messages import (
-    Blocked,
-    Ruling,
-    check,
-    check_history,
-    judge,
-    know_results,
-    rewritten,
-)
+from ag2_tealtiger.classic.messages import Blocked, check_history, judge, judge_outgoing, know_results
 from ag2_tealtiger.classic.texts import Message, calls_in, is_result, text_in
 from tealtiger.storage import BackendUnavailable
 
@@ -139,30 +131,6 @@ async def _judge_reply(blocking: bool, turn: Turn, reply: Reply) -> Reply:
 def _is_code_report(text: str, turn: Turn) -> bool:
     heading, _, output = text.partition("\nCode output: ") if turn.code_output is not None else ("", "", "")
     return output == turn.code_output and heading.startswith("exitcode: ")
-
-
-def is_cleared(chat: Chat, sender: Agent, message: Any, recipient: Agent) -> bool:
-    """It was judged in its turn, or a manager is passing it on."""
-    if (chat.parent and chat.parent.internal) or id(message) in chat.replayed:
-        return True
-    text = text_in(message)
-    if sender is chat.manager:
-        return chat.known.get(text) == text or is_result(message)
-    return seat_of(sender).cleared.get(recipient) == text
-
-
-async def judge_outgoing(
-    blocking: bool, chat: Chat, sender: Agent, message: Any, recipient: Agent
-) -> tuple[Any, Ruling]:
-    """What an agent says now is judged even if it has been said before."""
-    ruling = Ruling("")
-    if not is_result(message):
-        ruling = await judge(blocking, chat, sender, text_in(message))
-        message = rewritten(message, ruling)
-    if isinstance(message, dict):
-        before = sender._oai_messages.get(recipient, [])[-1:]
-        message = await check(blocking, chat, sender, message, before)
-    return message, ruling
 
 
 def _is_stuck(turn: Turn) -> bool:

@@ -1,7 +1,7 @@
 import copy
 
 import pytest
-from autogen import ConversableAgent, GroupChat
+from autogen import ConversableAgent, GroupChat, GroupChatManager
 
 from tests.classic.lab import LOOKUP, NO_SSN, both_paces, chat, entries, manager_of, verdicts
 from tests.support.core import SSN, guard_with
@@ -189,3 +189,13 @@ def test_an_outage_keeps_history_and_leaves_no_call_unanswered(lab, tmp_path):
     store.rename("store.db")
     assert (answer["tool_call_id"], "BACKEND_UNAVAILABLE" in answer["content"]) == ("old", True)
     assert (history, lab.ran) == (earlier_chat()[:2], [])
+
+
+def test_structured_content_is_judged_once_in_a_group(lab):
+    user, guard = lab.user(), guard_with(NO_SSN)
+    guard.attach(user)
+    group = GroupChat([user, lab.user("other")], speaker_selection_method="round_robin", max_round=1)
+    chat(
+        user, GroupChatManager(group, is_termination_msg=lambda _: False), {"content": {"a": 1}}, silent=True
+    )
+    assert verdicts(guard, "message") == [("user", None, "ALLOW")]

@@ -83,19 +83,20 @@ def test_a_failed_call_releases_its_hold(lab, pace):
     assert (outcomes(guard), guard.get_budget_state("assistant").held, spend(guard)) == (["failed"], 0, 0)
 
 
+async def give_up(assistant, under_way, cancelled):
+    reply = asyncio.create_task(assistant.a_generate_reply(HELLO))
+    await asyncio.to_thread(under_way.wait, 10)
+    reply.cancel()
+    await asyncio.wait([reply])
+    cancelled.set()
+
+
 def test_a_call_that_outlives_its_cancelled_caller_is_still_charged(lab):
     started, cancelled = threading.Event(), threading.Event()
     assistant = lab.agent("assistant", lambda _: started.set() or (cancelled.wait(10) and "done"))
     guard = attached(assistant, BUDGET)
 
-    async def give_up():
-        reply = asyncio.create_task(assistant.a_generate_reply(HELLO))
-        await asyncio.to_thread(started.wait, 10)
-        reply.cancel()
-        await asyncio.wait([reply])
-        cancelled.set()
-
-    asyncio.run(give_up())
+    asyncio.run(give_up(assistant, started, cancelled))
     assert (guard.get_budget_state("assistant").held, spend(guard)) == (0, lab.bill)
     assert lab.bill > 0
 
@@ -108,14 +109,7 @@ def test_a_caller_cancelled_before_its_request_is_sent_pays_nothing(lab):
         lambda entry: entry.action_kind == "model_call" and (deciding.set(), cancelled.wait(10))
     )
 
-    async def give_up():
-        reply = asyncio.create_task(assistant.a_generate_reply(HELLO))
-        await asyncio.to_thread(deciding.wait, 10)
-        reply.cancel()
-        await asyncio.wait([reply])
-        cancelled.set()
-
-    asyncio.run(give_up())
+    asyncio.run(give_up(assistant, deciding, cancelled))
     assert (lab.requests(), outcomes(guard), guard.get_budget_state("assistant").held) == (
         [],
         ["cancelled"],
@@ -246,3 +240,10 @@ def test_a_hosted_tool_that_policy_forbids_stops_the_request(lab, allowed, refus
 )
 def test_usage_is_read_in_each_providers_form(usage):
     assert usage_of(None, {"usage": usage}, "model") == Usage("model", 9, 5, 2)
+
+
+def test_a_shell_that_the_client_runs_is_refused_under_a_content_policy(lab):
+    assistant = lab.agent("assistant")
+    attached(assistant, NO_SSN)
+    assert "Tool: shell" in assistant.generate_oai_reply(HELLO, built_in_tools=["shell"])[1]
+    assert lab.requests() == []

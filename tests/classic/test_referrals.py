@@ -1,3 +1,4 @@
+import asyncio
 import time
 from pathlib import Path
 
@@ -130,6 +131,20 @@ def test_a_call_can_wait_in_place(lab, pace, answer, ran):
     result = chat(user, assistant, pace=pace).chat_history[2]["content"]
     assert lab.ran == ran
     assert {"ALLOW": "paid", "DENY": "REFER_DENIED", "freeze": "FROZEN", None: "PENDING"}[answer] in result
+
+
+@pytest.mark.parametrize("waiting", ["call", "first message", "reply"])
+async def test_waiting_in_place_leaves_the_event_loop_free(lab, waiting):
+    assistant, user = lab.pair({"call": [PAY], "reply": [SSN]}.get(waiting, []))
+    guard = guard_with(ASK_FIRST, ASK_ABOUT_SSN, referral_wait_seconds=5)
+    guard.attach(assistant)
+    running = asyncio.create_task(
+        user.a_initiate_chat(assistant, message=SSN if waiting == "first message" else "go")
+    )
+    while not guard.pending_referrals():
+        await asyncio.sleep(0.005)
+    resolve(guard)
+    assert "PENDING" not in str((await running).chat_history)
 
 
 @both_paces
