@@ -59,8 +59,8 @@ class Governor(Controls):
         self.mode = settings.mode or (
             GovernanceMode.ENFORCE if engine.policies or engine.state else GovernanceMode.OBSERVE
         )
-        if backend is None and engine.state is not None:
-            opened = engine.state.own_backend()
+        if opened is None and engine.state is not None:
+            opened = engine.state.backend_for(settings)
         super().__init__(open_store(settings, self.mode, opened))
         self._in_process = self.store.backend.in_process
         self._proceedings = Proceedings(engine, self.store, settings)

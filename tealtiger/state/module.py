@@ -14,7 +14,7 @@ from tealtiger.detect import scrub
 from tealtiger.names import check_name
 from tealtiger.opening import open_store
 from tealtiger.scope import current_scope
-from tealtiger.settings import load_settings
+from tealtiger.settings import Settings, load_settings
 from tealtiger.state import reports, trail
 from tealtiger.state.config import Rules, Sections, parse
 from tealtiger.state.items import Item, View
@@ -62,7 +62,7 @@ class TealState:
         self._backend = backend
         self._own_store: Store | None = None
         self._guard: Governor | None = None
-        self._session = "default"
+        self._session = self._namespace = "default"
         self._opening = threading.Lock()
         self._viewers: WeakKeyDictionary[Store, Viewer] = WeakKeyDictionary()
         self.watch = Watch(Rules(Sections(**self._explicit)), _cleaner(scrub))
@@ -110,15 +110,16 @@ class TealState:
         """For the engine: take from its policy the sections that were not given here."""
         self.watch.rules = Rules(parse(Sections, sections, "state").model_copy(update=self._explicit))
 
-    def own_backend(self) -> Backend | None:
-        """For a guard with no backend: the one that was given here, or that is in use already."""
-        if self._backend is None and self._own_store is None:
+    def backend_for(self, settings: Settings) -> Backend | None:
+        """For a guard with no shared backend: the one that was given here, or that is in use already."""
+        if not self._has_own_store() or settings.backend != Settings().backend:
             return None
-        return self._open_own_store().backend
+        store = self._open_own_store(settings.namespace)
+        return store.backend if self._namespace == settings.namespace else None
 
     def bind(self, guard: "Governor") -> None:
         """For a guard: use its store from now on."""
-        if self.own_backend() is not None and _differ(self._open_own_store(), guard.store):
+        if self._has_own_store() and _differ(self._open_own_store(guard.settings.namespace), guard.store):
             raise ValueError(
                 "This TealState uses another store than the guard, so its entries would reach no agent."
                 " Give the backend to only one of them, and make the guard before the first mutation."
@@ -135,14 +136,15 @@ class TealState:
     def _store(self) -> Store:
         return self._open_own_store() if self._guard is None else self._guard.store
 
-    def _open_own_store(self) -> Store:
+    def _has_own_store(self) -> bool:
+        return self._backend is not None or self._own_store is not None
+
+    def _open_own_store(self, namespace: str | None = None) -> Store:
+        url, opened = (self._backend, None) if isinstance(self._backend, str) else (None, self._backend)
         with self._opening:
             if self._own_store is None:
-                url, opened = (
-                    (self._backend, None) if isinstance(self._backend, str) else (None, self._backend)
-                )
-                settings = load_settings(backend=url)
-                self._session = settings.session
+                settings = load_settings(backend=url, namespace=namespace)
+                self._session, self._namespace = settings.session, settings.namespace
                 self._own_store = open_store(settings, GovernanceMode.ENFORCE, opened)
             return self._own_store
 

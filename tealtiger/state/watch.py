@@ -5,7 +5,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from tealtiger.actions import Action, Decision, Violation
-from tealtiger.payload import encode
+from tealtiger.payload import PayloadRefused, encode
 from tealtiger.state import marks, trail
 from tealtiger.state.config import Rules
 from tealtiger.state.exposure import exposure_of, record_standing, standing_of, standings
@@ -65,7 +65,10 @@ class Watch:
         action, payload = decision.subject, decision.payload
         if action.recalled or action.outcome != "executed":
             return
-        content = payload.encode(errors="replace") if isinstance(payload, str) else encode(payload)
+        try:
+            content = payload.encode(errors="replace") if isinstance(payload, str) else encode(payload)
+        except PayloadRefused:  # only a mode that blocks nothing lets such a result through
+            return
         tool = action.tool and self.clean(action.tool)
         entry = EntryFields.model_construct(content=content.decode(), source=source, tool=tool)
         mutation = Mutation(type="add", entry=entry, justification="Its source is listed in mutations.share.")

@@ -85,22 +85,19 @@ class Window(Struct):
         """What may go, in the order in which it does."""
         present = list(map(live.__contains__, self.numbers))
         places = dict(zip(compress(self.numbers, present), compress(count(), present), strict=True))
-        # What the history no longer holds is no loss to this request, so it goes under any strategy.
-        absent = {number for number in live.keys() - places.keys() if live[number].content is None}
-        yield from ([live[number]] for number in sorted(absent))
-        if self.rules.on_exceeded == "deny":
-            return
         by_priority = self.rules.on_exceeded == "truncate_lowest_priority"
-        passed = absent | self.pinned
+        passed = set(self.pinned)
         for entry in sorted((*live.values(), *self.shared), key=_BY_PRIORITY if by_priority else _BY_AGE):
-            unit = [entry]
-            if entry.content is None:
-                if entry.number in passed:
-                    continue
-                unit = [live[self.numbers[place]] for place in unit_at(self.history, places[entry.number])]
-                passed.update(member.number for member in unit)
-            if not by_priority or all(member.priority <= MEDIUM for member in unit):
-                yield unit
+            is_message = entry.content is None
+            if is_message and entry.number not in places:
+                yield [entry]  # the history no longer holds it, so losing it truncates nothing
+            elif self.rules.on_exceeded != "deny" and not (is_message and entry.number in passed):
+                unit = [entry]
+                if is_message:
+                    unit = [live[self.numbers[at]] for at in unit_at(self.history, places[entry.number])]
+                    passed.update(member.number for member in unit)
+                if not by_priority or all(member.priority <= MEDIUM for member in unit):
+                    yield unit
 
 
 def _tokens(entries: Iterable[Entry]) -> int:

@@ -1,3 +1,5 @@
+import uuid
+
 import pytest
 
 from tealtiger import Governor, TealEngine, TealState
@@ -168,12 +170,25 @@ async def test_contexts_are_apart_even_with_the_same_ids():
     assert remaining == {"bot": 90, "bot/default/x%2Fy": 80, "team": 90}
 
 
-async def test_a_guard_takes_up_the_store_that_its_state_uses(tmp_path):
+async def test_a_guard_takes_up_the_store_that_its_state_uses():
     state = TealState()
     await add(state, "early")
     guard = Governor(TealEngine(modules=[state]))
     guard.freeze("bot")
     assert await ids_in(state) == ["early"] and not (await add(state)).allowed
 
+
+async def test_a_state_and_a_guard_may_name_the_same_backend(store_url):
+    state = TealState(backend=store_url)
+    guard = Governor(TealEngine(modules=[state]), backend=store_url, namespace=uuid.uuid4().hex)
+    assert (await add(state)).decision_id == guard.audit_trail[-1].decision_id
+
+
+@pytest.mark.parametrize("setting", [{"BACKEND": "sqlite:///other.db"}, {"NAMESPACE": "other"}])
+async def test_a_guard_that_is_configured_for_another_store_is_an_error(monkeypatch, setting):
+    state = TealState(backend="sqlite:///store.db")
+    await add(state)
+    for name, value in setting.items():
+        monkeypatch.setenv(f"TEALTIGER_{name}", value)
     with pytest.raises(ValueError, match="another store"):
-        Governor(TealEngine(modules=[state]), backend=f"sqlite:///{tmp_path}/other.db")
+        Governor(TealEngine(modules=[state]))

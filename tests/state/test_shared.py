@@ -74,6 +74,15 @@ def test_shared_replies_and_results_reach_others_with_their_taint(tool, clean):
     assert writer.hear("more") and writer.view.shared is None
 
 
+async def test_a_result_that_cannot_be_encoded_is_not_shared_and_raises_nothing():
+    chat = Chat(governor(mode="OBSERVE", mutations={"share": ["tool_output"]}), **TEAM)
+    endless = []
+    endless.append(endless)
+    chat.run("lookup", endless, {"rows": 2})
+    (entry,) = await chat.guard.engine.state.get_entries("team")
+    assert entry.content == '{"rows":2}'
+
+
 @needs_real_redis
 async def test_what_is_shared_during_an_outage_keeps_the_totals_right():
     with RedisServer(durable=True) as server:

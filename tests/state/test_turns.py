@@ -165,6 +165,16 @@ def test_deny_lets_go_of_what_the_history_itself_dropped():
         assert chat.hear(f"question {number}")
 
 
+def test_a_request_with_part_of_the_history_does_not_cost_the_newest_messages():
+    chat = Chat(governor(size_governance=limit(100)))
+    talk(chat, 8)
+    before = chat.hear("last")
+    older = [item for item in chat.sent[:-1] if item.role != "system"]
+    Chat(chat.guard, history=[Item("system", "Summarise this for me, please."), *older]).request()
+    chat.say("ok")
+    assert chat.hear("next")[-3:] == [before[-1], "ok", "next"]
+
+
 def test_a_result_that_can_never_fit_is_withheld():
     chat = Chat(governor(size_governance=limit(300)))
     chat.hear("first")
