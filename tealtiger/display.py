@@ -5,6 +5,8 @@ import re
 from datetime import UTC, datetime
 from typing import Any
 
+from tealtiger.audit.record import AuditEntry
+
 # Python calls these printable, but they draw nothing: fillers and variation selectors.
 _BLANK = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
@@ -38,6 +40,19 @@ def moment(milliseconds: float) -> str:
 
 def counted(number: int, one: str, many: str = "") -> str:
     return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
+def verdict(entry: AuditEntry) -> str:
+    """An operator's freeze is recorded as ALLOW, which would read as the opposite of what happened."""
+    is_event = entry.action == "ALLOW" and entry.action_kind in ("freeze", "budget", "audit")
+    return "event" if is_event else entry.action
+
+
+def grounds(entry: AuditEntry) -> str:
+    """The reason, or else what was found with no policy against it."""
+    if entry.reason_codes:
+        return entry.reason
+    return f"Found {', '.join(entry.pii_detected)}." if entry.pii_detected else ""
 
 
 def read_arguments(text: str) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from tealtiger.display import counted, printable
 from tealtiger.money import to_dollars
 from tealtiger.names import MAX_NAME_LENGTH
 from tealtiger.policies.fields import folded
+from tealtiger.policies.files import MAX_FILE_BYTES
 
 Fields = dict[str, Any]
 
@@ -80,7 +81,10 @@ class Suggestion:
         for policy in self.policies():
             first, *others = _yaml_lines(policy)
             lines += [f"  - {first}", *(f"    {line}" for line in others)]
-        return "".join(printable(line) + "\n" for line in lines)
+        text = "".join(printable(line) + "\n" for line in lines)
+        if len(text.encode()) > MAX_FILE_BYTES:
+            raise ValueError(f"A policy file holds {MAX_FILE_BYTES:,} bytes at most. Use a shorter period.")
+        return text
 
     def _agents_allowlists(self) -> Iterator[Fields]:
         if len(self._agents) > 1:

@@ -14,6 +14,8 @@ from tealtiger.policies.errors import explain
 from tealtiger.policies.fields import ANY_CASE, SETTINGS, Name
 from tealtiger.policies.files import read_policy_file
 
+_SHAPE = "Expected the one key 'cases', with a list of at least one case."
+
 
 class Case(BaseModel):
     """One action, and the decision that it should get."""
@@ -58,10 +60,10 @@ class Result:
 
 def read_cases(path: str | os.PathLike[str]) -> list[Case]:
     try:
-        document = read_policy_file(path)
+        document = read_policy_file(path, if_empty=_SHAPE)
         cases = document.get("cases") if isinstance(document, dict) and len(document) == 1 else None
         if not (isinstance(cases, list) and cases):
-            raise PolicyError("Expected the one key 'cases', with a list of at least one case.")
+            raise PolicyError(_SHAPE)
         return [_read_case(number, written) for number, written in enumerate(cases, 1)]
     except PolicyError as error:
         raise PolicyError(f"{os.fspath(path)}: {error}") from None

@@ -21,7 +21,7 @@ from tealtiger.console.access import HOSTS, Gate, Secrets
 from tealtiger.console.chart import spend_chart
 from tealtiger.control import EVERYONE
 from tealtiger.controls import Controls
-from tealtiger.display import dollars, json_lines, moment, printable, read_arguments
+from tealtiger.display import dollars, grounds, json_lines, moment, printable, read_arguments, verdict
 from tealtiger.referrals import ReferralError
 from tealtiger.storage import BackendUnavailable
 
@@ -128,7 +128,9 @@ _TEMPLATES = jinja2.Environment(
     finalize=_visible,
     undefined=jinja2.StrictUndefined,
 )
-_TEMPLATES.filters.update(dollars=dollars, moment=moment, json_lines=json_lines)
+_TEMPLATES.filters.update(
+    dollars=dollars, moment=moment, json_lines=json_lines, verdict=verdict, grounds=grounds
+)
 
 
 def _render(template: str, **values: Any) -> Response:

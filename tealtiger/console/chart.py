@@ -34,7 +34,7 @@ class Chart:
     height: int = HEIGHT
 
     def x(self, time_ms: int) -> int:
-        return round((time_ms - self.start_ms) / max(self.end_ms - self.start_ms, 1) * self.width)
+        return round((1 - (self.end_ms - time_ms) / max(self.end_ms - self.start_ms, 1)) * self.width)
 
     def y(self, dollars: float) -> float:
         return round((1 - dollars / self.top) * self.height, 1)
@@ -54,8 +54,9 @@ def spend_chart(controls: Controls) -> Chart | None:
         return None
     histories = _histories(controls, budgets)
     times, spends = zip(*(point for history in histories.values() for point in history), strict=True)
-    limits = [b.budget_limit for b in budgets if 0 < (b.budget_limit or 0) <= max(spends) * _FARTHEST_BUDGET]
-    chart = Chart([], _rounded_up(max([*spends, *limits])), min(times), max(times))
+    limits = [budget.budget_limit for budget in budgets if budget.budget_limit]
+    near_limits = [limit for limit in limits if limit <= max(spends) * _FARTHEST_BUDGET]
+    chart = Chart([], _rounded_up(max([*spends, *near_limits])), min(times), max(times))
     # By name, so that a line keeps its colour when it overtakes another.
     for budget in sorted(budgets, key=lambda budget: budget.agent_id):
         chart.draw(budget, histories[budget.agent_id])

@@ -17,7 +17,9 @@ MAX_DEPTH = 32
 TOO_DEEP = f"It is nested more than {MAX_DEPTH} levels deep."
 
 
-def read_policy_file(path: str | os.PathLike[str]) -> Any:
+def read_policy_file(
+    path: str | os.PathLike[str], *, if_empty: str = "To have no policies, give 'policies' an empty list."
+) -> Any:
     parse = PARSERS.get(Path(path).suffix.lower())
     if parse is None:
         raise PolicyError(f"The name must end in one of: {', '.join(PARSERS)}.")
@@ -29,7 +31,7 @@ def read_policy_file(path: str | os.PathLike[str]) -> Any:
     except ValueError as error:
         raise PolicyError(_with_its_line(str(error), text)) from None
     if not document or (isinstance(document, dict) and set(document) == {"$schema"}):
-        raise PolicyError("It is empty. To have no policies, give 'policies' an empty list.")
+        raise PolicyError(f"It is empty. {if_empty}")
     _check_depth(document, MAX_DEPTH)
     return document
 

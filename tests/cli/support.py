@@ -16,7 +16,7 @@ from ag2_tealtiger.testing.v1 import ScriptedConfig
 from tealtiger.accounts import DAY_MS
 from tealtiger.actions import Actor
 from tealtiger.audit.record import event
-from tealtiger.cli import main
+from tealtiger.cli.app import run
 
 COMMAND = [sys.executable, "-m", "tealtiger"]
 REFER_PAYMENTS = {"type": "tool_blocklist", "id": "payments", "blocked": ["pay*"], "action": "refer"}
@@ -40,7 +40,7 @@ class Ran(NamedTuple):
 
 def tealtiger(*arguments):
     with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
-        code = main([str(argument) for argument in arguments])
+        code = run([str(argument) for argument in arguments])
     return Ran(code, out.getvalue(), err.getvalue())
 
 

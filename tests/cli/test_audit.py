@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.cli.support import log_events, on_terminal, refer, tealtiger
-from tests.support.core import guard_with
+from tests.support.core import SSN, guard_with
 
 
 def positions(*options):
@@ -43,6 +43,17 @@ def test_a_filter_looks_at_its_own_field(local_guard, options, expected):
     refer(local_guard, {})
     local_guard.freeze("coder")
     assert positions(*options.split()) == expected
+
+
+def test_tail_tells_verdicts_from_an_operators_acts(local_guard):
+    local_guard.check_tool("coder", "mail", {"body": SSN})
+    local_guard.freeze("coder", "Leaks.")
+    local_guard.check_tool("coder", "read")
+    assert [" ".join(line.split()[2:]) for line in tealtiger("audit", "tail").out.splitlines()] == [
+        "ALLOW tool_call allowed 'coder' 'mail' Found ssn.",
+        "event freeze executed 'coder' AGENT_FROZEN Leaks.",
+        "DENY tool_call blocked 'coder' 'read' AGENT_FROZEN Agent 'coder' is frozen.",
+    ]
 
 
 def test_since_is_not_stopped_by_an_entry_that_was_written_late(local_guard):

@@ -48,7 +48,13 @@ def test_status(guard):
     status = tealtiger("status", "--json").json
     assert (status["spend_today"], status["pending_referrals"], status["audit_entries"]) == (1.25, 1, 5)
     assert [(a["agent_id"], a["frozen"]) for a in status["agents"]] == [("clerk", False), ("coder", True)]
-    assert tealtiger("status").out.splitlines()[-1].split() == "coder frozen $1.25 $5.00 too eager".split()
+    assert tealtiger("status").out.splitlines()[-1].split(maxsplit=4) == [
+        "coder",
+        "frozen",
+        "$1.25",
+        "$5.00",
+        "too eager",
+    ]
 
 
 def test_budgets_bind_a_running_guard(guard):

@@ -141,7 +141,7 @@ def test_follow_shows_new_matches_and_ends_quietly_on_ctrl_c(guard):
 
 
 def test_freeze_loads_nothing_slow(guard):
-    script = "import sys, tealtiger.cli as cli; assert not cli.main(['freeze', 'a']); print(*sys.modules)"
+    script = "import sys, tealtiger.cli.app as cli; assert not cli.run(['freeze', 'a']); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     slow = {"ag2", "autogen", "tealtiger.engine", "rich", "starlette", "tiktoken", "yaml"}
     assert slow.isdisjoint(loaded.stdout.split())

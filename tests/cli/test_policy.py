@@ -95,7 +95,7 @@ def test_an_unexpected_decision_fails(right, wrong, problem):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("", "empty"),
+        ("", "empty. Expected the one key 'cases'"),
         ("cases: []", "at least one case"),
         (POLICIES, "'cases'"),
         ("cases: [pay]", "Case 1"),

@@ -74,6 +74,14 @@ def test_calls_that_were_stopped_are_not_suggested(local_guard):
     assert tealtiger("policy", "suggest", "--since", "2099-01-01").code == 2
 
 
+def test_a_file_too_large_to_load_is_refused(observer, monkeypatch):
+    monkeypatch.setattr("tealtiger.cli.suggestion.MAX_FILE_BYTES", 100)
+    observer.check_tool("coder", "read")
+    ran = tealtiger("policy", "suggest", "--json")
+    assert (ran.code, ran.out) == (2, "")
+    assert "100 bytes" in ran.err
+
+
 NAMES = st.text("aA*?[]!-^\\ .'\"#“\uff0aé界", min_size=1, max_size=3)
 VALUES = st.none() | st.booleans() | st.integers(0, 9) | st.just("x") | st.just([]) | st.just((1,))
 CALLS = st.tuples(NAMES.filter(lambda name: name != "*"), NAMES, st.dictionaries(NAMES, VALUES, max_size=2))

@@ -1,5 +1,6 @@
 import re
 import socket
+import time
 
 import pytest
 from starlette.testclient import TestClient
@@ -121,7 +122,9 @@ def test_the_chart_follows_spend_against_the_budget(reviewer, local_guard):
     assert "Nothing has been spent" in reviewer.get("/chart").text
     local_guard.set_budget(HOSTILE, 9)
     spend(local_guard, 5, HOSTILE)
+    time.sleep(0.01)
     local_guard.freeze(HOSTILE)
+    time.sleep(0.01)  # so that the freeze has a column of the chart to itself
     chart = spend_chart(local_guard)
     [line] = chart.lines
     assert (chart.top, line.budget_y) == (10, HEIGHT / 10)

@@ -11,7 +11,7 @@ from tealtiger.audit.verify import Verification, verify_export
 from tealtiger.cli import output
 from tealtiger.cli.exits import ExitCode
 from tealtiger.cli.invocation import Invocation, command
-from tealtiger.display import counted, dollars, moment, read_time
+from tealtiger.display import counted, dollars, grounds, moment, read_time, verdict
 from tealtiger.storage import Backend
 
 app = typer.Typer(help="Read, export, verify and prune the audit trail.", no_args_is_help=True)
@@ -74,7 +74,7 @@ def _print_hit(invocation: Invocation, hit: search.Hit) -> None:
     if invocation.as_json:
         output.print_json({**msgspec.to_builtins(entry), "position": hit.position})
     else:
-        output.labelled(f"{moment(entry.timestamp_ms)} {entry.action:6} ", _describe(entry), entry.action)
+        output.labelled(f"{moment(entry.timestamp_ms)} {verdict(entry):6} ", _describe(entry), entry.action)
 
 
 def _describe(entry: AuditEntry) -> str:
@@ -85,10 +85,10 @@ def _describe(entry: AuditEntry) -> str:
         entry.tool_name and repr(entry.tool_name),
         dollars(entry.cost_tracked) if entry.cost_tracked else None,
         teec.approval_id and f"by {teec.approval_id!r}",
-        entry.pii_detected and f"found {','.join(entry.pii_detected)}",
-        entry.reason_codes and f"{','.join(entry.reason_codes)}: {entry.reason}",
+        ",".join(entry.reason_codes),
+        grounds(entry),
     ]
-    return " ".join(str(part) for part in parts if part)
+    return " ".join(part for part in parts if part)
 
 
 @command(app)

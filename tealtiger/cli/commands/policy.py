@@ -77,17 +77,14 @@ def explain(
 
 def _opinions(engine: "TealEngine", action: Action, verdict: Verdict) -> dict[str, str]:
     opinions = {}
-    needing_store = {policy.id for policy in (*verdict.limits, *verdict.cost_limits)}
     for policy in engine.policies:
         applies = policy.applies(action.kind, action.actor.agent, action.tool)
-        opinions[policy.id or policy.type] = (
-            "not judged: it depends on the store"
-            if policy.id in needing_store
-            else "no objection"
-            if applies
-            else "does not apply"
-        )
-    return opinions | {v.policy_id: f"{v.effect}: {v.code}. {v.reason}" for v in reversed(verdict.violations)}
+        opinions[policy.id or policy.type] = "no objection" if applies else "does not apply"
+    for policy in (*verdict.limits, *verdict.cost_limits):
+        opinions[policy.id or policy.type] = "not judged: it depends on the store"
+    for violation in reversed(verdict.violations):  # so that a policy's gravest one stays
+        opinions[violation.policy_id] = f"{violation.effect}: {violation.code}. {violation.reason}"
+    return opinions
 
 
 @command(app)
@@ -126,9 +123,10 @@ def suggest(
         suggestion = Suggestion(row for row in rows if row.timestamp_ms >= start)
     if not suggestion.calls:
         raise ValueError("The trail holds no allowed tool call. Run your agents under a guard first.")
+    text = suggestion.as_yaml()  # with --json too, since it refuses a size that would not load
     if invocation.as_json:
         output.print_json({"policies": suggestion.policies()})
         for note in suggestion.notes():
             output.tell(note)
     else:
-        print(suggestion.as_yaml(), end="")
+        print(text, end="")
