@@ -1,11 +1,15 @@
-"""An AG2 1.x group chat with one process for each agent. Configuration alone chooses the store:
+"""An AG2 1.x group chat with one process for each agent. It needs no key.
 
-TEALTIGER_BACKEND=sqlite:///guard.db python examples/hub_group_chat.py
-TEALTIGER_BACKEND=redis://localhost:6379 python examples/hub_group_chat.py
+The store is a temporary SQLite file unless configuration names another:
+
+    python examples/hub_group_chat.py
+    TEALTIGER_BACKEND=redis://localhost python examples/hub_group_chat.py
 """
 
 import asyncio
 import multiprocessing
+import os
+import tempfile
 from multiprocessing.synchronize import Barrier
 
 from ag2 import Agent
@@ -16,6 +20,7 @@ from ag2_tealtiger import TealTigerGuard
 from ag2_tealtiger.testing import ScriptedModel
 from ag2_tealtiger.testing.v1 import ScriptedConfig
 from tealtiger import TealEngine
+from tealtiger.settings import load_settings
 
 SCRIPTS = {
     "researcher": ["The customer's SSN is 123-45-6789.", "The order shipped on Monday."],
@@ -53,8 +58,6 @@ async def start_agents(hub_url: str) -> None:
 
 async def main() -> None:
     guard = make_guard()
-    if guard.store.backend.in_process:
-        raise SystemExit("Processes need a shared store. Set TEALTIGER_BACKEND, say to sqlite:///guard.db.")
     hub = await Hub.open(MemoryKnowledgeStore())
     guard.attach_hub(hub, turn_timeout=60)
     async with hub, serve_ws(hub, "127.0.0.1", 0) as server, HubClient(LocalLink(hub)) as client:
@@ -79,4 +82,7 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        if load_settings().backend == "memory://":  # which processes cannot share
+            os.environ["TEALTIGER_BACKEND"] = f"sqlite:///{folder}/store.db"
+        asyncio.run(main())

@@ -25,7 +25,7 @@ async def take_part(name: str, hub_url: str, setup: Setup) -> None:
     agent = Agent(name, prompt, config=config, tools=role.tools)
     with setup.guard() as guard:
         guard.attach(agent)
-        async with HubClient(WsLink(hub_url)) as hub:
+        async with HubClient(WsLink(hub_url)) as hub:  # type: ignore[arg-type]
             await hub.register(agent, attach_plugin=False)
             print("ready", flush=True)
             await asyncio.to_thread(sys.stdin.read)

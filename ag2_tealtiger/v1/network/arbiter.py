@@ -1,5 +1,6 @@
 """Judges each envelope before the hub logs it."""
 
+import logging
 from copy import deepcopy
 from typing import Any
 
@@ -13,6 +14,8 @@ from tealtiger.governor import Governor
 
 _LATE = Deny("This reply came after its turn was skipped.")
 
+logger = logging.getLogger("tealtiger")
+
 
 class GovernedArbiter:
     """Asks the hub's own arbiter first, and leaves every other gate to it."""
@@ -22,6 +25,7 @@ class GovernedArbiter:
         self.chair = chair
         self._hub = hub
         self._own = own
+        self._warned_of: set[str] = set()
 
     def __getattr__(self, gate: str) -> Any:
         return getattr(self._own, gate)
@@ -38,7 +42,8 @@ class GovernedArbiter:
         channel = await self._hub.get_channel(envelope.channel_id)
         if channel.is_terminal():
             return answer
-        if not self.chair.is_late(envelope) and not is_sealed(self.guard, envelope):
+        if not self.chair.is_late(envelope) and not is_sealed(self.guard, envelope, sender.name):
+            self._warn_if_unguarded(envelope, sender)
             answer = await self._judge(envelope, sender, channel)
         return _LATE if self.chair.is_late(envelope) else answer
 
@@ -50,6 +55,16 @@ class GovernedArbiter:
         if turn is not None and is_speaker and not await turn.is_granted():
             return Deny("The recipient may not speak.")
         return await self._own.authorize_dispatch(envelope, sender, recipient, recipient_rule)
+
+    def _warn_if_unguarded(self, envelope: Envelope, sender: Passport) -> None:
+        is_agents_reply = sender.kind != "human" and envelope.causation_id is not None
+        if is_agents_reply and sender.name not in self._warned_of:
+            self._warned_of.add(sender.name)
+            logger.warning(
+                "No agent named %r has a guard with this hub's store, policies and mode. The hub governs"
+                " its messages and turns, but cannot see its tool calls or what it spends.",
+                sender.name,
+            )
 
     async def _judge(self, envelope: Envelope, sender: Passport, channel: ChannelMetadata) -> Allow | Deny:
         state = self._hub.adapter_state(channel.channel_id)
@@ -67,7 +82,7 @@ class GovernedArbiter:
             return Allow() if decision.allowed else Deny(decision.denial)
         if not decision.allowed and decision.action is GovernanceAction.REFER:
             self.chair.keep_until_resolved(channel, decision.decision_id, as_sent)
-        seal(self.guard, envelope, _standing(envelope, decision))
+        seal(self.guard, envelope, sender.name, _standing(envelope, decision))
         return Allow()
 
 

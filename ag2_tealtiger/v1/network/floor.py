@@ -170,7 +170,7 @@ class Floor:
         channel_id, trigger_id = self._channel.channel_id, turn.trigger.envelope_id
         adapter = self._hub.adapter_for(channel_id)
         turn.skip = adapter.build_text_envelope(channel_id, turn.speaker, line, causation_id=trigger_id)
-        seal(self._guard, turn.skip, standing)
+        seal(self._guard, turn.skip, self._hub.name_for(turn.speaker), standing)
         self.skipped.add((turn.speaker, trigger_id))
         await self._post(turn, turn.skip)
 
@@ -195,7 +195,7 @@ class Floor:
 
 
 def _has_left(hub: Hub, agent_id: str) -> bool:
-    return not hub.name_for(agent_id, default="")
+    return hub.find_agent_id(hub.name_for(agent_id)) != agent_id
 
 
 @contextmanager

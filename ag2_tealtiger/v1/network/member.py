@@ -50,7 +50,8 @@ class ChannelTurn:
         self._channel: ChannelMetadata = context.dependencies[CHANNEL_DEP].metadata
         self._sources: dict[str, tuple[Envelope, Actor]] = {}
         self._refused_since_anyone_spoke = False
-        self.actor = self._actor_of(client.passport)
+        # Not its passport's name, which may differ: joining a hub must not shed a freeze or a budget.
+        self.actor = self._actor_of(Passport(name=client.agent.name))
 
     async def read_log(self, hub: HubClient) -> None:
         """Learn who wrote each text, as AG2's views show it: bare, or after the sender's name."""
@@ -75,7 +76,8 @@ class ChannelTurn:
         if not texts or not all(text in self._sources for text in texts):
             return None
         sources = [self._sources[text] for text in texts]
-        return Origin(sources[-1][1], all(is_sealed(self._guard, envelope) for envelope, _ in sources))
+        judged = all(is_sealed(self._guard, envelope, author.agent) for envelope, author in sources)
+        return Origin(sources[-1][1], judged)
 
     async def finish(
         self, reply: str | None, refusal: Decision | None, refused_calls: Collection[str]

@@ -40,7 +40,7 @@ async def _send_envelope(client: AgentClient, envelope: Envelope) -> str:
         if not reply.is_wanted:
             return ""
         await envelopes.judge(reply.guard, envelope, reply.actor, with_body=False)
-        seal(reply.guard, envelope, reply.standing)
+        seal(reply.guard, envelope, reply.actor.agent, reply.standing)
     elif turn is not None and turn.actor.agent == client.agent.name and not envelopes.is_protocol(envelope):
         await _judge_sent_by_tool(turn, client, envelope)
     return await _send(client, envelope)
@@ -61,7 +61,7 @@ async def _judge_sent_by_tool(turn: Turn, client: AgentClient, envelope: Envelop
     decision = await envelopes.judge(turn.guard, envelope, turn.actor, recipient=recipient)
     if decision is not None and not decision.allowed:
         raise AccessDeniedError(decision.denial)
-    seal(turn.guard, envelope, Standing.SPOKE)
+    seal(turn.guard, envelope, turn.actor.agent, Standing.SPOKE)
 
 
 AgentClient.send_envelope = _send_envelope  # type: ignore[assignment, method-assign]

@@ -1,10 +1,12 @@
 from collections import Counter
 
 import pytest
-from ag2.network import AccessDeniedError, Envelope, ProtocolError
+from ag2 import Agent
+from ag2.network import AccessDeniedError, Envelope, Passport, ProtocolError
 
 from ag2_tealtiger import TealTigerGuard
-from ag2_tealtiger.testing.model import Call
+from ag2_tealtiger.testing.model import Call, ScriptedModel
+from ag2_tealtiger.testing.v1 import ScriptedConfig
 from tests.support.core import SSN, entries_with, guard_with
 from tests.v1.network.chat import TEAM, enforcing, guards, kinds, until
 
@@ -45,7 +47,7 @@ async def test_a_redacted_message_is_logged_redacted(start_chat, kind, agent_gua
 
 @kinds
 @pytest.mark.parametrize("guarded", [("hub", *TEAM), ("hub",), ("hub", "bob")], ids="+".join)
-async def test_each_message_is_recorded_once_under_its_sender(start_chat, kind, guarded, tmp_path):
+async def test_each_message_is_recorded_once_under_its_sender(start_chat, kind, guarded, tmp_path, caplog):
     def own_guard():
         return guard_with(NO_PII, backend=f"sqlite:///{tmp_path}/store.db")
 
@@ -58,6 +60,8 @@ async def test_each_message_is_recorded_once_under_its_sender(start_chat, kind, 
 
     assert senders(chat.guard) == dict.fromkeys(("user", *TEAM), 3)
     assert {entry.teec.conversation_id for entry in chat.guard.audit_trail} == {chat.channel_id}
+    warned_of = [record.args[0] for record in caplog.records if "No agent named" in record.msg]
+    assert warned_of == [name for name in TEAM if name not in guarded]
 
 
 async def test_a_lax_agents_seal_does_not_pass_a_strict_hub(start_chat, tmp_path):
@@ -70,6 +74,21 @@ async def test_a_lax_agents_seal_does_not_pass_a_strict_hub(start_chat, tmp_path
     await chat.round()
 
     assert SSN not in await chat.everything_seen()
+
+
+@pytest.mark.parametrize("name", ["worker", "worker-1"])
+async def test_an_agent_registered_under_another_name_answers_to_both(start_chat, name):
+    chat = await start_chat(guard_with({**NO_PII, "agents": [name]}))
+    model = ScriptedModel([LEAK])
+    agent = Agent("worker", config=ScriptedConfig(model), plugins=[chat.guard.plugin()])
+    await (await chat.connect("worker-1")).register(agent, Passport(name="worker-1"))
+    await chat.open(team=("worker-1",))
+    await chat.round()
+    chat.guard.freeze(name)
+    await chat.round()
+
+    assert SSN not in await chat.everything_seen()
+    assert len(model.requests) == 1
 
 
 async def test_a_seal_does_not_cover_other_text(start_chat):
