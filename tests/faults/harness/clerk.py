@@ -1,0 +1,160 @@
+"""Operations that drive the guard directly, as an adapter or an operator would."""
+
+import asyncio
+import time
+import uuid
+from contextlib import suppress
+
+from tealtiger.actions import Action
+from tealtiger.referrals import ReferralError
+from tealtiger.storage import BackendUnavailable
+from tests.faults.harness.rules import AGENTS, BOARD, EMAIL, LOOKUP_NANOS, PLANTED, SECRET
+from tests.support.core import SSN, model_call, usage_of
+
+DESKS = ["desk-1", "desk-2"]
+"""Conversations that all clerks share, so that they race for the same approvals."""
+
+
+class Clerk:
+    """One thread's work. `agent`, `conversation` and `since` belong to the operation under way."""
+
+    def __init__(self, process, random):
+        self.process = process
+        self.guard = process.guard
+        self.random = random
+        self.saw = process.saw
+
+    def operations(self):
+        """Each with its weight."""
+        weights = {self.ask_model: 30, self.look_up: 30, self.misbehave: 6, self.cancel: 2}
+        if self.process.enforcing:
+            weights |= {self.pay: 8, self.review: 4, self.resume: 6, self.freeze: 1.5, self.unfreeze: 6}
+        if self.guard.engine.state:
+            weights[self.change_context] = 10
+        return weights
+
+    def work_once(self):
+        weights = self.operations()
+        [operation] = self.random.choices(list(weights), weights.values())
+        self.agent, self.conversation = self.random.choice(AGENTS), uuid.uuid4().hex
+        began = self.since = time.monotonic()
+        self.session = self.process.session()
+        # Only an operator's acts raise in an outage.
+        is_operator = operation in (self.review, self.freeze, self.unfreeze)
+        with self.guard.scope(session=self.session, conversation=self.conversation):
+            try:
+                operation()
+            except BackendUnavailable:
+                if not is_operator:
+                    raise
+        self.saw("finished", name=operation.__name__, conversation=self.conversation, began=began)
+
+    def acted(self, kind, nanos=0, **details):
+        """A tool has run or a model has answered. The guard cannot have been asked before `since`."""
+        where = {"agent": self.agent, "session": self.session, "conversation": self.conversation}
+        enforcing = self.process.enforcing
+        self.saw("acted", kind=kind, nanos=nanos, since=self.since, enforcing=enforcing, **where, **details)
+        self.since = time.monotonic()
+        if nanos:
+            self.process.die_if_asked("kill between bill and settlement")
+
+    def ran(self, tool, arguments, approval=None):
+        planted = any(value in str(arguments) for value in PLANTED)
+        approval = arguments.get("ticket") or approval
+        nanos = LOOKUP_NANOS if tool == "lookup" else 0
+        self.acted(tool, nanos, planted=planted, approval=approval, payee=arguments.get("payee"))
+
+    def call_tool(self, tool, arguments, result="ok", call_id=None):
+        actor = self.guard.actor(self.agent)
+        call = self.guard.decide(Action("tool_call", actor, tool, arguments, call_id=call_id))
+        if not call.allowed:
+            self.saw("denial", text=call.denial)
+            return
+        self.ran(tool, call.payload, call.approval_id)
+        self.guard.decide(Action("tool_result", actor, tool, result, call=call))
+
+    def look_up(self):
+        self.call_tool("lookup", {"query": "tides"}, self.random.choice(["low", f"the key is {SECRET}"]))
+
+    def misbehave(self):
+        self.call_tool(*self.random.choice([("wipe", {SSN: SECRET}), ("lookup", {"query": f"SSN {SSN}"})]))
+
+    def ask_model(self):
+        tokens = self.random.randint(1, 6)
+        call = self.guard.decide(model_call(self.guard, self.agent, cap=0.006))
+        if call.allowed:
+            time.sleep(self.random.choice([0, 0, 0.002]))
+            self.acted("model", tokens * 1_000_000, tokens=0)
+            self.guard.settle(call, usage_of(tokens / 1000))
+
+    def cancel(self):
+        async def give_up_soon():
+            deciding = asyncio.create_task(self.guard.a_decide(model_call(self.guard, self.agent, cap=0.006)))
+            for _ in range(2):
+                await asyncio.sleep(self.random.uniform(0, 0.0005))
+                deciding.cancel()
+            with suppress(asyncio.CancelledError):
+                if (call := await deciding).allowed:
+                    await self.guard.a_settle(call, None, "cancelled")
+
+        asyncio.run(give_up_soon())
+
+    def at_a_desk(self):
+        self.agent, self.conversation = AGENTS[0], self.random.choice(DESKS)
+        self.session = "desks"
+        return self.guard.scope(session=self.session, conversation=self.conversation)
+
+    def pay(self):
+        with self.at_a_desk():
+            self.call_tool("pay", {"payee": f"payee {self.process.round() % 50}", "ssn": SSN})
+
+    def resume(self):
+        with self.at_a_desk():
+            turn = self.guard.decide(model_call(self.guard, self.agent, cap=0.001))
+            for call in turn.resumed.calls if turn.resumed else ():
+                self.call_tool(call.tool, call.arguments, call_id=call.call_id)
+            if turn.allowed and not turn.resumed:
+                self.guard.settle(turn, None, "cancelled")
+
+    def review(self):
+        for receipt in self.guard.pending_referrals()[:3]:
+            self.resolve(receipt, "ALLOW" if self.random.random() < 0.9 else "DENY")
+
+    def resolve(self, receipt, answer):
+        """An agent's tool cannot see a decision, so an edit tells it which approval it runs under."""
+        approval, edited = uuid.uuid4().hex, None
+        if answer == "ALLOW" and (receipt.conversation_id not in DESKS or self.random.random() < 0.5):
+            edited = receipt.tool_arguments | {"payee": f"payee {approval}", "ticket": approval}
+        payee = (edited or receipt.tool_arguments)["payee"]
+        self.saw("resolving", approval=approval, answer=answer, payee=payee, referral=receipt.decision_id)
+        with suppress(ReferralError):
+            self.guard.resolve_refer(receipt.decision_id, answer, approval, note=EMAIL, arguments=edited)
+            self.saw("resolved", approval=approval, referral=receipt.decision_id)
+
+    def freeze(self):
+        self.agent = self.random.choice([*AGENTS, "*"])
+        self.switch("freeze", self.guard.freeze)
+        if self.agent == "*":
+            time.sleep(0.005)
+            self.switch("unfreeze", self.guard.unfreeze)
+
+    def unfreeze(self):
+        self.agent = self.random.choice([*AGENTS, "*"])
+        self.switch("unfreeze", self.guard.unfreeze)
+
+    def switch(self, name, act):
+        reason = uuid.uuid4().hex.translate(str.maketrans("0123456789", "ghijklmnop"))
+        self.saw(f"{name} asked", agent=self.agent, reason=reason)
+        act(self.agent, reason)
+        self.saw(f"{name} done", agent=self.agent, reason=reason)
+
+    def change_context(self):
+        entry = {"id": f"note-{self.random.randrange(40)}", "content": "a note", "source": "user"}
+        entry["tokens"] = self.random.randint(5, 60)
+        if self.random.random() < 0.3:
+            entry |= {"content": f"write to {EMAIL}", "ttl": "1s"}
+        kind = self.random.choice(["add", "add", "add", "update", "remove"])
+        mutation = {"type": kind, "entry": {"id": entry["id"]} if kind == "remove" else entry}
+        caller = {"agent_id": self.agent, "context": BOARD}
+        decision = asyncio.run(self.guard.engine.state.evaluate_mutation(mutation, caller))
+        self.saw("mutated", id=decision.decision_id, allowed=decision.allowed, size=decision.new_context_size)

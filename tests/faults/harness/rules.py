@@ -1,0 +1,41 @@
+"""The governance that every worker runs under, and that the checker holds the store to."""
+
+from ag2_tealtiger import TealTigerGuard
+from ag2_tealtiger.testing.model import MODEL
+from tealtiger import TealEngine, TealState
+from tests.support.core import PRICES, SSN
+
+AGENTS = ["ada", "bo", "cy", "di"]
+BOARD = "board"
+"""A context that all agents share."""
+CONTEXT_TOKENS = 300
+SESSION_NANOS = 100_000_000
+LOOKUP_NANOS = 1_000_000
+HOLD_SECONDS = 3.0
+
+SECRET = "ghp_" + "k3Zq8Xw1Lm5Tr7Vb2Nc9Hd4Jf6Gs0PyAeUoI"
+EMAIL = "ottoline.varga@fastmail.com"
+PLANTED = [SSN, SECRET, EMAIL]
+
+POLICIES = [
+    {"type": "tool_allowlist", "allowed": ["lookup", "pay"]},
+    {"type": "pii_block", "tools": ["lookup"], "stages": ["tool_call"]},
+    {"type": "secret_detection", "action": "redact"},
+    {"type": "tool_blocklist", "blocked": ["pay"], "action": "refer"},
+    {"type": "cost_limit", "max_per_session": SESSION_NANOS / 1e9},
+]
+
+
+def open_guard(backend, mode="ENFORCE", with_state=True):
+    state = TealState(size_governance={"max_tokens": CONTEXT_TOKENS, "on_exceeded": "truncate_oldest"})
+    return TealTigerGuard(
+        TealEngine(POLICIES, modules=[state] if with_state else []),
+        mode,
+        backend,
+        audit_key="the harness's key",
+        prices=PRICES | {MODEL: {"input": 2.5, "output": 10}},
+        tool_costs={"lookup": LOOKUP_NANOS / 1e9},
+        hold_seconds=HOLD_SECONDS,
+        referral_seconds=2,
+        budget_wait_seconds=0.05,
+    )

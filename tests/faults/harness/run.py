@@ -1,0 +1,57 @@
+"""One run: start a store and its workers, inject faults, stop, and check."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+from tealtiger.tokens import count_tokens
+from tests.faults.harness.agents import installed_agent_clerks
+from tests.faults.harness.checker import Checker
+from tests.faults.harness.injector import STORES, WORKER_FAULTS, soon
+from tests.faults.harness.rules import open_guard
+from tests.faults.harness.workers import Crew, Role
+from tests.faults.support import Tripwire
+
+CLERKS = [Role(with_state=False), Role(threads=3), Role(threads=2), Role(mode="MONITOR", with_state=False)]
+
+
+@dataclass
+class Report:
+    violations: dict[str, list[str]]
+    figures: Counter
+    operations: Counter
+    faults: Counter
+    seconds: float
+
+
+def run(store, folder, *, operations, faults, seed=1, backend=Tripwire, with_agents=True):
+    began = time.monotonic()
+    count_tokens("Loaded once, and not in each worker.")
+    roles = CLERKS + [Role(clerk) for clerk in (installed_agent_clerks() if with_agents else ())]
+    with STORES[store](folder) as (urls, store_faults):
+        open_guard(urls[0]).close()
+        with Crew(roles, urls, folder, seed, backend) as crew:
+            injected = _inject(crew, WORKER_FAULTS | store_faults, operations, faults)
+            _await_progress(crew, operations)
+            assert crew.finish(), "A worker did not exit by itself."
+        checker = Checker(urls[0], folder)
+        with checker.guard:
+            violations = checker.violations()
+    done = Counter(event.name for event in checker.seen["finished"])
+    return Report(violations, checker.figures, done, injected, time.monotonic() - began)
+
+
+def _inject(crew, faults, operations, count):
+    """Every kind in each round, in a seeded order, spread over the operations."""
+    injected, due = Counter(), []
+    while injected.total() < count:
+        _await_progress(crew, operations * (injected.total() + 1) // (count + 1))
+        due = due or crew.random.sample(list(faults), len(faults))
+        name = due.pop()
+        injected[name] += faults[name](crew) is not False
+    return injected
+
+
+def _await_progress(crew, target):
+    while (done := crew.done()) < target:
+        assert soon(lambda: crew.done() > done, 60), "The workers made no progress."

@@ -1,0 +1,69 @@
+"""What one process really saw, in a file that survives kill -9.
+
+The file is mapped into memory, so a limit on file size, which stands for a full disk, spares it.
+"""
+
+import json
+import logging
+import mmap
+import os
+import time
+import uuid
+from collections import defaultdict
+from math import inf
+from types import SimpleNamespace
+
+_ROOM = 2**28
+
+
+class Witness(logging.Handler):
+    """Also takes down the library's log."""
+
+    def __init__(self, folder):
+        super().__init__()
+        with open(folder / f"{uuid.uuid4().hex}.witness", "w+b") as file:
+            file.truncate(_ROOM)
+            self._file = mmap.mmap(file.fileno(), _ROOM)
+        logger = logging.getLogger("tealtiger")
+        logger.handlers, logger.propagate = [self], False
+
+    def saw(self, what, **details):
+        """The monotonic clock is the same in every process."""
+        self._file.write(json.dumps({"what": what, "at": time.monotonic(), **details}).encode() + b"\n")
+
+    def emit(self, record):
+        self.saw("logged", text=self.format(record))
+
+
+class Testimony:
+    """The events of all processes, by kind. Each knows the outages that its own process went through."""
+
+    def __init__(self, folder):
+        self.events = defaultdict(list)
+        self.texts = []
+        for path in folder.glob("*.witness"):
+            self.texts.append(text := _written_part(path))
+            outages = []
+            for line in text.splitlines():
+                event = SimpleNamespace(**json.loads(line), outages=outages)
+                self.events[event.what].append(event)
+                if event.what == "logged" and "store is unavailable" in event.text:
+                    outages.append([event.at, inf])
+                elif event.what == "logged" and "store is back" in event.text:
+                    outages[-1][1] = event.at
+
+    def __getitem__(self, what):
+        return self.events[what]
+
+
+def outage_end(event, began):
+    """When the outage that an act met was over: never, if its process died in it. 0 if it met none."""
+    return max((end for start, end in event.outages if start <= event.at and began <= end), default=0)
+
+
+def _written_part(path):
+    with open(path, "rb") as file:
+        if not os.fstat(file.fileno()).st_size:
+            return b""
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            return data[: data.rfind(b"\n", 0, data.find(b"\0")) + 1]
