@@ -123,7 +123,7 @@ def test_a_stand_in_keeps_to_no_repeats_and_eligibility_policies(lab):
 @both_paces
 def test_an_agent_that_cannot_afford_its_next_call_is_skipped(lab, pace):
     guard = guard_with(mode="ENFORCE")
-    guard.set_budget("ann", 0.0005)
+    guard.set_budget("ann", 0.0004)
     assert run(lab, guard, talkers(lab, NAMES[:2]), pace, rounds=6) == ["ann", "bob", "bob", "bob", "bob"]
 
 

@@ -5,6 +5,7 @@ import pytest
 from ag2_tealtiger import GovernedGroupChat, TealTigerGuard
 from ag2_tealtiger.testing import Call
 from tealtiger import TealEngine, TealState
+from tealtiger.state.intake import FRAMING_TOKENS
 from tealtiger.tokens import count_tokens
 from tests.classic.lab import LOOKUP, PAY, Lab, both_paces, chat, manager_of, served
 
@@ -23,7 +24,8 @@ def guard_for(*policies, limit=10_000, on_exceeded="truncate_oldest", **options)
 def size_of(request):
     texts = [message.get("content") or "" for message in request["messages"]]
     calls = [call["function"] for message in request["messages"] for call in message.get("tool_calls") or ()]
-    return sum(map(count_tokens, texts + [call["name"] + call["arguments"] for call in calls]))
+    texts += [call["name"] + call["arguments"] for call in calls]
+    return sum(map(count_tokens, texts)) + FRAMING_TOKENS * len(request["messages"])
 
 
 def test_five_hundred_turns_with_tools_stay_within_the_limit():
