@@ -192,3 +192,11 @@ async def test_a_guard_that_is_configured_for_another_store_is_an_error(monkeypa
         monkeypatch.setenv(f"TEALTIGER_{name}", value)
     with pytest.raises(ValueError, match="another store"):
         Governor(TealEngine(modules=[state]))
+
+
+async def test_an_update_that_grows_evicts_others_but_never_itself():
+    state = TealState(limit(30))
+    for entry_id in "abc":
+        await add(state, entry_id)
+    decision = await mutate(state, "update", "a", tokens=15)
+    assert (decision.evicted, decision.new_context_size, await ids_in(state)) == (["b"], 25, ["a", "c"])

@@ -200,3 +200,16 @@ def test_the_level_and_the_action_can_be_chosen():
 def test_monitor_records_the_verdict_and_lets_the_call_run():
     decision = after_reading(cautious(mode="MONITOR")).propose("send_mail")
     assert decision.allowed and decision.reason_codes == ["TRUST_TOO_LOW"]
+
+
+def test_a_result_that_the_history_holds_in_another_form_still_counts():
+    chat = Chat(cautious())
+    chat.hear("look it up")
+    Chat(chat.guard).run("fetch", "page")
+    assert chat.hear("exitcode: 0, output: page") and not chat.may_mail()
+
+
+def test_an_expired_page_counts_while_the_model_must_still_answer_it():
+    chat = after_reading(cautious(ttl={"default_ttl": "1ms"}))
+    let_expire(1)
+    assert "page" in chat.request() and not chat.may_mail()

@@ -247,3 +247,17 @@ async def test_an_idle_conversation_is_forgotten(store_url, monkeypatch):
     for table in (tables.CONTEXTS, tables.ENTRIES, tables.SLOTS, tables.SEEN):
         assert list(chat.guard.store.scan(table)) == []
     assert chat.hear("back") == ["Be brief.", "hi", "back"]
+
+
+async def test_a_message_never_evicts_an_entry_of_higher_priority():
+    chat = Chat(governor(size_governance=limit(100, "truncate_lowest_priority")))
+    await add(chat.guard.engine.state, "rule", 95, priority="high", ctx={"conversation": "chat"})
+    assert chat.hear("hi") == [] and await ids_in(chat.guard.engine.state, chat.context) == ["rule"]
+
+
+async def test_a_process_does_not_remember_the_text_of_an_entry_that_it_sent():
+    chat = Chat(governor())
+    state = chat.guard.engine.state
+    await add(state, content=SSN, ctx={"conversation": "chat"})
+    assert chat.hear("hi") and SSN in chat.view.shared
+    assert SSN not in repr([vars(state._viewers[chat.guard.store]), chat.guard.store.cache])
