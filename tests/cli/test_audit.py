@@ -57,9 +57,9 @@ def test_tail_tells_verdicts_from_an_operators_acts(local_guard):
 
 
 def test_since_is_not_stopped_by_an_entry_that_was_written_late(local_guard):
-    for days_ago in (9, 1, 8, 0):
-        log_events(local_guard, 1, days_ago=days_ago)
-    assert positions("--since", "2d") == [2, 4]
+    for count, days_ago in ((1, 9), (1, 1), (999, 8), (1, 0)):
+        log_events(local_guard, count, days_ago=days_ago)
+    assert positions("--since", "2d") == [2, 1002]
 
 
 @pytest.mark.parametrize(

@@ -3,13 +3,14 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from ag2_tealtiger.testing import Call
 from tealtiger import Governor, TealEngine
 from tealtiger.audit.record import read_row
 from tealtiger.cli.suggestion import Suggestion, literal
-from tests.cli.support import HOSTILE, refer, tealtiger
+from tests.cli.support import HOSTILE, clerk, refer, tealtiger
 from tests.support.core import SSN, guard_with, spend
 
 
@@ -45,6 +46,14 @@ def test_the_clean_calls_pass_and_others_do_not(observer, options, name):
     assert guard.check_tool("clerk", "pay", {"memo": SSN}).reason_codes == ["PII_DETECTED"]
     assert guard.engine.policies[-1].max_per_day == 5
     assert "ssn in a tool_call of pay" in ran.out + ran.err
+
+
+async def test_an_observed_agent_works_under_the_suggestion(observer):
+    paid = []
+    await clerk(observer, [Call("pay", {"amount": 5})], paid)[0].ask("Pay.")
+    guard = enforcing(tealtiger("policy", "suggest").out)
+    await clerk(guard, [Call("pay", {"amount": 6})], paid)[0].ask("Pay.")
+    assert paid == [5, 6]
 
 
 def test_glob_characters_in_names_stay_literal(observer):
@@ -88,6 +97,8 @@ CALLS = st.tuples(NAMES.filter(lambda name: name != "*"), NAMES, st.dictionaries
 
 
 @settings(max_examples=60)
+@example([("bob", "read", {"n": 1}), ("Bob", "Read", {"n": "one"})])
+@example([("bob", "read", {"n": 1}), ("bob", "read", {f"a{i}": 1 for i in range(64)} | {"n": "unrecorded"})])
 @given(st.lists(CALLS, min_size=1, max_size=8))
 def test_whatever_was_seen_the_file_loads_and_allows_it(calls):
     observer = Governor(backend="memory://")
