@@ -10,9 +10,9 @@ if TYPE_CHECKING:
     from tealtiger.audit.verify import verify_export
     from tealtiger.engine import TealEngine
     from tealtiger.governor import Governor
+    from tealtiger.operating.reports import BudgetState
     from tealtiger.policies.base import Policy
-    from tealtiger.referrals import EscalationReceipt, ReferralError
-    from tealtiger.reports import BudgetState
+    from tealtiger.review.referrals import EscalationReceipt, ReferralError
     from tealtiger.state import TealState
 
 __all__ = [
@@ -39,8 +39,8 @@ __getattr__ = lazy_exports(
         "tealtiger.engine": ("TealEngine",),
         "tealtiger.governor": ("Governor",),
         "tealtiger.policies.base": ("Policy",),
-        "tealtiger.referrals": ("EscalationReceipt", "ReferralError"),
-        "tealtiger.reports": ("BudgetState",),
+        "tealtiger.review.referrals": ("EscalationReceipt", "ReferralError"),
+        "tealtiger.operating.reports": ("BudgetState",),
         "tealtiger.state": ("TealState",),
     },
 )

@@ -8,9 +8,9 @@ from msgspec import UNSET, Struct
 
 if TYPE_CHECKING:
     from tealtiger.audit.record import Row
-    from tealtiger.budgets import Charge
     from tealtiger.policies.base import StatefulPolicy
     from tealtiger.policies.cost_limit import CostLimit
+    from tealtiger.spend.budgets import Charge
 
 Kind = Literal["tool_call", "tool_result", "message", "model_call", "speaker", "context_change"]
 Effect = Literal["deny", "refer", "redact", "flag"]

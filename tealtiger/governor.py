@@ -9,20 +9,20 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar, Unpack
 
-from tealtiger import telemetry
 from tealtiger.actions import Action, Actor, Decision, GovernanceAction, GovernanceMode, Outcome, Usage
 from tealtiger.audit.record import AuditEntry, event, new_id
-from tealtiger.controls import Controls
+from tealtiger.deciding import telemetry
+from tealtiger.deciding.hooks import Hooks
+from tealtiger.deciding.judge import Case
+from tealtiger.deciding.proceedings import Proceedings
+from tealtiger.deciding.settlement import Settler
 from tealtiger.engine import TealEngine
-from tealtiger.hooks import Hooks
-from tealtiger.judge import Case
+from tealtiger.ledger.opening import open_store
 from tealtiger.names import check_name
-from tealtiger.opening import open_store
-from tealtiger.proceedings import Proceedings
-from tealtiger.referrals import EscalationReceipt, announce_again
+from tealtiger.operating.controls import Controls
+from tealtiger.review.referrals import EscalationReceipt, announce_again
 from tealtiger.scope import current_scope, scope
 from tealtiger.settings import Options, load_settings
-from tealtiger.settlement import Settler
 from tealtiger.storage import Backend
 
 T = TypeVar("T")

@@ -10,8 +10,8 @@ from typing import Annotated, Any, TypedDict
 import msgspec
 
 from tealtiger.actions import GovernanceMode
-from tealtiger.money import MAX_DOLLARS
 from tealtiger.names import check_name, suggest
+from tealtiger.spend.money import MAX_DOLLARS
 
 _PREFIX = "TEALTIGER_"
 _FILE_VARIABLE = "TEALTIGER_CONFIG"

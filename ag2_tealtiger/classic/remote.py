@@ -17,9 +17,9 @@ from ag2_tealtiger.classic.chats import Agent, Chat, Turn, during, guard_of
 from ag2_tealtiger.classic.messages import Blocked, check_history, know_results
 from ag2_tealtiger.classic.texts import Message, text_in
 from tealtiger.actions import Actor
-from tealtiger.control import join_namespace
 from tealtiger.governor import Governor
-from tealtiger.payload_text import keyed_hash
+from tealtiger.ledger.control import join_namespace
+from tealtiger.ledger.payload_text import keyed_hash
 from tealtiger.scope import Scope
 
 _KEY = "tealtiger"

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
-from tealtiger import telemetry
 from tealtiger.actions import Decision, GovernanceAction
 from tealtiger.audit.record import Row
+from tealtiger.deciding import telemetry
 from tealtiger.payload import text_of
 
 MAX_NAME = 128

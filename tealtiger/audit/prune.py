@@ -6,8 +6,8 @@ from tealtiger.actions import Actor
 from tealtiger.audit.record import event, read_row
 from tealtiger.audit.trail import Progress, read_lines
 from tealtiger.audit.verify import PRUNED, Broken, advance, starting_cut
-from tealtiger.control import EVERYONE
-from tealtiger.store import Store
+from tealtiger.ledger.control import EVERYONE
+from tealtiger.ledger.store import Store
 
 
 def prune(store: Store, before_ms: int | None, keep: int, progress: Progress | None) -> int:

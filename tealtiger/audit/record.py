@@ -7,7 +7,7 @@ import msgspec
 import uuid_utils
 
 from tealtiger.actions import Actor, GovernanceAction, GovernanceMode
-from tealtiger.money import to_dollars
+from tealtiger.spend.money import to_dollars
 
 HASH_LENGTH = 32
 """A stored line is this many hex digits of chain hash, then its row as a JSON array."""

@@ -8,7 +8,7 @@ from tealtiger.cli.commands import audit, budget, console, context, freeze, poli
 from tealtiger.cli.exits import ExitCode
 from tealtiger.cli.invocation import BackendOption, Invocation, JsonOption, NamespaceOption
 from tealtiger.cli.output import tell
-from tealtiger.referrals import ReferralError
+from tealtiger.review.referrals import ReferralError
 from tealtiger.storage import BackendMisconfigured, BackendUnavailable
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)

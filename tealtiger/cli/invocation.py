@@ -12,8 +12,8 @@ import typer
 
 from tealtiger.cli import output
 from tealtiger.cli.exits import ExitCode
-from tealtiger.controls import Controls
-from tealtiger.opening import open_existing_store
+from tealtiger.ledger.opening import open_existing_store
+from tealtiger.operating.controls import Controls
 from tealtiger.settings import Settings, load_settings
 
 BackendOption = Annotated[

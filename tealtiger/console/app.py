@@ -15,14 +15,14 @@ from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, R
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from tealtiger import freezing
 from tealtiger.audit import search
 from tealtiger.console.access import HOSTS, Gate, Secrets
 from tealtiger.console.chart import spend_chart
-from tealtiger.control import EVERYONE
-from tealtiger.controls import Controls
 from tealtiger.display import dollars, grounds, json_lines, moment, printable, read_arguments, verdict
-from tealtiger.referrals import ReferralError
+from tealtiger.ledger.control import EVERYONE
+from tealtiger.operating import freezing
+from tealtiger.operating.controls import Controls
+from tealtiger.review.referrals import ReferralError
 from tealtiger.storage import BackendUnavailable
 
 AUDIT_ROWS = 50

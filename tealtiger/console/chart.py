@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from tealtiger.audit.record import Row
 from tealtiger.audit.search import sample
-from tealtiger.controls import Controls
-from tealtiger.money import to_dollars
-from tealtiger.reports import BudgetState
+from tealtiger.operating.controls import Controls
+from tealtiger.operating.reports import BudgetState
+from tealtiger.spend.money import to_dollars
 
 WIDTH, HEIGHT = 600, 150
 MAX_LINES = 6

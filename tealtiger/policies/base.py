@@ -8,7 +8,7 @@ from tealtiger.actions import Action, Effect, Kind, Violation
 from tealtiger.policies.fields import ANY_CASE, ANY_ORDER, NOT_EMPTY, SETTINGS, Glob, Globs, Name, covers
 
 if TYPE_CHECKING:
-    from tealtiger.store import Transaction
+    from tealtiger.ledger.store import Transaction
 
 Stage = Literal["tool_call", "tool_result", "message"]
 STAGES: tuple[Kind, ...] = ("tool_call", "tool_result", "message")

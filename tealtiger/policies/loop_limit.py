@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 from msgspec.structs import replace
 
 from tealtiger.actions import Action, Kind, Violation
-from tealtiger.limit_tables import STREAKS, Streak
+from tealtiger.ledger.limit_tables import STREAKS, Streak
 from tealtiger.policies.base import StatefulPolicy
 from tealtiger.policies.fields import Count, Seconds, covers
 
 if TYPE_CHECKING:
-    from tealtiger.store import Transaction
+    from tealtiger.ledger.store import Transaction
 
 CALLS_REMEMBERED = 16
 """The longest cycle of different calls that counts as a loop."""

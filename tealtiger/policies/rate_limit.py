@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from pydantic import model_validator
 
 from tealtiger.actions import Action, Violation
-from tealtiger.limit_tables import RATE_WINDOWS, Bucket, RateWindow
+from tealtiger.ledger.limit_tables import RATE_WINDOWS, Bucket, RateWindow
 from tealtiger.policies.base import StatefulPolicy, ToolPolicy
 from tealtiger.policies.fields import ANY_CASE, Count, Seconds
 
 if TYPE_CHECKING:
-    from tealtiger.store import Transaction
+    from tealtiger.ledger.store import Transaction
 
 EXACT_CALLS = 32
 SLICES = 64

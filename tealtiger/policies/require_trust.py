@@ -9,7 +9,7 @@ from tealtiger.state.exposure import taint_below
 from tealtiger.state.records import TRUST_LEVELS
 
 if TYPE_CHECKING:
-    from tealtiger.store import Transaction
+    from tealtiger.ledger.store import Transaction
 
 
 class RequireTrust(ToolPolicy, StatefulPolicy):

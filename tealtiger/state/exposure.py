@@ -5,9 +5,9 @@ import json
 from msgspec.structs import replace
 
 from tealtiger.actions import Actor
+from tealtiger.ledger.store import Transaction
 from tealtiger.state.records import IDLE_MS, Exposure, Standing, Taint, worst
 from tealtiger.state.tables import CONTEXTS, EXPOSURES, conversation_context, stored_entries
-from tealtiger.store import Transaction
 
 _CHILDREN = ""
 """Stands for all the conversations that one has started. No agent has this name."""

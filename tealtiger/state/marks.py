@@ -3,11 +3,11 @@
 import re
 from itertools import islice
 
-from tealtiger.control import join_namespace
-from tealtiger.payload_text import keyed_hash
+from tealtiger.ledger.control import join_namespace
+from tealtiger.ledger.payload_text import keyed_hash
+from tealtiger.ledger.store import Transaction
 from tealtiger.state.records import IDLE_MS, Mark, Taint, worst
 from tealtiger.state.tables import MARKS, read_many
-from tealtiger.store import Transaction
 
 _DISTINCTIVE = 20
 """Anyone could write a shorter text, so it counts only from the same author."""

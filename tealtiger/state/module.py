@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from tealtiger.actions import Actor, GovernanceMode
-from tealtiger.backlog import CommitInDoubt
-from tealtiger.control import NAMESPACE, NAMESPACE_KEY
 from tealtiger.detect import scrub
+from tealtiger.ledger.backlog import CommitInDoubt
+from tealtiger.ledger.control import NAMESPACE, NAMESPACE_KEY
+from tealtiger.ledger.opening import open_store
+from tealtiger.ledger.store import Store
 from tealtiger.names import check_name
-from tealtiger.opening import open_store
 from tealtiger.scope import current_scope
 from tealtiger.settings import Settings, load_settings
 from tealtiger.state import reports, trail
@@ -26,7 +27,6 @@ from tealtiger.state.tables import conversation_context
 from tealtiger.state.viewer import Viewer
 from tealtiger.state.watch import Watch
 from tealtiger.storage import Backend, BackendUnavailable
-from tealtiger.store import Store
 
 if TYPE_CHECKING:
     from tealtiger.governor import Governor

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from tealtiger.actions import Actor, GovernanceAction, Violation
 from tealtiger.audit.record import Row, new_id
-from tealtiger.control import freeze_of, join_namespace
-from tealtiger.payload_text import keyed_hash
+from tealtiger.ledger.control import freeze_of, join_namespace
+from tealtiger.ledger.payload_text import keyed_hash
+from tealtiger.ledger.store import Transaction
 from tealtiger.state import trail
 from tealtiger.state.config import AGENT_SOURCE, Rules
 from tealtiger.state.eviction import choose_victims
@@ -18,7 +19,6 @@ from tealtiger.state.mutation import Caller, Mutation
 from tealtiger.state.records import NEVER, PRIORITIES, Entry, Header, Taint, worst
 from tealtiger.state.reports import iso_time
 from tealtiger.state.tables import CONTEXTS, ENTRIES, Ledger, conversation_context, entry_key
-from tealtiger.store import Transaction
 from tealtiger.tokens import count_tokens
 
 MAX_MODIFICATIONS = 100

@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
-from tealtiger.operations import MAX_NOTE_LENGTH
+from tealtiger.operating.operations import MAX_NOTE_LENGTH
 from tealtiger.payload import MAX_BYTES
 from tealtiger.policies.fields import ANY_CASE, SETTINGS, Name
 from tealtiger.state.config import Duration, MutationType

@@ -9,6 +9,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from tealtiger.actions import Actor
+from tealtiger.ledger.store import Store, Transaction
 from tealtiger.state.intake import FRAMING_TOKENS
 from tealtiger.state.records import Entry
 from tealtiger.state.tables import (
@@ -19,7 +20,6 @@ from tealtiger.state.tables import (
     shared_from,
     stored_entries,
 )
-from tealtiger.store import Store, Transaction
 from tealtiger.tokens import count_tokens
 
 _HEADING = "Shared context:"

@@ -9,11 +9,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tealtiger.expiry import Sweeper
+from tealtiger.ledger.expiry import Sweeper
+from tealtiger.ledger.store import Store
+from tealtiger.ledger.tables import REMINDERS, timed_key
 from tealtiger.state.records import NEVER, PRIORITIES, TRUST_LEVELS, Entry, Header
 from tealtiger.state.tables import CONTEXTS, ENTRIES, entry_key, read_many, scan_prefix, stored_entries
-from tealtiger.store import Store
-from tealtiger.tables import REMINDERS, timed_key
 
 _SOON_MS = 5 * 60_000
 

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from tealtiger.actions import Actor
 from tealtiger.audit.record import event
+from tealtiger.ledger.store import Store, Transaction
+from tealtiger.ledger.tables import Table
 from tealtiger.state.records import IDLE_MS, NEVER, Entry, Exposure, Header, Mark, Slot
-from tealtiger.store import Store, Transaction
-from tealtiger.tables import Table
 
 T = TypeVar("T")
 

@@ -7,8 +7,8 @@ from itertools import count
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tealtiger.control import join_namespace
-from tealtiger.payload_text import keyed_hash
+from tealtiger.ledger.control import join_namespace
+from tealtiger.ledger.payload_text import keyed_hash
 from tealtiger.state.items import Item
 from tealtiger.state.records import Entry
 from tealtiger.state.tables import SEEN, Ledger, context_id, scan_prefix, stored_entries

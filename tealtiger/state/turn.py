@@ -6,7 +6,8 @@ from itertools import compress, count
 from msgspec.structs import replace
 
 from tealtiger.actions import Actor, GovernanceMode, Violation
-from tealtiger.control import freeze_of
+from tealtiger.ledger.control import freeze_of
+from tealtiger.ledger.store import Transaction
 from tealtiger.state import notes, trail
 from tealtiger.state.config import Rules
 from tealtiger.state.exposure import record_standing, standing_of
@@ -16,7 +17,6 @@ from tealtiger.state.records import Entry, Standing, Taint, worst
 from tealtiger.state.tables import CONTEXTS, Ledger, conversation_context
 from tealtiger.state.transcript import Transcript
 from tealtiger.state.window import Window, parted, pinned_places
-from tealtiger.store import Transaction
 
 
 class Turn:

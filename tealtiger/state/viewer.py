@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from tealtiger.actions import Actor, GovernanceMode
+from tealtiger.ledger.store import Store, Transaction
 from tealtiger.state import trail
 from tealtiger.state.config import Rules
 from tealtiger.state.items import Item, View
 from tealtiger.state.transcript import Transcript
 from tealtiger.state.turn import Turn
 from tealtiger.storage import BackendUnavailable
-from tealtiger.store import Store, Transaction
 
 _MAX_REMEMBERED = 2000
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from tealtiger.actions import Action, Decision, Violation
+from tealtiger.ledger.store import Transaction
 from tealtiger.payload import PayloadRefused, encode
 from tealtiger.state import marks, trail
 from tealtiger.state.config import Rules
@@ -13,7 +14,6 @@ from tealtiger.state.mutate import Mutator
 from tealtiger.state.mutation import Caller, EntryFields, Mutation
 from tealtiger.state.records import TRUST_LEVELS, Taint, worst
 from tealtiger.state.tables import shared_from
-from tealtiger.store import Transaction
 from tealtiger.tokens import count_tokens
 
 

@@ -3,8 +3,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tealtiger.accounts import DAY_MS
 from tealtiger.actions import Action
+from tealtiger.spend.accounts import DAY_MS
 from tealtiger.storage import open_backend
 from tealtiger_backends import memory
 from tests.support.core import SSN, guard_with, spend

@@ -3,8 +3,9 @@ import time
 
 import pytest
 
-from tealtiger import ReferralError, referrals
+from tealtiger import ReferralError
 from tealtiger.actions import Action
+from tealtiger.review import referrals
 from tests.support.core import SSN, entries_with, guard_with, model_call, race, spend, stored_bytes
 
 REVIEW = {

@@ -4,11 +4,17 @@ import multiprocessing
 import os
 import signal
 
+from tealtiger.actions import Action
 from tealtiger.storage import BackendUnavailable, open_backend
 from tealtiger_backends.redis import connections, link
 from tealtiger_backends.sqlite import file
+from tests.support.core import model_call
+from tests.support.redis_groups import wait_until
 
 FORK = multiprocessing.get_context("fork")
+MODES = ["ENFORCE", "MONITOR", "OBSERVE"]
+BUDGET = {"type": "cost_limit", "max_per_agent": 10}
+REFER_PAY = {"type": "tool_blocklist", "blocked": ["pay"], "action": "refer"}
 
 
 def set_patience(seconds, assign=setattr):
@@ -37,11 +43,14 @@ class Wrapped:
 
 
 class Tripwire(Wrapped):
-    """Calls `before` or `after`, once, around the next commit that changes anything."""
+    """Calls `before` or `after`, once, around the next commit that writes. While `down`, it takes none."""
 
     before = after = None
+    down = False
 
     def commit(self, batch):
+        if self.down:
+            raise BackendUnavailable("The store is down.")
         if batch.changes_anything and (action := vars(self).pop("before", None)):
             action()
         answer = self.real.commit(batch)
@@ -57,3 +66,41 @@ class Later(Wrapped):
         answer = self.real.commit(batch)
         answer.now_ms += 3_600_000
         return answer
+
+
+def codes(guard):
+    """All the reason codes on record, once the backlog is written."""
+    wait_until(lambda: not guard.store.backlog.waiting)
+    return [code for entry in guard.audit_trail for code in entry.reason_codes]
+
+
+def money(guard, agent="coder"):
+    """What an agent has spent, and what is held for it."""
+    wait_until(lambda: not guard.store.backlog.waiting)
+    state = guard.get_budget_state(agent)
+    return state.current_spend, state.held
+
+
+def approved(guard, tool="pay", agent="coder"):
+    """The id of a referral that has just been opened and approved."""
+    referral = guard.check_tool(agent, tool, {"amount": 5}).decision_id
+    guard.resolve_refer(referral, "ALLOW", "ticket-1")
+    return referral
+
+
+def resumed_calls(guard, agent="coder"):
+    """Take a turn, and give the approved calls that took its place."""
+    turn = guard.decide(model_call(guard, agent))
+    if turn.allowed and not turn.resumed:
+        guard.settle(turn, None, "cancelled")
+    calls = turn.resumed.calls if turn.resumed else []
+    actor = guard.actor(agent)
+    return [Action("tool_call", actor, call.tool, call.arguments, call_id=call.call_id) for call in calls]
+
+
+def exit_code_of(work):
+    child = FORK.Process(target=work)
+    child.start()
+    child.join(60)
+    child.kill()
+    return child.exitcode

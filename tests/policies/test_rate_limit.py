@@ -5,8 +5,8 @@ from random import Random
 
 import pytest
 
-from tealtiger.expiry import sweep
-from tealtiger.limit_tables import RATE_WINDOWS
+from tealtiger.ledger.expiry import sweep
+from tealtiger.ledger.limit_tables import RATE_WINDOWS
 from tests.policies.support import call
 from tests.support.core import guard_with, race
 

@@ -42,7 +42,7 @@ class GovernedArbiter:
         channel = await self._hub.get_channel(envelope.channel_id)
         if channel.is_terminal():
             return answer
-        if not self.chair.is_late(envelope) and not is_sealed(self.guard, envelope, sender.name):
+        if not self.chair.is_late(envelope) and not is_sealed(self.guard, envelope):
             self._warn_if_unguarded(envelope, sender)
             answer = await self._judge(envelope, sender, channel)
         return _LATE if self.chair.is_late(envelope) else answer
@@ -82,7 +82,7 @@ class GovernedArbiter:
             return Allow() if decision.allowed else Deny(decision.denial)
         if not decision.allowed and decision.action is GovernanceAction.REFER:
             self.chair.keep_until_resolved(channel, decision.decision_id, as_sent)
-        seal(self.guard, envelope, sender.name, _standing(envelope, decision))
+        seal(self.guard, envelope, _standing(envelope, decision))
         return Allow()
 
 

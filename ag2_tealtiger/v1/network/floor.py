@@ -14,9 +14,9 @@ from msgspec.structs import replace
 
 from ag2_tealtiger.v1.network.envelopes import actor_in, passport_of
 from ag2_tealtiger.v1.network.seals import Standing, seal, standing_of
-from tealtiger import approvals
 from tealtiger.actions import Action, Actor, Decision, GovernanceMode
 from tealtiger.governor import Governor
+from tealtiger.review import approvals
 from tealtiger.storage import BackendUnavailable
 
 _POLL_SECONDS = 0.5
@@ -170,7 +170,7 @@ class Floor:
         channel_id, trigger_id = self._channel.channel_id, turn.trigger.envelope_id
         adapter = self._hub.adapter_for(channel_id)
         turn.skip = adapter.build_text_envelope(channel_id, turn.speaker, line, causation_id=trigger_id)
-        seal(self._guard, turn.skip, self._hub.name_for(turn.speaker), standing)
+        seal(self._guard, turn.skip, standing)
         self.skipped.add((turn.speaker, trigger_id))
         await self._post(turn, turn.skip)
 

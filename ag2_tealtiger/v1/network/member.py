@@ -76,8 +76,7 @@ class ChannelTurn:
         if not texts or not all(text in self._sources for text in texts):
             return None
         sources = [self._sources[text] for text in texts]
-        judged = all(is_sealed(self._guard, envelope, author.agent) for envelope, author in sources)
-        return Origin(sources[-1][1], judged)
+        return Origin(sources[-1][1], all(is_sealed(self._guard, envelope) for envelope, _ in sources))
 
     async def finish(
         self, reply: str | None, refusal: Decision | None, refused_calls: Collection[str]

@@ -36,13 +36,15 @@ def expect(client: AgentClient, channel_id: str, reply: Reply) -> None:
 async def _send_envelope(client: AgentClient, envelope: Envelope) -> str:
     envelope.sender_id = envelope.sender_id or client.agent_id
     turn = running_turn.get()
+    has_one_name = client.agent.name == client.passport.name  # or the hub must apply the other's policies
     if reply := _take_reply(client, envelope):
         if not reply.is_wanted:
             return ""
         await envelopes.judge(reply.guard, envelope, reply.actor, with_body=False)
-        seal(reply.guard, envelope, reply.actor.agent, reply.standing)
+        seal(reply.guard, envelope, reply.standing, vouch=has_one_name)
     elif turn is not None and turn.actor.agent == client.agent.name and not envelopes.is_protocol(envelope):
         await _judge_sent_by_tool(turn, client, envelope)
+        seal(turn.guard, envelope, Standing.SPOKE, vouch=has_one_name)
     return await _send(client, envelope)
 
 
@@ -61,7 +63,6 @@ async def _judge_sent_by_tool(turn: Turn, client: AgentClient, envelope: Envelop
     decision = await envelopes.judge(turn.guard, envelope, turn.actor, recipient=recipient)
     if decision is not None and not decision.allowed:
         raise AccessDeniedError(decision.denial)
-    seal(turn.guard, envelope, turn.actor.agent, Standing.SPOKE)
 
 
 AgentClient.send_envelope = _send_envelope  # type: ignore[assignment, method-assign]

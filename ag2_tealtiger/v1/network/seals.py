@@ -11,9 +11,9 @@ from typing import Self
 from ag2.network import Envelope
 
 from tealtiger.actions import Decision, GovernanceAction
-from tealtiger.control import join_namespace
 from tealtiger.governor import Governor
-from tealtiger.payload_text import keyed_hash
+from tealtiger.ledger.control import join_namespace
+from tealtiger.ledger.payload_text import keyed_hash
 
 _PREFIX = "tealtiger:"
 
@@ -34,14 +34,15 @@ class Standing(StrEnum):
         return cls(cls.WAITING if waits else cls.REFUSED)
 
 
-def seal(guard: Governor, envelope: Envelope, sender: str, standing: Standing) -> None:
+def seal(guard: Governor, envelope: Envelope, standing: Standing, *, vouch: bool = True) -> None:
+    """Without `vouch` it tells only the standing, and others still judge the envelope."""
     # AG2 carries this field and reads it nowhere, so what was said stays exactly as it was.
     if (envelope.idempotency_key or _PREFIX).startswith(_PREFIX):
-        envelope.idempotency_key = _seal_for(guard, envelope, sender, standing)
+        envelope.idempotency_key = _seal_for(guard, envelope, standing) if vouch else f"{_PREFIX}{standing}:"
 
 
-def is_sealed(guard: Governor, envelope: Envelope, sender: str) -> bool:
-    expected = _seal_for(guard, envelope, sender, standing_of(envelope))
+def is_sealed(guard: Governor, envelope: Envelope) -> bool:
+    expected = _seal_for(guard, envelope, standing_of(envelope))
     return hmac.compare_digest(ascii(envelope.idempotency_key), ascii(expected))
 
 
@@ -51,8 +52,8 @@ def standing_of(envelope: Envelope) -> Standing:
     return next((s for s in Standing if key.startswith(f"{_PREFIX}{s}:")), Standing.SPOKE)
 
 
-def _seal_for(guard: Governor, envelope: Envelope, sender: str, standing: Standing) -> str:
-    place = [envelope.channel_id, envelope.sender_id, sender, envelope.causation_id]
+def _seal_for(guard: Governor, envelope: Envelope, standing: Standing) -> str:
+    place = [envelope.channel_id, envelope.sender_id, envelope.causation_id]
     covered = [guard.engine.digest, guard.mode, place, envelope.event_type, envelope.event_data]
     secret = join_namespace(guard.store.offline_view()).secret
     return f"{_PREFIX}{standing}:{keyed_hash(secret, json.dumps(covered, sort_keys=True).encode())}"

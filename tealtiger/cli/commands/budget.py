@@ -4,10 +4,10 @@ import typer
 
 from tealtiger.cli import output
 from tealtiger.cli.invocation import Invocation, command
-from tealtiger.controls import Controls
 from tealtiger.display import dollars
-from tealtiger.freezing import name_warnings
-from tealtiger.reports import BudgetState
+from tealtiger.operating.controls import Controls
+from tealtiger.operating.freezing import name_warnings
+from tealtiger.operating.reports import BudgetState
 
 app = typer.Typer(help="See and limit what agents spend.", no_args_is_help=True)
 

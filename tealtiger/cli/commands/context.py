@@ -4,8 +4,8 @@ import typer
 
 from tealtiger.cli import output
 from tealtiger.cli.invocation import Invocation, command
+from tealtiger.ledger.store import Store
 from tealtiger.state import reports
-from tealtiger.store import Store
 
 app = typer.Typer(help="See what TealState holds.", no_args_is_help=True)
 

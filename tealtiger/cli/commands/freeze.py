@@ -2,10 +2,10 @@ from typing import Annotated
 
 import typer
 
-from tealtiger import freezing
 from tealtiger.cli import output
 from tealtiger.cli.invocation import Invocation, command
-from tealtiger.control import EVERYONE
+from tealtiger.ledger.control import EVERYONE
+from tealtiger.operating import freezing
 
 app = typer.Typer()
 

@@ -2,9 +2,9 @@ import typer
 
 from tealtiger.cli import output
 from tealtiger.cli.invocation import Invocation, command
-from tealtiger.control import EVERYONE
 from tealtiger.display import counted, dollars
-from tealtiger.reports import AgentStatus
+from tealtiger.ledger.control import EVERYONE
+from tealtiger.operating.reports import AgentStatus
 
 app = typer.Typer()
 

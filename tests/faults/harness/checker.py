@@ -5,11 +5,11 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from math import inf
 
-from tealtiger.accounts import SPENT, USED, agent_account, session_account
 from tealtiger.audit.record import read_row
 from tealtiger.audit.trail import read_lines
-from tealtiger.expiry import sweep_all
-from tealtiger.holds import HOLDS
+from tealtiger.ledger.expiry import sweep_all
+from tealtiger.spend.accounts import SPENT, USED, agent_account, session_account
+from tealtiger.spend.holds import HOLDS
 from tests.faults.harness.rules import BOARD, CONTEXT_TOKENS, HOLD_SECONDS, PLANTED, SESSION_NANOS, open_guard
 from tests.faults.harness.witness import Testimony, outage_end
 from tests.faults.support import Later

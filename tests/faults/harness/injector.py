@@ -1,4 +1,4 @@
-"""Faults in the workers, and in each kind of store. A fault returns False if it could not be brought about."""
+"""Faults in the workers, and in each kind of store. One that could not be brought about returns False."""
 
 import os
 import resource
@@ -64,7 +64,7 @@ def hold_lock(path, crew):
 def fill_disk(crew, kill=False):
     unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
     for slot in crew.slots:
-        resource.prlimit(slot.process.pid, resource.RLIMIT_FSIZE, (1, unlimited[1]))
+        resource.prlimit(slot.process.pid, resource.RLIMIT_FSIZE, (0, unlimited[1]))
     a_while(crew)
     if kill:
         kill_at_random(crew)

@@ -172,11 +172,13 @@ async def test_a_chat_waits_out_an_outage_of_the_store(start_chat, tmp_path):
     chat = await start_chat(TealTigerGuard(mode="ENFORCE", backend=f"sqlite:///{store}/guard.db"))
     denied = []
     chat.guard.on_decision(lambda entry: "BACKEND_UNAVAILABLE" in entry.reason_codes and denied.append(entry))
+    polls, list_referrals = [], chat.guard.pending_referrals
+    chat.guard.pending_referrals = lambda: polls.append("Is the store back?") or list_referrals()
     await chat.open()
 
     store.rename(away)
     await chat.say("Unjudged")
-    await until(lambda: len(denied) == 2)
+    await until(lambda: polls)
     assert [(entry.agent_id, entry.action_kind) for entry in denied] == [
         ("user", "message"),
         ("ann", "speaker"),

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from msgspec import UNSET, Struct, field
 from msgspec.structs import replace
 
-from tealtiger import approvals, referrals
-from tealtiger.accounts import SPENT, agent_account
 from tealtiger.actions import (
     Action,
     Decision,
@@ -19,14 +17,16 @@ from tealtiger.actions import (
 )
 from tealtiger.audit.describe import Describer
 from tealtiger.audit.record import Row
-from tealtiger.budgets import Charge
-from tealtiger.control import AGENTS, AgentState, agent_state, join_namespace
 from tealtiger.engine import TealEngine
-from tealtiger.payload_text import keyed_hash
-from tealtiger.quotes import Quoter
-from tealtiger.referrals import Referral
+from tealtiger.ledger.control import AGENTS, AgentState, agent_state, join_namespace
+from tealtiger.ledger.payload_text import keyed_hash
+from tealtiger.ledger.store import Transaction
+from tealtiger.review import approvals, referrals
+from tealtiger.review.referrals import Referral
 from tealtiger.settings import Settings
-from tealtiger.store import Transaction
+from tealtiger.spend.accounts import SPENT, agent_account
+from tealtiger.spend.budgets import Charge
+from tealtiger.spend.quotes import Quoter
 
 _PRICED_KINDS = ("tool_call", "model_call", "speaker")
 _UNAVAILABLE = Violation("backend", "deny", "BACKEND_UNAVAILABLE", "The governance store is unavailable.", 90)

@@ -1,23 +1,23 @@
-"""What a person on call can see and do. It needs a store, but no policies and no AG2."""
+"""The operator's side of a guard: freezes, budgets, referrals and the trail."""
 
 import os
 from datetime import datetime
 from functools import partial
 from typing import Any, Self
 
-from tealtiger import operations, reports
-from tealtiger.accounts import agent_account, day_account, session_account
 from tealtiger.audit import trail
 from tealtiger.audit.prune import prune
 from tealtiger.audit.trail import AuditTrail, Progress, read_lines
 from tealtiger.audit.verify import Verification, verify
-from tealtiger.control import EVERYONE, freeze_of
-from tealtiger.expiry import sweep_all
-from tealtiger.money import check_dollars
+from tealtiger.ledger.control import EVERYONE, freeze_of
+from tealtiger.ledger.expiry import sweep_all
+from tealtiger.ledger.store import Store
 from tealtiger.names import check_name
-from tealtiger.referrals import REFERRALS, EscalationReceipt, pending
-from tealtiger.reports import AgentStatus, BudgetState
-from tealtiger.store import Store
+from tealtiger.operating import operations, reports
+from tealtiger.operating.reports import AgentStatus, BudgetState
+from tealtiger.review.referrals import REFERRALS, EscalationReceipt, pending
+from tealtiger.spend.accounts import agent_account, day_account, session_account
+from tealtiger.spend.money import check_dollars
 
 
 class Controls:

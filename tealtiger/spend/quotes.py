@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tealtiger.accounts import DAY_MS
 from tealtiger.actions import Action, Actor, ModelRequest, Usage, Violation
-from tealtiger.budgets import Charge, free_charge
-from tealtiger.money import to_nanos
-from tealtiger.pricing import cost_of, how_to_price
+from tealtiger.ledger.store import Transaction
+from tealtiger.ledger.tables import Table
 from tealtiger.settings import Settings
-from tealtiger.store import Transaction
-from tealtiger.tables import Table
+from tealtiger.spend.accounts import DAY_MS
+from tealtiger.spend.budgets import Charge, free_charge
+from tealtiger.spend.money import to_nanos
+from tealtiger.spend.pricing import cost_of, how_to_price
 from tealtiger.tokens import count_tokens
 
 if TYPE_CHECKING:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from textwrap import shorten
 
-from tealtiger.control import EVERYONE
-from tealtiger.controls import Controls
+from tealtiger.ledger.control import EVERYONE
 from tealtiger.names import suggest
+from tealtiger.operating.controls import Controls
 
 _LONGEST_LIST = 300
 

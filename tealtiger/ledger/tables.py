@@ -8,7 +8,7 @@ import msgspec
 from tealtiger.storage import ABSENT, Record
 
 if TYPE_CHECKING:
-    from tealtiger.store import Transaction
+    from tealtiger.ledger.store import Transaction
 
 T = TypeVar("T")
 

@@ -8,16 +8,16 @@ from time import monotonic
 
 from msgspec import Struct
 
-from tealtiger.accounts import DAY_MS, SPENT, agent_account
 from tealtiger.actions import Action, Decision, Verdict
-from tealtiger.approvals import CALL_PREFIX
 from tealtiger.audit.describe import Describer
-from tealtiger.budgets import Charge
-from tealtiger.control import join_namespace
-from tealtiger.judge import Case
-from tealtiger.payload_text import keyed_hash
+from tealtiger.deciding.judge import Case
+from tealtiger.ledger.control import join_namespace
+from tealtiger.ledger.payload_text import keyed_hash
+from tealtiger.ledger.store import Store, Transaction
+from tealtiger.review.approvals import CALL_PREFIX
+from tealtiger.spend.accounts import DAY_MS, SPENT, agent_account
+from tealtiger.spend.budgets import Charge
 from tealtiger.storage import Batch
-from tealtiger.store import Store, Transaction
 
 _MAX_REMEMBERED = 20_000
 

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING
 
 from tealtiger.actions import Actor
 from tealtiger.audit.record import Row, event, read_row
-from tealtiger.control import EVERYONE
+from tealtiger.ledger.control import EVERYONE
 from tealtiger.storage import BackendMisconfigured, BackendUnavailable, Batch
 
 if TYPE_CHECKING:
-    from tealtiger.store import Store, Transaction
+    from tealtiger.ledger.store import Store, Transaction
 
 Step = Callable[["Transaction"], object]
 

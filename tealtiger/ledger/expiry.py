@@ -4,12 +4,14 @@ import time
 from functools import partial
 from itertools import islice, takewhile
 
-from tealtiger import holds, limit_tables, referrals  # noqa: F401  (any process expires their tables)
-from tealtiger.backlog import CommitInDoubt
+from tealtiger.ledger import limit_tables  # noqa: F401  (any process expires their tables)
+from tealtiger.ledger.backlog import CommitInDoubt
+from tealtiger.ledger.store import Store, Transaction
+from tealtiger.ledger.tables import REMINDERS, TABLES, Reminder, timed_key
+from tealtiger.review import referrals  # noqa: F401  (any process expires their tables)
+from tealtiger.spend import holds  # noqa: F401  (any process expires their tables)
 from tealtiger.state import tables  # noqa: F401
 from tealtiger.storage import BackendUnavailable
-from tealtiger.store import Store, Transaction
-from tealtiger.tables import REMINDERS, TABLES, Reminder, timed_key
 
 _PAGE = 100
 _INTERVAL_SECONDS = 10.0

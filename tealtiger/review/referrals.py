@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from tealtiger.actions import Actor, GovernanceAction, Kind
 from tealtiger.audit.record import Row, event
-from tealtiger.control import AGENTS, agent_state
-from tealtiger.payload_text import fingerprint, from_text, to_text
-from tealtiger.store import Transaction
-from tealtiger.tables import Table
+from tealtiger.ledger.control import AGENTS, agent_state
+from tealtiger.ledger.payload_text import fingerprint, from_text, to_text
+from tealtiger.ledger.store import Transaction
+from tealtiger.ledger.tables import Table
 
 MAX_OPEN = 1000
 OPEN_COUNT = "referrals"

@@ -5,12 +5,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tealtiger import referrals
-from tealtiger.accounts import SPENT, USED
 from tealtiger.actions import Actor, GovernanceAction
 from tealtiger.audit.record import event
-from tealtiger.budget_warnings import WARNED
-from tealtiger.control import (
+from tealtiger.detect import scrub
+from tealtiger.ledger.control import (
     AGENTS,
     EVERYONE,
     NAMESPACE,
@@ -21,12 +19,14 @@ from tealtiger.control import (
     agent_state,
     join_namespace,
 )
-from tealtiger.detect import scrub
-from tealtiger.money import to_dollars
+from tealtiger.ledger.payload_text import keyed_hash
+from tealtiger.ledger.store import Transaction
 from tealtiger.names import check_name
 from tealtiger.payload import encode
-from tealtiger.payload_text import keyed_hash
-from tealtiger.store import Transaction
+from tealtiger.review import referrals
+from tealtiger.spend.accounts import SPENT, USED
+from tealtiger.spend.budget_warnings import WARNED
+from tealtiger.spend.money import to_dollars
 
 MAX_NOTE_LENGTH = 2000
 

@@ -2,12 +2,12 @@
 
 import uuid
 
-from tealtiger import referrals
 from tealtiger.actions import Action, Actor, ApprovedCall, Decision, Violation
-from tealtiger.control import AgentState
-from tealtiger.payload_text import fingerprint, from_text, to_text
-from tealtiger.referrals import REFERRALS, Referral
-from tealtiger.store import Store, Transaction
+from tealtiger.ledger.control import AgentState
+from tealtiger.ledger.payload_text import fingerprint, from_text, to_text
+from tealtiger.ledger.store import Store, Transaction
+from tealtiger.review import referrals
+from tealtiger.review.referrals import REFERRALS, Referral
 
 CALL_PREFIX = "okay_"
 """Starts the id of a resumed tool call. With the referral's id it fits OpenAI's 40 characters."""

@@ -4,10 +4,10 @@ import logging
 from time import monotonic
 
 from tealtiger.actions import GovernanceMode
-from tealtiger.control import NAMESPACE, NAMESPACE_KEY
+from tealtiger.ledger.control import NAMESPACE, NAMESPACE_KEY
+from tealtiger.ledger.store import Store
 from tealtiger.settings import Settings
 from tealtiger.storage import Backend, BackendMisconfigured, BackendUnavailable, open_backend
-from tealtiger.store import Store
 
 _SLOW_SECONDS = 3.0
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from tealtiger.actions import ModelRequest, Usage
-from tealtiger.money import NANOS_PER_DOLLAR, to_nanos
 from tealtiger.settings import Price
+from tealtiger.spend.money import NANOS_PER_DOLLAR, to_nanos
 
 
 def how_to_price(model: str) -> str:

@@ -4,14 +4,14 @@ import logging
 from contextlib import suppress
 from functools import partial
 
-from tealtiger.accounts import SPENT
 from tealtiger.actions import Actor
 from tealtiger.audit.record import event
-from tealtiger.budgets import Limit
-from tealtiger.money import to_dollars
+from tealtiger.ledger.store import Store, Transaction
+from tealtiger.ledger.tables import MISSING, Table
+from tealtiger.spend.accounts import SPENT
+from tealtiger.spend.budgets import Limit
+from tealtiger.spend.money import to_dollars
 from tealtiger.storage import BackendUnavailable
-from tealtiger.store import Store, Transaction
-from tealtiger.tables import MISSING, Table
 
 THRESHOLD_PERCENT = 80
 

@@ -5,19 +5,20 @@ from time import monotonic, sleep
 
 from msgspec.structs import replace
 
-from tealtiger import approvals, holds
 from tealtiger.actions import Decision, GovernanceAction, GovernanceMode, Resumed, Verdict
 from tealtiger.audit.record import new_id
-from tealtiger.backlog import CommitInDoubt, Step
-from tealtiger.budget_warnings import warn_if_near
+from tealtiger.deciding.judge import Case, Judge, write
+from tealtiger.deciding.precedents import Precedents
 from tealtiger.engine import TealEngine
-from tealtiger.expiry import Sweeper
-from tealtiger.judge import Case, Judge, write
-from tealtiger.precedents import Precedents
-from tealtiger.referrals import Referral, announce_again
+from tealtiger.ledger.backlog import CommitInDoubt, Step
+from tealtiger.ledger.expiry import Sweeper
+from tealtiger.ledger.store import Store, Transaction
+from tealtiger.review import approvals
+from tealtiger.review.referrals import Referral, announce_again
 from tealtiger.settings import Settings
+from tealtiger.spend import holds
+from tealtiger.spend.budget_warnings import warn_if_near
 from tealtiger.storage import BackendUnavailable
-from tealtiger.store import Store, Transaction
 
 
 class Proceedings:

@@ -7,7 +7,7 @@ from opentelemetry import context, metrics, trace
 from opentelemetry.metrics import _internal as metrics_state
 
 from tealtiger.audit.record import Row
-from tealtiger.money import to_dollars
+from tealtiger.spend.money import to_dollars
 
 
 def active() -> bool:

@@ -16,14 +16,14 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from tealtiger import control
 from tealtiger.actions import GovernanceMode
 from tealtiger.audit.chain import Sealer, Writer
 from tealtiger.audit.record import HASH_LENGTH, Row
-from tealtiger.backlog import Backlog, CommitInDoubt
-from tealtiger.recovery import Recovery, is_behind
+from tealtiger.ledger import control
+from tealtiger.ledger.backlog import Backlog, CommitInDoubt
+from tealtiger.ledger.recovery import Recovery, is_behind
+from tealtiger.ledger.tables import MISSING, REMINDERS, TABLES, Reminder, Table, Versioned, timed_key
 from tealtiger.storage import Backend, BackendUnavailable, Batch, Commit, Key
-from tealtiger.tables import MISSING, REMINDERS, TABLES, Reminder, Table, Versioned, timed_key
 
 T = TypeVar("T")
 

@@ -3,15 +3,15 @@
 import logging
 from functools import cache, partial
 
-from tealtiger import telemetry
 from tealtiger.actions import Decision, Outcome, Usage
 from tealtiger.audit.record import Row, new_id
-from tealtiger.budget_warnings import warn_if_near
-from tealtiger.judge import write
-from tealtiger.pricing import cost_of, how_to_price
-from tealtiger.quotes import Quoter
+from tealtiger.deciding import telemetry
+from tealtiger.deciding.judge import write
+from tealtiger.ledger.store import Store
 from tealtiger.settings import Settings
-from tealtiger.store import Store
+from tealtiger.spend.budget_warnings import warn_if_near
+from tealtiger.spend.pricing import cost_of, how_to_price
+from tealtiger.spend.quotes import Quoter
 
 logger = logging.getLogger("tealtiger")
 

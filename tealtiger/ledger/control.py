@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from tealtiger.ledger.tables import Table
 from tealtiger.names import check_name
 from tealtiger.storage import BackendMisconfigured
-from tealtiger.tables import Table
 
 if TYPE_CHECKING:
-    from tealtiger.store import Transaction
+    from tealtiger.ledger.store import Transaction
 
 FORMAT_VERSION = 1
 EVERYONE = "*"

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from functools import partial
 
-from tealtiger.accounts import SPENT, USED, agent_account
-from tealtiger.budget_warnings import WARNED
-from tealtiger.control import AGENTS, AgentState, Freeze, agent_state, join_namespace
-from tealtiger.money import to_dollars
-from tealtiger.store import Store, Transaction
+from tealtiger.ledger.control import AGENTS, AgentState, Freeze, agent_state, join_namespace
+from tealtiger.ledger.store import Store, Transaction
+from tealtiger.spend.accounts import SPENT, USED, agent_account
+from tealtiger.spend.budget_warnings import WARNED
+from tealtiger.spend.money import to_dollars
 
 _PAGE = 500
 

@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from tealtiger.accounts import SPENT, USED
 from tealtiger.actions import Actor
 from tealtiger.audit.chain import Writer
 from tealtiger.audit.record import event
-from tealtiger.backlog import CommitInDoubt
-from tealtiger.control import (
+from tealtiger.ledger.backlog import CommitInDoubt
+from tealtiger.ledger.control import (
     AGENTS,
     EVERYONE,
     NAMESPACE,
@@ -26,11 +25,12 @@ from tealtiger.control import (
     AgentState,
     Namespace,
 )
+from tealtiger.ledger.tables import MISSING, TABLES
+from tealtiger.spend.accounts import SPENT, USED
 from tealtiger.storage import BackendUnavailable, Batch, Commit
-from tealtiger.tables import MISSING, TABLES
 
 if TYPE_CHECKING:
-    from tealtiger.store import Store, Transaction
+    from tealtiger.ledger.store import Store, Transaction
 
 Control = TypeVar("Control", Namespace, AgentState)
 

@@ -2,12 +2,12 @@
 
 from msgspec import Struct
 
-from tealtiger.accounts import USED
 from tealtiger.actions import Actor
 from tealtiger.audit.record import event
-from tealtiger.money import to_dollars
-from tealtiger.store import Transaction
-from tealtiger.tables import Table
+from tealtiger.ledger.store import Transaction
+from tealtiger.ledger.tables import Table
+from tealtiger.spend.accounts import USED
+from tealtiger.spend.money import to_dollars
 
 
 class Hold(Struct, frozen=True):

@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from tealtiger import holds
-from tealtiger.accounts import SPENT, USED, agent_account, day_account, narrowed, session_account
 from tealtiger.actions import Actor, Effect, Violation
-from tealtiger.money import to_dollars, to_nanos
-from tealtiger.store import Transaction
+from tealtiger.ledger.store import Transaction
+from tealtiger.spend import holds
+from tealtiger.spend.accounts import SPENT, USED, agent_account, day_account, narrowed, session_account
+from tealtiger.spend.money import to_dollars, to_nanos
 
 if TYPE_CHECKING:
     from tealtiger.policies.cost_limit import CostLimit

@@ -5,9 +5,9 @@ from hashlib import blake2b
 from typing import Any
 
 from tealtiger.actions import Actor
-from tealtiger.control import join_namespace
+from tealtiger.ledger.control import join_namespace
+from tealtiger.ledger.store import Transaction
 from tealtiger.payload import encode
-from tealtiger.store import Transaction
 
 from_text = json.loads
 

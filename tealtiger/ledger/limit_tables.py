@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from tealtiger.tables import Table
+from tealtiger.ledger.tables import Table
 
 Bucket = tuple[int, int]
 """The time of its latest call, in ms, and its number of calls."""

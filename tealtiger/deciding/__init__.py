@@ -1,0 +1,1 @@
+"""How an action gets its decision, inside one commit."""

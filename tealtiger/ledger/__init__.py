@@ -1,0 +1,1 @@
+"""Typed transactions on a backend, and what keeps them whole through outages."""

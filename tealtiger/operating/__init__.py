@@ -1,0 +1,1 @@
+"""What a person on call can see and do. It needs a store, but no policies and no AG2."""

@@ -1,0 +1,1 @@
+"""Referrals to a person, and the approvals that resume them."""

@@ -1,0 +1,1 @@
+"""Money: prices, limits, holds and warnings."""
