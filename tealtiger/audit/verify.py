@@ -149,7 +149,9 @@ def verify_export(
 ) -> Verification:
     """Verify a file that `export_audit_trail` wrote. It needs no store."""
     try:
-        first, _ = next(_exported_lines(path), (1, b""))
+        first, _ = next(_exported_lines(path))
+    except StopIteration:  # which is also what a failed copy leaves
+        return Verification(False, 0, 1, "The file holds no entries.")
     except Broken as broken:
         return Verification(False, 0, broken.position, broken.problem)
     return verify(

@@ -96,6 +96,12 @@ def test_reordering_an_export_is_found_even_when_it_is_renumbered(export):
     assert verify_export(export).position == 7
 
 
+def test_an_empty_file_proves_nothing(export):
+    export.write_text("")
+
+    assert not verify_export(export).ok
+
+
 def test_an_export_saved_again_on_windows_verifies(export):
     export.write_bytes(b"\xef\xbb\xbf" + export.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
 
