@@ -6,6 +6,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from ag2_tealtiger import TealTigerGuard
 from ag2_tealtiger.testing import Call
 from tealtiger import Governor, TealEngine
 from tealtiger.audit.record import read_row
@@ -22,7 +23,7 @@ def observer(monkeypatch):
 
 def enforcing(text, name="suggested.yaml"):
     Path(name).write_text(text, encoding="utf-8")
-    return Governor(TealEngine.from_file(name), backend="memory://")
+    return TealTigerGuard(TealEngine.from_file(name), backend="memory://")
 
 
 @pytest.mark.parametrize(("options", "name"), [([], "first.yaml"), (["--json"], "first.json")])
