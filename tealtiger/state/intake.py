@@ -8,7 +8,7 @@ from tealtiger.state.config import AGENT_SOURCE, Rules
 from tealtiger.state.exposure import from_others, is_wired_nearby, standing_of
 from tealtiger.state.items import Item
 from tealtiger.state.records import MEDIUM, Entry, Taint, worst
-from tealtiger.state.tables import Ledger, context_id
+from tealtiger.state.tables import Book, context_id
 from tealtiger.tokens import count_tokens
 
 FRAMING_TOKENS = 4
@@ -23,21 +23,21 @@ class Intake:
     """Takes one turn's messages, in order."""
 
     def __init__(
-        self, rules: Rules, clean: Callable[[str], str], ledger: Ledger, actor: Actor, *, rewritten: bool
+        self, rules: Rules, clean: Callable[[str], str], book: Book, actor: Actor, *, rewritten: bool
     ) -> None:
-        self._rules, self._clean, self._ledger, self._actor = rules, clean, ledger, actor
+        self._rules, self._clean, self._book, self._actor = rules, clean, book, actor
         # A rewritten history may hold a summary of anything that was in it.
         self._rewritten = rewritten
-        standing = standing_of(ledger.tx, actor)
-        self.arrived = worst([standing.unseen, from_others(ledger.tx, actor)])
+        standing = standing_of(book.tx, actor)
+        self.arrived = worst([standing.unseen, from_others(book.tx, actor)])
         """What has reached the agent from tools and from others."""
         self.read = standing.held
         """What the agent had read when it wrote the next message."""
 
     def entry(self, item: Item, digest: str, written_at: int) -> Entry:
-        ledger, rules, actor = self._ledger, self._rules, self._actor
-        number = ledger.take_number()
-        entry_id = f"msg-{context_id(ledger.name)[:12]}-{number}"
+        book, rules, actor = self._book, self._rules, self._actor
+        number = book.take_number()
+        entry_id = f"msg-{context_id(book.name)[:12]}-{number}"
         source = self._source(item)
         trust, tool = rules.trust_of(source), item.tool and self._clean(item.tool)
         author = self._clean(item.author) if item.author else actor.agent
@@ -48,7 +48,7 @@ class Intake:
         self.read = worst([self.read, taint])
         return Entry(
             id=entry_id,
-            context=ledger.name,
+            context=book.name,
             number=number,
             source=source,
             trust=trust,
@@ -72,7 +72,7 @@ class Intake:
 
     def _recognised(self, item: Item) -> Taint | None:
         """A nearby author's taint is known, and a clean one may say what a tainted one once said."""
-        tx = self._ledger.tx
+        tx = self._book.tx
         author = item.author or (self._actor.agent if item.role == "assistant" else None)
         if author and is_wired_nearby(tx, self._actor, author):
             return None

@@ -9,30 +9,30 @@ from weakref import WeakKeyDictionary
 
 from tealtiger.actions import Actor, GovernanceMode
 from tealtiger.detect import scrub
-from tealtiger.ledger.backlog import CommitInDoubt
 from tealtiger.ledger.control import NAMESPACE, NAMESPACE_KEY
 from tealtiger.ledger.opening import open_store
 from tealtiger.ledger.store import Store
 from tealtiger.names import check_name
 from tealtiger.scope import current_scope
 from tealtiger.settings import Settings, load_settings
-from tealtiger.state import reports, trail
+from tealtiger.state import reports
 from tealtiger.state.config import Rules, Sections, parse
 from tealtiger.state.items import Item, View
 from tealtiger.state.mutate import MutationDecision, Mutator
 from tealtiger.state.mutation import Caller, Mutation
-from tealtiger.state.records import Header
 from tealtiger.state.reports import ContextAudit, ContextBudget, ContextEntry, ProvenanceRecord
 from tealtiger.state.tables import conversation_context
 from tealtiger.state.viewer import Viewer
 from tealtiger.state.watch import Watch
-from tealtiger.storage import Backend, BackendUnavailable
+from tealtiger.storage import Backend
 
 if TYPE_CHECKING:
     from tealtiger.governor import Governor
 
 T = TypeVar("T")
 Section = Mapping[str, Any] | None
+
+_TURNSTILES = 64
 
 logger = logging.getLogger("tealtiger")
 
@@ -64,6 +64,7 @@ class TealState:
         self._guard: Governor | None = None
         self._session = self._namespace = "default"
         self._opening = threading.Lock()
+        self._turnstiles = [threading.Lock() for _ in range(_TURNSTILES)]
         self._viewers: WeakKeyDictionary[Store, Viewer] = WeakKeyDictionary()
         self.watch = Watch(Rules(Sections(**self._explicit)), _cleaner(scrub))
 
@@ -165,16 +166,11 @@ class TealState:
 
     def _mutate(self, mutation: Mutation, caller: Caller) -> MutationDecision:
         store = self._store()
-        mutator = Mutator(self.watch.rules, self.watch.clean, mutation, caller, *self._locate(caller))
-        try:
-            reports.expire_due(store)
-            return store.transact(mutator.step)
-        except BackendUnavailable as error:
-            row = mutator.refusal_row(trail.UNAVAILABLE)
-            if isinstance(error, CommitInDoubt):
-                row.reason += " It gave no answer, so the mutation may have applied."
-            store.backlog.keep(error, [lambda tx: tx.log(row)], vital=False)
-            return mutator.decision(row, Header(""))
+        actor, context = self._locate(caller)
+        mutator = Mutator(self.watch.rules, self.watch.clean, mutation, caller, actor, context)
+        # Changes to one context take turns anyway. Queueing here spares the store this process's conflicts.
+        with self._turnstiles[hash(context) % _TURNSTILES]:
+            return mutator.commit(store)
 
 
 def _cleaner(scrubber: Callable[[str], str]) -> Callable[[str], str]:

@@ -8,17 +8,19 @@ from msgspec.structs import replace
 
 from tealtiger.actions import Actor, GovernanceAction, Violation
 from tealtiger.audit.record import Row, new_id
+from tealtiger.ledger.backlog import CommitInDoubt
 from tealtiger.ledger.control import freeze_of, join_namespace
 from tealtiger.ledger.payload_text import keyed_hash
-from tealtiger.ledger.store import Transaction
+from tealtiger.ledger.store import Store, Transaction
 from tealtiger.state import trail
 from tealtiger.state.config import AGENT_SOURCE, Rules
 from tealtiger.state.eviction import choose_victims
 from tealtiger.state.exposure import exposure_of
 from tealtiger.state.mutation import Caller, Mutation
 from tealtiger.state.records import NEVER, PRIORITIES, Entry, Header, Taint, worst
-from tealtiger.state.reports import iso_time
-from tealtiger.state.tables import CONTEXTS, ENTRIES, Ledger, conversation_context, entry_key
+from tealtiger.state.reports import expire_due, iso_time
+from tealtiger.state.tables import CONTEXTS, ENTRIES, Book, conversation_context, entry_key
+from tealtiger.storage import BackendUnavailable
 from tealtiger.tokens import count_tokens
 
 MAX_MODIFICATIONS = 100
@@ -65,34 +67,45 @@ class Mutator:
         uncounted = given.tokens is None and given.content is not None
         self._tokens = count_tokens(given.content or "") if uncounted else given.tokens
 
+    def commit(self, store: Store) -> MutationDecision:
+        try:
+            expire_due(store)
+            return store.transact(self.step)
+        except BackendUnavailable as error:
+            row = self._refusal_row(trail.UNAVAILABLE)
+            if isinstance(error, CommitInDoubt):
+                row.reason += " It gave no answer, so the mutation may have applied."
+            store.backlog.keep(error, [lambda tx: tx.log(row)], vital=False)
+            return self._decision(row, Header(""))
+
     def step(self, tx: Transaction) -> MutationDecision:
         # The header is read first, so its version vouches for all that is read after it.
         tx.fetch(CONTEXTS, self._context)
-        ledger = self._open(tx)
-        before = ledger.header
+        book = self._open(tx)
+        before = book.header
         old = tx.fetch(ENTRIES, entry_key(self._id, self._context)) if self._mutation.target else None
         new, victims = None, []
         why = self._objection(tx, old)
         if why is None and self._mutation.type != "remove":
-            new = self._updated(tx, old) if old else self._added(ledger)
-            room = self._make_room(ledger, old, new)
+            new = self._updated(tx, old) if old else self._added(book)
+            room = self._make_room(book, old, new)
             why, victims = (room, []) if isinstance(room, Violation) else (None, room)
         if why is not None:
-            row = self.refusal_row(why)
+            row = self._refusal_row(why)
             tx.log(row)
-            return self.decision(row, before)
+            return self._decision(row, before)
         for entry in filter(None, (old, *victims)):
-            ledger.drop(entry)
+            book.drop(entry)
         if new is not None:
-            ledger.put(new)
-        return self._commit(ledger, new or old, [victim.id for victim in victims])
+            book.put(new)
+        return self._save(book, new or old, [victim.id for victim in victims])
 
-    def refusal_row(self, why: Violation) -> Row:
+    def _refusal_row(self, why: Violation) -> Row:
         row = trail.refusal_row(self._actor, why, self._details())
         row.correlation_id = self._clean(self._correlation_id)
         return row
 
-    def decision(self, row: Row, header: Header, evicted: list[str] | None = None) -> MutationDecision:
+    def _decision(self, row: Row, header: Header, evicted: list[str] | None = None) -> MutationDecision:
         limit = self._rules.max_tokens
         return MutationDecision(
             allowed=row.action is GovernanceAction.ALLOW,
@@ -107,12 +120,12 @@ class Mutator:
             evicted=evicted or [],
         )
 
-    def _open(self, tx: Transaction) -> Ledger:
-        ledger = Ledger(tx, self._context)
-        ledger.change(max_tokens=self._rules.max_tokens, warning_threshold=self._rules.warning_threshold)
+    def _open(self, tx: Transaction) -> Book:
+        book = Book(tx, self._context)
+        book.change(max_tokens=self._rules.max_tokens, warning_threshold=self._rules.warning_threshold)
         if (total := self._caller.current_context_tokens) is not None:
-            ledger.change(untracked=max(0, total - sum(ledger.header.tokens_by_priority)))
-        return ledger
+            book.change(untracked=max(0, total - sum(book.header.tokens_by_priority)))
+        return book
 
     def _objection(self, tx: Transaction, old: Entry | None) -> Violation | None:
         kind, given, rules = self._mutation.type, self._mutation.entry, self._rules
@@ -134,13 +147,13 @@ class Mutator:
             return trail.refusal("ENTRY_READ_ONLY", "A message's text belongs to the agent's history.")
         return None
 
-    def _added(self, ledger: Ledger) -> Entry:
-        tx, given = ledger.tx, self._mutation.entry
+    def _added(self, book: Book) -> Entry:
+        tx, given = book.tx, self._mutation.entry
         source = given.source or _NO_SOURCE
         entry = Entry(
             id=self._id,
             context=self._context,
-            number=ledger.take_number(),
+            number=book.take_number(),
             source=source,
             trust=self._rules.trust_of(source),
             priority=PRIORITIES.index(given.priority or "medium"),
@@ -195,29 +208,29 @@ class Mutator:
         labelled = None if self._witnessed and entry.source == AGENT_SOURCE else own
         return replace(entry, taint=worst([labelled, entry.taint, exposure_of(tx, self._actor)]))
 
-    def _make_room(self, ledger: Ledger, old: Entry | None, new: Entry) -> list[Entry] | Violation:
-        header, limit, max_entries = ledger.header, self._rules.max_tokens, self._rules.mutations.max_entries
+    def _make_room(self, book: Book, old: Entry | None, new: Entry) -> list[Entry] | Violation:
+        header, limit, max_entries = book.header, self._rules.max_tokens, self._rules.mutations.max_entries
         needed = header.tokens + new.tokens - (old.tokens if old else 0)
         victims: list[Entry] | None = []
         if limit is not None and needed > limit and (old is None or new.tokens > old.tokens):
-            victims = choose_victims(ledger, new, needed - limit, self._rules.on_exceeded)
+            victims = choose_victims(book, new, needed - limit, self._rules.on_exceeded)
         if victims is None:
             return trail.too_large(needed, limit)
         if old is None and max_entries is not None and header.entries - len(victims) >= max_entries:
             return trail.too_many(max_entries)
         return victims
 
-    def _commit(self, ledger: Ledger, entry: Entry | None, evicted: list[str]) -> MutationDecision:
+    def _save(self, book: Book, entry: Entry | None, evicted: list[str]) -> MutationDecision:
         assert entry is not None
         if self._context == conversation_context(self._actor):
-            ledger.keep_conversation()
-        ledger.save()
+            book.keep_conversation()
+        book.save()
         details = self._details() | {"source": self._clean(entry.source), "tokens": entry.tokens}
         code = _DONE[self._mutation.type]
-        row = trail.change_row(self._actor, code, ledger.header, list(map(self._clean, evicted)), details)
+        row = trail.change_row(self._actor, code, book.header, list(map(self._clean, evicted)), details)
         row.correlation_id, row.params_hash = self._clean(self._correlation_id), entry.content_hash
-        ledger.tx.log(row)
-        return self.decision(row, ledger.header, evicted)
+        book.tx.log(row)
+        return self._decision(row, book.header, evicted)
 
     def _details(self) -> dict[str, Any]:
         details = {

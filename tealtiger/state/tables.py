@@ -72,7 +72,7 @@ def stored_entries(store: Store, context: str) -> Iterator[Entry]:
         yield from read_many(store, ENTRIES, keys)
 
 
-class Ledger:
+class Book:
     """One context within one transaction. Its totals are written by `save`."""
 
     def __init__(self, tx: Transaction, name: str) -> None:
@@ -130,9 +130,9 @@ def _delete(tx: Transaction, entry: Entry) -> None:
 
 def _entry_expired(tx: Transaction, key: str, entry: Entry) -> None:
     tx.fetch(CONTEXTS, entry.context)
-    ledger = Ledger(tx, entry.context)
-    ledger.drop(entry)
-    ledger.save()
+    book = Book(tx, entry.context)
+    book.drop(entry)
+    book.save()
     details = {"context": entry.context, "content_hash": entry.content_hash, "tokens": entry.tokens}
     actor, reason = Actor(entry.added_by), "An entry's time ran out."
     tx.log(event("context_change", actor, "CONTEXT_ENTRY_EXPIRED", reason, source="store", metadata=details))

@@ -11,7 +11,7 @@ from tealtiger.ledger.control import join_namespace
 from tealtiger.ledger.payload_text import keyed_hash
 from tealtiger.state.items import Item
 from tealtiger.state.records import Entry
-from tealtiger.state.tables import SEEN, Ledger, context_id, scan_prefix, stored_entries
+from tealtiger.state.tables import SEEN, Book, context_id, scan_prefix, stored_entries
 
 _ANCHOR = 8
 """How many of the latest messages are compared to find where a rewritten history goes on."""
@@ -28,26 +28,26 @@ class Transcript(Struct, frozen=True):
     digest_by_hash: dict[int, str] = {}
     """Spares old messages from being hashed again."""
 
-    def caught_up(self, ledger: Ledger) -> "Transcript":
-        header, store = ledger.header, ledger.tx.store
+    def caught_up(self, book: Book) -> "Transcript":
+        header, store = book.header, book.tx.store
         if self.born != header.born:
             blank = Transcript(header.born)
-            return blank.caught_up(ledger) if header.revision else blank
+            return blank.caught_up(book) if header.revision else blank
         if self.revision == header.revision:
             return self
         seen: dict[int, str] = {}
-        after = _seen_key(ledger, self.numbers[-1]) if self.numbers else ""
-        for _, turn in scan_prefix(store, SEEN, context_id(ledger.name), after=after):
+        after = _seen_key(book, self.numbers[-1]) if self.numbers else ""
+        for _, turn in scan_prefix(store, SEEN, context_id(book.name), after=after):
             seen.update(turn)
         return replace(
             self,
             digests=[*self.digests, *seen.values()],
             numbers=[*self.numbers, *seen],
-            live={entry.number: _without_text(entry) for entry in stored_entries(store, ledger.name)},
+            live={entry.number: _without_text(entry) for entry in stored_entries(store, book.name)},
         )
 
-    def digests_of(self, ledger: Ledger, history: list[Item]) -> list[str]:
-        known, secret = self.digest_by_hash, join_namespace(ledger.tx).secret
+    def digests_of(self, book: Book, history: list[Item]) -> list[str]:
+        known, secret = self.digest_by_hash, join_namespace(book.tx).secret
 
         def digest(item: Item) -> str:
             identity = repr((item.role, item.author, item.tool, item.key)) + item.text
@@ -81,13 +81,13 @@ class Transcript(Struct, frozen=True):
                     return end if length > 1 or end + _ANCHOR >= len(digests) else len(digests)
         return len(digests)
 
-    def extended(self, ledger: Ledger, seen: dict[int, str], live: dict[int, Entry]) -> "Transcript":
+    def extended(self, book: Book, seen: dict[int, str], live: dict[int, Entry]) -> "Transcript":
         """Write the turn's new messages, and give what to remember if that commits."""
         if seen:
-            ledger.tx.put(SEEN, _seen_key(ledger, max(seen)), seen)
+            book.tx.put(SEEN, _seen_key(book, max(seen)), seen)
         return replace(
             self,
-            revision=ledger.header.revision,
+            revision=book.header.revision,
             digests=[*self.digests, *seen.values()],
             numbers=[*self.numbers, *seen],
             live=live,
@@ -101,8 +101,8 @@ def _grouped(digests: list[str], values: Iterable[int]) -> defaultdict[str, list
     return groups
 
 
-def _seen_key(ledger: Ledger, last_number: int) -> str:
-    return f"{context_id(ledger.name)}{last_number:012d}"
+def _seen_key(book: Book, last_number: int) -> str:
+    return f"{context_id(book.name)}{last_number:012d}"
 
 
 def _without_text(entry: Entry) -> Entry:

@@ -14,7 +14,7 @@ from tealtiger.state.exposure import record_standing, standing_of
 from tealtiger.state.intake import Intake, tokens_of
 from tealtiger.state.items import Item, View
 from tealtiger.state.records import Entry, Standing, Taint, worst
-from tealtiger.state.tables import CONTEXTS, Ledger, conversation_context
+from tealtiger.state.tables import CONTEXTS, Book, conversation_context
 from tealtiger.state.transcript import Transcript
 from tealtiger.state.window import Window, parted, pinned_places
 
@@ -35,8 +35,8 @@ class Turn:
         name = conversation_context(actor)
         if known is None:
             tx.fetch(CONTEXTS, name)
-        self._ledger = Ledger(tx, name)
-        self.transcript = (known or Transcript()).caught_up(self._ledger)
+        self._book = Book(tx, name)
+        self.transcript = (known or Transcript()).caught_up(self._book)
         """After `run`, what to remember for the next turn."""
         self._prompt = {place: item for place, item in enumerate(items) if item.role == "system"}
         self._history = [item for item in items if item.role != "system"]
@@ -58,7 +58,7 @@ class Turn:
         leaving = window.fit(self._live, fixed)
         if isinstance(leaving, Violation):
             self._refuse_newcomers(window, fixed)
-            self._save(min(fixed, self._ledger.header.untracked), worst([intake.read, intake.arrived]))
+            self._save(min(fixed, self._book.header.untracked), worst([intake.read, intake.arrived]))
             return self._refuse(leaving, binding=self._enforcing)
         self._evict(leaving)
         left_out = set(map(id, leaving))
@@ -73,15 +73,15 @@ class Turn:
         return self._tx.store.mode is GovernanceMode.ENFORCE
 
     def _take_in(self) -> Intake:
-        transcript, ledger = self.transcript, self._ledger
-        digests = transcript.digests_of(ledger, self._history)
+        transcript, book = self.transcript, self._book
+        digests = transcript.digests_of(book, self._history)
         continued = transcript.continues_with(digests)
         if continued:
             known = len(transcript.numbers)
             numbers = transcript.numbers + [0] * (len(digests) - known)
         else:
             known, numbers = 0, transcript.align(digests)
-        intake = Intake(self._rules, self._clean, ledger, self._actor, rewritten=not continued)
+        intake = Intake(self._rules, self._clean, book, self._actor, rewritten=not continued)
         for place in range(known, len(numbers)):
             if not numbers[place]:
                 entry = intake.entry(self._history[place], digests[place], self._written_at(place))
@@ -94,7 +94,7 @@ class Turn:
         """The agent's last reply is first seen now, but it is as old as the request that it answered."""
         item = self._history[place]
         is_reply = item.role == "assistant" and item.author is None and not self._new
-        last_request = self._ledger.header.last_request
+        last_request = self._book.header.last_request
         return last_request if is_reply and last_request and place not in self._pinned else self._tx.now
 
     def _drop_expired(self, pinned: set[int]) -> None:
@@ -127,23 +127,23 @@ class Turn:
         return worst([*taints, intake.arrived])
 
     def _save(self, untracked: int, held: Taint | None) -> None:
-        ledger, rules, before = self._ledger, self._rules, self.transcript.live
+        book, rules, before = self._book, self._rules, self.transcript.live
         added = [entry for number, entry in self._new.items() if number in self._live]
         dropped = [before[number] for number in sorted(before.keys() - self._live.keys())]
         for entry in dropped:
-            ledger.drop(entry)
+            book.drop(entry)
         for entry in added:
-            ledger.put(entry)
-        ledger.change(
+            book.put(entry)
+        book.change(
             untracked=untracked,
             max_tokens=rules.max_tokens,
             warning_threshold=rules.warning_threshold,
             last_request=self._tx.now,
         )
-        ledger.keep_conversation()
-        ledger.save()
+        book.keep_conversation()
+        book.save()
         seen = {number: entry.content_hash for number, entry in self._new.items()}
-        self.transcript = self.transcript.extended(ledger, seen, self._live)
+        self.transcript = self.transcript.extended(book, seen, self._live)
         ever = standing_of(self._tx, self._actor).ever
         record_standing(self._tx, self._actor, Standing(held, None, ever, wired=True))
         if added or dropped:
@@ -151,9 +151,9 @@ class Turn:
 
     def _log(self, added: list[Entry], dropped: list[Entry]) -> None:
         sources = {entry.id: entry.source for entry in added[: trail.MAX_IDS_LOGGED]}
-        details = {"context": self._ledger.name, "added": sources, "added_count": len(added)}
+        details = {"context": self._book.name, "added": sources, "added_count": len(added)}
         evicted = [entry.id if entry.content is None else self._clean(entry.id) for entry in dropped]
-        self._tx.log(trail.change_row(self._actor, "CONTEXT_TURN", self._ledger.header, evicted, details))
+        self._tx.log(trail.change_row(self._actor, "CONTEXT_TURN", self._book.header, evicted, details))
 
     def _kept(self, pinned: set[int]) -> list[int] | None:
         sent = list(map(pinned.union(self._live).__contains__, self._numbers))
@@ -162,6 +162,6 @@ class Turn:
         return None if all(sent) else list(compress(count(), sent))
 
     def _refuse(self, why: Violation, *, binding: bool) -> View:
-        row = trail.refusal_row(self._actor, why, {"context": self._ledger.name}, binding=binding)
+        row = trail.refusal_row(self._actor, why, {"context": self._book.name}, binding=binding)
         self._tx.log(row)
         return View(trail.refused(row, why)) if binding else View()

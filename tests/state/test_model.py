@@ -118,7 +118,7 @@ def test_a_backend_agrees_with_the_model(store_url):
 def add_many(url, sections):
     async def work():
         state = TealState(**sections, backend=url)
-        return [await add(state) for _ in range(15)]
+        return await asyncio.gather(*(add(state) for _ in range(15)))
 
     return asyncio.run(work())
 

@@ -22,6 +22,7 @@ from ag2_tealtiger import TealTigerGuard
 from ag2_tealtiger.testing import Call, ScriptedModel
 from ag2_tealtiger.testing.v1 import ScriptedClient, ScriptedConfig
 from tealtiger import TealEngine, TealState
+from tealtiger.state.intake import FRAMING_TOKENS
 from tealtiger.tokens import count_tokens
 from tests.v1.support import DENIAL, entries, said
 
@@ -40,7 +41,8 @@ def tokens_in(request):
     messages = request["messages"]
     calls = [call["function"] for message in messages for call in message.get("tool_calls") or ()]
     texts = [message.get("content") or "" for message in messages]
-    return sum(map(count_tokens, [*texts, *(call["name"] + call["arguments"] for call in calls)]))
+    texts += [call["name"] + call["arguments"] for call in calls]
+    return sum(map(count_tokens, texts)) + FRAMING_TOKENS * len(messages)
 
 
 async def test_a_long_chat_stays_within_the_limit_with_no_broken_pair(desk):
@@ -57,7 +59,7 @@ async def test_a_long_chat_stays_within_the_limit_with_no_broken_pair(desk):
         assert said(desk.requests[-1], "user")[-1] == f"question {number}"
 
     # The model itself refuses a request with a broken pair.
-    assert 150 < max(map(tokens_in, desk.requests)) <= 300
+    assert 250 < max(map(tokens_in, desk.requests)) <= 300
     assert len(desk.ran) == 100 and all(said(request, "system") == ["Be brief."] for request in desk.requests)
     assert "hello" in repr(await reply.history.get_events())
 
@@ -67,7 +69,8 @@ async def test_compaction_sees_only_live_entries(desk):
     knowledge = KnowledgeConfig(
         MemoryKnowledgeStore(), compact=strategy, compact_trigger=CompactTrigger(max_events=5)
     )
-    reply = await desk.agent([], limited(150), knowledge=knowledge).ask("first " * 40)
+    guard = limited(count_tokens("first " * 40) + 30)
+    reply = await desk.agent([], guard, knowledge=knowledge).ask("first " * 40)
     await (await reply.ask("second " * 30)).ask("third " * 20)
 
     (request,) = desk.models[0].requests
