@@ -101,6 +101,7 @@ def resumed_calls(guard, agent="coder"):
 def exit_code_of(work):
     child = FORK.Process(target=work)
     child.start()
-    child.join(60)
+    child.join(30)
     child.kill()
+    child.join()
     return child.exitcode

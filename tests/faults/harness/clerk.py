@@ -112,7 +112,8 @@ class Clerk:
         with self.at_a_desk():
             turn = self.guard.decide(model_call(self.guard, self.agent, cap=0.001))
             for call in turn.resumed.calls if turn.resumed else ():
-                self.call_tool(call.tool, call.arguments, call_id=call.call_id)
+                for _ in range(2):  # as a model might replay it
+                    self.call_tool(call.tool, call.arguments, call_id=call.call_id)
             if turn.allowed and not turn.resumed:
                 self.guard.settle(turn, None, "cancelled")
 

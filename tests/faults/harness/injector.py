@@ -1,4 +1,4 @@
-"""Faults in the workers, and in each kind of store. One that could not be brought about returns False."""
+"""Faults in the workers, and in each kind of store."""
 
 import os
 import resource
@@ -9,17 +9,11 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
 from tests.support.proxy import LossyProxy
+from tests.support.redis_groups import wait_until
 from tests.support.redis_server import RedisServer
 
 _ORDERS = ["answer lost after a commit", "fork after use"]
 _FATAL_ORDERS = ["kill between bill and settlement", "kill in mid-commit", "exit without close"]
-
-
-def soon(condition, seconds=5):
-    deadline = time.monotonic() + seconds
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.005)
-    return bool(condition())
 
 
 def a_while(crew):
@@ -41,11 +35,10 @@ def pause_worker(crew):
 def give_order(order, crew):
     slot = crew.random.choice(crew.slots)
     slot.order.value = order.encode()
-    obeyed = soon(lambda: not slot.order.value)
-    if order in _FATAL_ORDERS or not obeyed:
-        obeyed = soon(lambda: not slot.process.is_alive())
+    wait_until(lambda: not slot.order.value)
+    if order in _FATAL_ORDERS:
+        wait_until(lambda: not slot.process.is_alive())
         slot.restart()
-    return obeyed
 
 
 WORKER_FAULTS = {
@@ -109,7 +102,7 @@ class RedisFaults:
     def lose_replies(self, crew):
         self.proxy.hang_up = crew.random.random() < 0.7
         self.proxy.replies_to_lose = crew.random.choice([1, 2, 8])
-        return soon(lambda: not self.proxy.replies_to_lose)
+        wait_until(lambda: not self.proxy.replies_to_lose)
 
 
 @contextmanager

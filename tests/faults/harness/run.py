@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from tealtiger.tokens import count_tokens
 from tests.faults.harness.agents import installed_agent_clerks
 from tests.faults.harness.checker import Checker
-from tests.faults.harness.injector import STORES, WORKER_FAULTS, soon
+from tests.faults.harness.injector import STORES, WORKER_FAULTS
 from tests.faults.harness.rules import open_guard
 from tests.faults.harness.workers import Crew, Role
 from tests.faults.support import Tripwire
+from tests.support.redis_groups import wait_until
 
 CLERKS = [Role(with_state=False), Role(threads=3), Role(threads=2), Role(mode="MONITOR", with_state=False)]
 
@@ -48,10 +49,12 @@ def _inject(crew, faults, operations, count):
         _await_progress(crew, operations * (injected.total() + 1) // (count + 1))
         due = due or crew.random.sample(list(faults), len(faults))
         name = due.pop()
-        injected[name] += faults[name](crew) is not False
+        faults[name](crew)
+        injected[name] += 1
     return injected
 
 
 def _await_progress(crew, target):
     while (done := crew.done()) < target:
-        assert soon(lambda: crew.done() > done, 60), "The workers made no progress."
+        wait_until(lambda: crew.done() > done)
+        assert all(slot.process.is_alive() for slot in crew.slots), "A worker died with no fault to cause it."

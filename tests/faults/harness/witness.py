@@ -17,13 +17,13 @@ _ROOM = 2**28
 
 
 class Witness(logging.Handler):
-    """Also takes down the library's log."""
-
     def __init__(self, folder):
         super().__init__()
         with open(folder / f"{uuid.uuid4().hex}.witness", "w+b") as file:
             file.truncate(_ROOM)
             self._file = mmap.mmap(file.fileno(), _ROOM)
+
+    def take_over_log(self):
         logger = logging.getLogger("tealtiger")
         logger.handlers, logger.propagate = [self], False
 

@@ -14,7 +14,7 @@ from tealtiger_backends.rules import PATIENCE
 from tests.faults.harness.clerk import Clerk
 from tests.faults.harness.rules import open_guard
 from tests.faults.harness.witness import Witness
-from tests.faults.support import FORK, kill_self, lose_answer, set_patience
+from tests.faults.support import FORK, exit_code_of, kill_self, lose_answer, set_patience
 
 SHORT_PATIENCE = 0.3
 """Lets a brief fault become an outage."""
@@ -39,7 +39,8 @@ class Slot:
 
     def start(self):
         self.order.value = b""
-        self.process = FORK.Process(target=Worker(self, self.crew.random.random()).live)
+        worker = Worker(self, self.crew.random.random())
+        self.process = FORK.Process(target=worker.live)
         self.process.start()
         os.setpgid(self.process.pid, 0)
 
@@ -86,6 +87,7 @@ class Worker:
         self.slot, self.random = slot, Random(seed)
         self.enforcing = slot.role.mode == "ENFORCE"
         self.stopping = False
+        self.witness = Witness(slot.crew.folder)
 
     def saw(self, what, **details):
         self.witness.saw(what, **details)
@@ -108,7 +110,7 @@ class Worker:
             kill_self()
 
     def live(self):
-        self.witness = Witness(self.slot.crew.folder)
+        self.witness.take_over_log()
         sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
         set_patience(SHORT_PATIENCE)
         skew, true_time = self.random.choice([0, 86_400, -86_400]), time.time
@@ -152,14 +154,18 @@ class Worker:
                 self.backend.after = kill_self
             elif self.takes("answer lost after a commit"):
                 self.backend.after = lose_answer
-            elif self.takes("fork after use"):
-                child = FORK.Process(target=self.work_as_child)
-                child.start()
-                child.join()
+            elif self.slot.order.value == b"fork after use":
+                self.fork()
             time.sleep(0.01)
 
+    def fork(self):
+        if exit_code := exit_code_of(self.work_as_child):
+            self.saw("crashed", text=f"A forked child ended with {exit_code}.")
+        self.takes("fork after use")
+
     def work_as_child(self):
-        self.witness, self.takes = Witness(self.slot.crew.folder), lambda order: False
+        self.witness = Witness(self.slot.crew.folder)
+        self.witness.take_over_log()
         vars(self.backend).pop("after", None)
         clerk = Clerk(self, self.random)
         for _ in range(20):

@@ -1,0 +1,31 @@
+import pytest
+
+from tests.faults.harness.broken import BROKEN
+from tests.faults.harness.run import run
+from tests.support.redis_server import needs_real_redis
+
+MUST_BE_REACHED = [
+    "AGENT_FROZEN",
+    "BUDGET_EXCEEDED",
+    "BACKEND_UNAVAILABLE",
+    "CONTEXT_EVICTED",
+    "PII_DETECTED",
+]
+
+
+@pytest.mark.parametrize(
+    ("store", "kinds"), [("sqlite", 10), pytest.param("redis", 13, marks=needs_real_redis)]
+)
+def test_a_brief_run_with_every_kind_of_fault_breaks_no_promise(store, kinds, tmp_path):
+    report = run(store, tmp_path, operations=1500, faults=kinds)
+
+    assert report.violations == {}
+    assert report.operations["converse"] and report.figures["approved calls run"]
+    assert [code for code in MUST_BE_REACHED if not report.figures[code]] == []
+
+
+@pytest.mark.parametrize("backend", BROKEN)
+def test_the_checker_catches_a_broken_backend(backend, tmp_path):
+    report = run("sqlite", tmp_path, operations=700, faults=0, backend=backend, with_agents=False)
+
+    assert backend.caught_by <= set(report.violations)

@@ -1,0 +1,76 @@
+"""A store that does not answer, with the backends' real patience. The cases run at once, since each waits."""
+
+import asyncio
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+
+from tealtiger import TealEngine, TealState
+from tealtiger.actions import Action
+from tealtiger.governor import Governor
+from tests.faults.outages import locked_file, stalled_server
+from tests.faults.support import MODES, codes
+from tests.support.redis_server import needs_real_redis
+
+TASKS, THREADS = 60, 20
+
+
+def timed(work, *arguments):
+    began = time.monotonic()
+    return work(*arguments), time.monotonic() - began
+
+
+async def crowd(work):
+    """More tasks than the default executor has threads. Gives their results, and the loop's longest pause."""
+    tasks = asyncio.gather(*(work() for _ in range(TASKS)))
+    pause = 0
+    while not tasks.done():
+        began = time.monotonic()
+        await asyncio.sleep(0.02)
+        pause = max(pause, time.monotonic() - began)
+    return tasks.result(), pause
+
+
+def crowd_of_tasks(guard):
+    action = Action("tool_call", guard.actor("coder"), "search", {})
+    return asyncio.run(crowd(lambda: guard.a_decide(action)))
+
+
+def crowd_of_threads(guard):
+    with ThreadPoolExecutor(THREADS) as threads:
+        return list(threads.map(lambda _: guard.check_tool("coder", "search"), range(THREADS))), 0
+
+
+def crowd_of_mutations(guard):
+    mutation = {"type": "add", "entry": {"content": "a note", "tokens": 1}}
+    return asyncio.run(crowd(lambda: guard.engine.state.evaluate_mutation(mutation, {"agent_id": "coder"})))
+
+
+@needs_real_redis
+def test_every_caller_is_answered_within_five_seconds(open_guard):
+    with ExitStack() as stack:
+        stores = [stack.enter_context(failure()) for failure in (locked_file, stalled_server)]
+        cases = [(crowd_of_tasks, open_guard(url, mode)) for url, _ in stores for mode in MODES]
+        for url, _ in stores:
+            with_state = stack.enter_context(Governor(TealEngine(modules=[TealState()]), backend=url))
+            cases += [(crowd_of_threads, open_guard(url)), (crowd_of_mutations, with_state)]
+
+        with ExitStack() as down, ThreadPoolExecutor(len(cases) + 2) as threads:
+            for _, outage in stores:
+                down.enter_context(outage())
+            holder = down.enter_context(closing(sqlite3.connect("new.db", isolation_level=None)))
+            holder.execute("BEGIN EXCLUSIVE")
+            starts = [threads.submit(timed, open_guard, url) for url in ("sqlite:///new.db", stores[1][0])]
+            answers = list(threads.map(lambda case: timed(*case), cases))
+            newcomers = [start.result() for start in starts]
+
+        for (_, guard), ((decisions, pause), seconds) in zip(cases, answers, strict=True):
+            assert seconds < 5 and pause < 1
+            assert {decision.allowed for decision in decisions} == {guard.mode != "ENFORCE"}
+            codes(guard)
+            assert {each.decision_id for each in decisions} <= {
+                each.decision_id for each in guard.audit_trail
+            }
+        for guard, seconds in newcomers:
+            assert seconds < 5 and guard.check_tool("coder", "search").allowed
