@@ -69,3 +69,4 @@ def _expire(due: dict[str, Reminder], tx: Transaction) -> None:
         tx.delete(table, reminder.key)
         if table.on_expiry:
             table.on_expiry(tx, reminder.key, value)
+    tx.replicate = False  # An expiry that a failover loses happens again.

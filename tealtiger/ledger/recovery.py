@@ -123,7 +123,7 @@ class Recovery:
             if table.on_loss:
                 for key, _ in self._store.scan(table):
                     table.on_loss(tx, key, self._last_seen_ms)
-        tx.replicate = True
+        tx.replicate = False  # A failover may have left no replica, and a second loss is noticed too.
         tx.log(event("audit", Actor(EVERYONE), "STORE_RESET", _REASON, source="store", risk=90))
 
     def _put_back_controls(self, tx: "Transaction") -> None:

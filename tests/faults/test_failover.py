@@ -54,12 +54,14 @@ def fail_over(group, open_guard):
         replica.pause()
         primary.client(password="pair-password" if "@" in url else None).client_kill_filter(_type="replica")
         guard.freeze("unconfirmed")
-        spend(guard, 2)
+        spend(confirming, 2)
         primary.kill()
         replica.resume()
 
         assert guard.check_tool("coder", "search").reason_codes == ["BACKEND_UNAVAILABLE"]
         wait_until(lambda: guard.check_tool("coder", "search").allowed)
+        # No replica is left to confirm anything, which must not hold up a restore.
+        assert confirming.check_tool("coder", "search").allowed
 
         newcomer = open_guard(url)
         assert newcomer.is_frozen("confirmed") and newcomer.is_frozen("unconfirmed")
