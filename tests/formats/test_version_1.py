@@ -1,0 +1,120 @@
+"""Stores of format version 1 must open whole in every later release."""
+
+import asyncio
+import json
+import shutil
+
+import msgspec
+import pytest
+import redis
+
+from tealtiger.audit.record import HASH_LENGTH, read_row
+from tealtiger.ledger.tables import TABLES
+from tealtiger.state.items import Item
+from tests.faults.support import codes, money, resumed_calls
+from tests.formats.write_version_1 import FOLDER, NAMESPACE, REPORT, WRITTEN_MS, open_guard
+from tests.support.core import spend
+from tests.support.redis_server import running_redis
+
+KINDS_OF_RECORD = [
+    *("namespace", "agents", "resets", "reminders", "holds", "quotes", "warned", "referrals", "referred"),
+    *("rates", "streaks", "contexts", "entries", "slots", "seen", "exposures", "marks"),
+]
+TEN_YEARS_MS = 3653 * 86_400_000
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def url(request, monkeypatch):
+    monkeypatch.setenv("TEALTIGER_NAMESPACE", NAMESPACE)
+    if request.param == "sqlite":
+        yield f"sqlite:///{shutil.copyfile(FOLDER / 'store.sqlite', 'store.db')}"
+        return
+    with running_redis() as url, redis.Redis.from_url(url) as client:
+        for line in (FOLDER / "redis.jsonl").read_text().splitlines():
+            client.execute_command(*json.loads(line))
+        yield url
+
+
+@pytest.fixture
+def guard(url):
+    with open_guard(url, WRITTEN_MS + 1000) as guard:
+        yield guard
+
+
+def keeps(now, then):
+    """A later release may add fields, at the end of an array or anywhere in an object."""
+    if isinstance(then, dict):
+        return all(name in now and keeps(now[name], value) for name, value in then.items())
+    if isinstance(then, list):
+        return len(now) >= len(then) and all(map(keeps, now, then))
+    return now == then
+
+
+def is_read_whole(stored, value):
+    return keeps(json.loads(msgspec.json.encode(value)), json.loads(stored))
+
+
+def test_no_field_of_any_record_or_entry_is_lost_in_reading(guard):
+    backend = guard.store.backend
+    for name in KINDS_OF_RECORD:
+        values = [record.value for _, record in backend.scan(name)]
+        assert values and all(is_read_whole(value, TABLES[name].decode(value)) for value in values), name
+    lines = [line for _, line in backend.read_log(1, 100)]
+    assert lines and all(is_read_whole(line[HASH_LENGTH:], read_row(line)) for line in lines)
+
+
+def test_the_pruned_trail_verifies_with_its_key_and_can_be_continued(guard, url):
+    checkpoint = json.loads((FOLDER / "checkpoints.json").read_text())[url.partition(":")[0]]
+    guard.check_tool("coder", "search")
+
+    assert guard.verify_audit_trail(checkpoint).ok and guard.store.backend.log_span().start == 4
+    assert sum(entry.cost_tracked for entry in guard.audit_trail) == 9.5
+    assert guard.audit_trail[-1].teec.params_hash == guard.audit_trail[0].teec.params_hash
+    with open_guard(url, WRITTEN_MS, audit_key="another") as stranger:
+        assert not stranger.verify_audit_trail().ok
+
+
+def test_freezes_budgets_and_windows_still_bind(guard):
+    budget = guard.get_budget_state("coder")
+
+    assert guard.agent_status("stopped").freeze_reason == "On purpose."
+    assert (budget.budget_limit, budget.current_spend, budget.held, budget.warning_emitted) == (
+        10,
+        8.5,
+        1,
+        True,
+    )
+    assert (guard.session_spend("default"), guard.day_spend()) == (9.5, 9.5)
+    assert spend(guard, 2).reason_codes == ["BUDGET_EXCEEDED"]
+    assert guard.check_tool("coder", "mail").reason_codes == ["RATE_LIMIT_EXCEEDED"]
+    assert guard.check_tool("coder", "poll").reason_codes == ["LOOP_LIMIT_EXCEEDED"]
+
+
+def test_referrals_go_on_from_where_they_were(guard):
+    [pending] = guard.pending_referrals()
+    [approved] = resumed_calls(guard, "clerk")
+
+    assert guard.check_tool("clerk", "pay", {"amount": 1}).decision_id == pending.decision_id
+    assert (approved.payload, guard.decide(approved).approval_id) == ({"amount": 20}, "ticket-2")
+    assert "Too much." in guard.check_tool("clerk", "pay", {"amount": 3}).reason
+
+
+def test_context_keeps_its_entries_and_its_taint(guard):
+    state = guard.engine.state
+    rules, news = asyncio.run(state.get_entries("writer"))
+    state.view(guard, guard.actor("listener"), [Item("user", REPORT)])
+
+    assert (rules.content, rules.provenance.trust_level) == ("Be brief.", "trusted")
+    assert (news.content, len(news.provenance.modifications)) == ("Snow \u2744", 1)
+    assert asyncio.run(state.get_context_budget("writer")).used_tokens == 7
+    for agent in ("reader", "listener"):
+        assert guard.check_tool(agent, "deploy").reason_codes == ["TRUST_TOO_LOW"]
+
+
+def test_ten_years_on_only_what_has_no_end_is_left(url):
+    with open_guard(url, WRITTEN_MS + TEN_YEARS_MS) as guard:
+        assert guard.pending_referrals() == []
+        assert money(guard) == (8.5, 0) and guard.is_frozen("stopped")
+        assert [entry.id for entry in asyncio.run(guard.engine.state.get_entries("writer"))] == ["rules"]
+        assert {"HOLD_EXPIRED", "REFER_EXPIRED", "CONTEXT_ENTRY_EXPIRED"} <= set(codes(guard))
+        assert guard.store.backend.scan("reminders") == [] and guard.verify_audit_trail().ok
