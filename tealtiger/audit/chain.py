@@ -19,6 +19,7 @@ class Sealer:
         self._start = blake2b(
             key=blake2b(key.encode()).digest() if key else b"", digest_size=HASH_LENGTH // 2
         )
+        self.key_check = self.seal(b"", b"key check").decode() if key else None
 
     def seal(self, previous: bytes, body: bytes) -> bytes:
         hasher = self._start.copy()

@@ -2,11 +2,13 @@
 
 import json
 import os
+import shutil
 import tempfile
 from array import array
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, BinaryIO, overload
 
 import msgspec
 
@@ -133,15 +135,27 @@ def exported(position: int, line: bytes) -> dict[str, Any]:
 
 
 def export(backend: Backend, path: str | os.PathLike[str], progress: Progress | None = None) -> int:
-    """Write JSON lines. A failure leaves an earlier file at `path` as it was."""
-    target = Path(path).resolve()
     count = 0
+    with _replacing(Path(path)) as file:
+        for position, line in read_lines(backend, backend.log_span(), progress):
+            # ASCII, because some readers split lines at Unicode's own separators.
+            file.write(json.dumps(exported(position, line)).encode() + b"\n")
+            count += 1
+    return count
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    """A failure leaves an earlier file as it was. A pipe or a device is written to, never replaced."""
+    if path.exists() and not path.is_file():
+        with path.open("wb") as file:
+            yield file
+        return
+    target = path.parent.resolve(strict=True).joinpath(path.name).resolve()
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         draft = Path(folder, "draft")
-        with draft.open("w", encoding="ascii", newline="\n") as file:
-            for position, line in read_lines(backend, backend.log_span(), progress):
-                # ASCII, because some readers split lines at Unicode's own separators.
-                file.write(json.dumps(exported(position, line)) + "\n")
-                count += 1
+        with draft.open("wb") as file:
+            yield file
+        if target.exists():
+            shutil.copymode(target, draft)
         draft.replace(target)
-    return count

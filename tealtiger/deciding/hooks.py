@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import logging
+import traceback
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from typing import Generic, TypeVar
 
@@ -37,8 +38,8 @@ class Hooks(Generic[T]):
         for callback in self.callbacks:
             try:
                 result = callback(value)
-            except Exception:
-                logger.exception("A governance callback failed.")
+            except Exception as error:
+                _log_failure(error)
             else:
                 if inspect.isawaitable(result):
                     yield _finish(result)
@@ -47,5 +48,11 @@ class Hooks(Generic[T]):
 async def _finish(result: Awaitable[object]) -> None:
     try:
         await result
-    except Exception:
-        logger.exception("A governance callback failed.")
+    except Exception as error:
+        _log_failure(error)
+
+
+def _log_failure(error: Exception) -> None:
+    """Says where, but not the error's text, which may quote a receipt's raw arguments."""
+    where = "".join(traceback.format_tb(error.__traceback__))
+    logger.error("A governance callback raised %s:\n%s", type(error).__name__, where)

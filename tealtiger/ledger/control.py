@@ -30,6 +30,8 @@ class Namespace(Struct, frozen=True):
     """When an operator last set or lifted the freeze. Such times only rise, so a fall means lost data."""
     reset_ms: int = 0
     """When the spend of any account was last reset."""
+    key_check: str | None = None
+    """Stands for the audit key. One entry sealed with another key would break the trail for good."""
 
 
 class AgentState(Struct, frozen=True, omit_defaults=True):
@@ -54,12 +56,17 @@ RESETS = Table("resets", int, cached=False)
 def join_namespace(tx: "Transaction") -> Namespace:
     namespace = tx.get(NAMESPACE, NAMESPACE_KEY)
     if namespace is None:
-        namespace = Namespace(FORMAT_VERSION, secrets.token_bytes(32))
+        namespace = Namespace(FORMAT_VERSION, secrets.token_bytes(32), key_check=tx.store.sealer.key_check)
         tx.put(NAMESPACE, NAMESPACE_KEY, namespace)
     elif namespace.format > FORMAT_VERSION:
         raise BackendMisconfigured(
             f"The store has format {namespace.format}, and this release reads up to {FORMAT_VERSION}."
             " Upgrade ag2-tealtiger."
+        )
+    elif namespace.key_check != tx.store.sealer.key_check:
+        remedy = "Set the one it was made with" if namespace.key_check else "It was made with none"
+        raise BackendMisconfigured(
+            f"The audit_key is not this namespace's. {remedy}, or use a new namespace."
         )
     return namespace
 

@@ -96,10 +96,12 @@ def test_an_export_verifies_with_no_store_and_an_edit_is_found(guard, monkeypatc
 def test_verify_uses_the_configured_key(monkeypatch):
     monkeypatch.setenv("TEALTIGER_BACKEND", "sqlite:///keyed.db")
     guard_with(audit_key="sesame").check_tool("coder", "read")
-    tealtiger("audit", "export", "trail.jsonl")
-    assert tealtiger("audit", "verify", "trail.jsonl").code == 1
+    assert "audit_key" in tealtiger("freeze", "coder").err
     monkeypatch.setenv("TEALTIGER_AUDIT_KEY", "sesame")
+    tealtiger("audit", "export", "trail.jsonl")
     assert tealtiger("audit", "verify", "trail.jsonl").code == 0
+    monkeypatch.delenv("TEALTIGER_AUDIT_KEY")
+    assert tealtiger("audit", "verify", "trail.jsonl").code == 1
 
 
 def test_export_replaces_a_file_only_when_told_to(local_guard):

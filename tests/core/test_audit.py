@@ -1,5 +1,6 @@
 import hashlib
 import json
+import os
 import time
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -130,6 +131,28 @@ def test_a_failed_export_keeps_the_earlier_file(tmp_path):
         guard.export_audit_trail("audit.jsonl", progress=lambda _: 1 / 0)
 
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_an_export_goes_through_a_pipe_or_a_link_and_keeps_permissions(tmp_path):
+    guard = guard_with()
+    guard.check_tool("coder", "search")
+    pipe, link, private = (tmp_path / name for name in ("pipe", "link", "private"))
+    os.mkfifo(pipe)
+    private.touch(0o600)
+    link.symlink_to(private)
+
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:
+        assert guard.export_audit_trail(pipe) == guard.export_audit_trail(link) == 1
+        assert reader.read() == private.read_text() != ""
+    assert pipe.is_fifo() and link.is_symlink() and private.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(("first", "second"), [("key", None), ("key", "other"), (None, "key")])
+def test_a_writer_with_another_audit_key_is_refused(shared_url, first, second):
+    guard_with(backend=shared_url, audit_key=first)
+
+    with pytest.raises(ValueError, match="audit_key is not this namespace's"):
+        guard_with(backend=shared_url, audit_key=second)
 
 
 def test_a_pruned_trail_still_verifies_and_says_so(store_url):

@@ -44,6 +44,16 @@ def test_callbacks_hear_of_decisions_and_cannot_change_them(caller):
     assert heard == ["REFER", "pay", "REFER"]
 
 
+def test_a_failing_callback_is_logged_without_what_it_was_given(caplog):
+    guard = guard_with(REVIEW)
+    guard.on_referral(lambda receipt: int(receipt.tool_arguments["to"]))
+
+    guard.check_tool("coder", "pay", {"to": SSN})
+
+    assert "raised ValueError" in caplog.text and "test_hooks.py" in caplog.text
+    assert SSN not in caplog.text
+
+
 # In a process of its own, since a provider can be set only once.
 TRACED = f"""
 import json
