@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec import UNSET, Struct, field
 from msgspec.structs import replace
@@ -18,6 +19,7 @@ from tealtiger.actions import (
 from tealtiger.audit.describe import Describer
 from tealtiger.audit.record import Row
 from tealtiger.engine import TealEngine
+from tealtiger.ledger.backlog import Step
 from tealtiger.ledger.control import AGENTS, AgentState, agent_state, join_namespace
 from tealtiger.ledger.payload_text import keyed_hash
 from tealtiger.ledger.store import Transaction
@@ -113,12 +115,13 @@ class Judge:
         decision.row = self._row(tx, case, decision, params_hash)
         return decision
 
-    def record_late(self, decision: Decision, tx: Transaction) -> None:
-        """Write what `rule_offline` decided."""
+    def late_steps(self, decision: Decision) -> list[Step]:
+        """What records a decision of `rule_offline`, once the store is back."""
         assert decision.row is not None
-        if self._watch and decision.allowed:
-            self._watch.record(decision, tx)
-        write(decision.row, decision.subject.call, tx)
+        steps: list[Step] = [partial(write, decision.row, without_data(decision.subject.call))]
+        if self._watch and self._enforcing and decision.allowed:
+            steps.append(partial(self._watch.record, decision))
+        return steps
 
     def _acting_agent(self, tx: Transaction, agent: str) -> AgentState:
         state = agent_state(tx, agent)
@@ -244,6 +247,13 @@ def write(row: Row, settled: Decision | None, tx: Transaction) -> None:
         settled.charge.settle(tx, settled.decision_id, row.cost)
     row.cumulative_cost = tx.store.counters.get(spent, 0) + tx.adds.setdefault(spent, 0)
     tx.log(row)
+
+
+def without_data(call: Decision | None) -> Decision | None:
+    """As much of a call as `write` needs. The rest would stay in memory for the length of an outage."""
+    return call and Decision(
+        call.decision_id, Action(call.subject.kind, call.subject.actor), charge=call.charge
+    )
 
 
 def _frozen(tx: Transaction, action: Action, state: AgentState) -> Violation | None:

@@ -134,7 +134,7 @@ class Proceedings:
         if approvals.is_resumed(case.action):
             taken.append(approvals.resumed_id(case.action))
         give_back = [partial(announce_again, referral_id) for referral_id in taken]
-        steps: list[Step] = [partial(self.judge.record_late, decision), *give_back]
+        steps = [*self.judge.late_steps(decision), *give_back]
         vital = bool(taken or (decision.row and decision.row.cost))
         self._store.backlog.keep(error, steps, [*if_applied, *give_back], vital=vital)
         return decision
@@ -144,7 +144,7 @@ class Proceedings:
         sent, row = doubt.row_of(case.decision_id), decision.row
         assert row is not None
         if sent is None:
-            return [partial(self.judge.record_late, decision)]
+            return self.judge.late_steps(decision)
         if sent.outcome == row.outcome and (sent.action is row.action or not self._enforcing):
             return []
         decision.decision_id = row.decision_id = new_id()

@@ -6,7 +6,7 @@ from functools import cache, partial
 from tealtiger.actions import Decision, Outcome, Usage
 from tealtiger.audit.record import Row, new_id
 from tealtiger.deciding import telemetry
-from tealtiger.deciding.judge import write
+from tealtiger.deciding.judge import without_data, write
 from tealtiger.ledger.store import Store
 from tealtiger.settings import Settings
 from tealtiger.spend.budget_warnings import warn_if_near
@@ -47,7 +47,7 @@ class Settler:
             if action.request is not None:
                 row.codes = ("USAGE_UNREPORTED",)
                 row.reason = "The provider reported no usage, so the cost is the estimate, if one was made."
-        self._store.eventually(partial(write, row, call))
+        self._store.eventually(partial(write, row, without_data(call)))
         if row.cost and charge is not None:
             warn_if_near(self._store, action.actor, charge.limits, row.cost)
         if telemetry.active():

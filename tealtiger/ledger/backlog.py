@@ -108,7 +108,7 @@ class Backlog:
         with self._changed:
             self._closing = self.waiting
             self._await_attempt(None)
-            self._changed.wait_for(lambda: not self._retrying)
+            self._changed.wait_for(lambda: not self._closing)
 
     def _await_attempt(self, seconds: float | None) -> None:
         asked_at = self._asked_at = monotonic()

@@ -1,9 +1,11 @@
 """A store that is down, in each mode."""
 
 import asyncio
+import gc
 import logging
 import os
 import sqlite3
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -111,6 +113,25 @@ def test_past_the_backlogs_room_spend_is_kept_and_the_gap_is_recorded(open_guard
     assert money(guard) == (25, 0)
     [gap] = [entry for entry in guard.audit_trail if "AUDIT_GAP" in entry.reason_codes]
     assert int(gap.reason.split()[0]) + len(guard.audit_trail) - 1 == 50
+
+
+def test_the_backlog_keeps_no_payload_in_memory(open_guard, store):
+    guard = open_guard(store, "OBSERVE")
+    actor = guard.actor("coder")
+    guard.check_tool("coder", "search", {"loads": "the scanner"})
+    store.down = True
+
+    tracemalloc.start()
+    for number in range(20):
+        call = guard.decide(Action("tool_call", actor, "search", {"text": "x" * 200_000 + str(number)}))
+        guard.decide(Action("tool_result", actor, "search", call.payload["text"], call=call))
+        guard.settle(call)
+    gc.collect()
+    kept, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+
+    store.down = False
+    assert kept < 1_000_000 and not codes(guard) and len(guard.audit_trail) == 61
 
 
 def test_an_entry_that_cannot_be_written_does_not_block_the_rest(open_guard, store):
