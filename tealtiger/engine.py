@@ -64,7 +64,7 @@ class TealEngine:
         try:
             encoded = encode(action.payload)
             scanner = self._planner.scanner(self._planner.all_categories)
-            return Verdict(encoded, findings=scanner.categories_in(action.payload, encoded))
+            return Verdict(encoded, findings=scanner.categories_in(encoded))
         except Exception:
             return Verdict()
 

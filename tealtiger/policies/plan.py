@@ -45,7 +45,7 @@ class Plan:
         try:
             if self.has_payload:
                 verdict.encoded = encoded = encode(payload)
-                verdict.findings = self.scanner.categories_in(payload, encoded)
+                verdict.findings = self.scanner.categories_in(encoded)
             if self.has_arguments and not isinstance(payload, dict):
                 objections = [MALFORMED, *self._content_objections(verdict.findings)]
             elif self.rules or verdict.findings:
@@ -73,7 +73,7 @@ class Plan:
         """The redacted payload is the one that really goes on, so the rules must hold for it too."""
         if self.has_arguments and not isinstance(redacted, dict):
             return [STILL_PRESENT]
-        remaining = self.scanner.categories_in(redacted, encode(redacted))
+        remaining = self.scanner.categories_in(encode(redacted))
         objections = _run(self.rules, replace(action, payload=redacted)) + self._content_objections(remaining)
         return objections if self.to_redact.isdisjoint(remaining) else [*objections, STILL_PRESENT]
 

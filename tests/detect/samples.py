@@ -19,7 +19,7 @@ def found_in(text):
 
 
 def categories_in(value, scanner=SCANNER):
-    return scanner.categories_in(value, encode(value))
+    return scanner.categories_in(encode(value))
 
 
 def key_marker(edge, kind="RSA "):
