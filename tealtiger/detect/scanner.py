@@ -42,7 +42,7 @@ class Scanner:
             findings += self._custom.find(data, self._names)
         return _in_characters(_merged(findings), data) if findings else findings
 
-    def categories_in(encoded: bytes) -> tuple[str, ...]:
+    def categories_in(self, encoded: bytes) -> tuple[str, ...]:
         """The categories found in what `payload.encode` made of a value, sorted."""
         found = self._matcher.categories_in(encoded)
         if self._names:
