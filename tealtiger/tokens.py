@@ -3,7 +3,7 @@
 import logging
 import string
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING
@@ -19,20 +19,25 @@ _PIECE = 20_000
 _CHEAP_TO_A = bytes.maketrans((string.ascii_lowercase + " ").encode(), b"a" * 27)
 
 _loaded: "list[Encoding]" = []
-_counts: dict[tuple[int, int], int] = {}
+_counts: dict[int, int] = {}
 
 logger = logging.getLogger("tealtiger")
 
 
 def count_tokens(text: str) -> int:
     """Remembered by hash, so that a history is not tokenised again on each turn, nor kept alive."""
-    key = (hash(text), len(text))
+    key = hash(text)
     count = _counts.get(key)
     if count is None:
         if len(_counts) >= _MAX_REMEMBERED:
             _counts.clear()
         count = _counts[key] = _count(text)
     return count
+
+
+def uncounted_length(texts: Iterable[str]) -> int:
+    """How many characters `count_tokens` would have to tokenise."""
+    return sum([len(text) for text in texts if hash(text) not in _counts])
 
 
 def _count(text: str) -> int:
