@@ -1,0 +1,1 @@
+"""Times each interface beside its baseline. Run `python -m benchmarks --help`."""

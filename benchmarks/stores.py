@@ -1,0 +1,63 @@
+"""Decisions on a shared store.
+
+The same policies; wall time. A bare operation adds to a counter and appends an entry: one script call
+through redis-py on loopback, or one SQLite transaction with WAL and `synchronous=FULL`. A proxy counts the
+round trips.
+"""
+
+from unittest.mock import patch
+from urllib.parse import urlsplit
+
+from benchmarks import actions, bare
+from benchmarks.figures import Figure, within
+from benchmarks.inputs import usual_guard
+from benchmarks.timing import WALL, best_times
+from tests.support.proxy import LossyProxy
+
+DECISION_WITHIN = {"SQLite": 1.3, "Redis": 1.5}
+COUNTED = 100
+
+
+def measure(run):
+    with bare.shared_stores() as urls:
+        for store, url in urls.items():
+            yield from times(run, store, url)
+            trips, count = (
+                ("round trips", round_trips) if store == "Redis" else ("transactions", transactions)
+            )
+            show = "{:g}".format
+            yield Figure(f"{store}: {trips} a decision", count(url, actions.decision), 1, within(1), show)
+            yield Figure(f"{store}: {trips} a model call", count(url, actions.model_call), 2, within(1), show)
+        yield from bare.notes(urls)
+
+
+def times(run, store, url):
+    calls = run.count(50)
+    with usual_guard(backend=url) as guard:
+        operations = [actions.decision(guard), actions.model_call(guard), bare.operation(url)]
+        jobs = [repeated(operation, calls) for operation in operations]
+        decision, model_call, baseline = best_times(jobs, run.count(60), WALL, per=calls)
+    yield Figure(f"{store}: a decision", decision, baseline, within(DECISION_WITHIN[store]))
+    yield Figure(f"{store}: a model call held and settled, beside two operations", model_call, 2 * baseline)
+
+
+def repeated(operation, count):
+    return lambda: [operation() for _ in range(count)]
+
+
+def round_trips(url, make_operation):
+    with LossyProxy(urlsplit(url).port) as proxy, usual_guard(backend=proxy.url) as guard:
+        operation = make_operation(guard)
+        operation()
+        proxy.script_calls = 0
+        repeated(operation, COUNTED)()
+        return proxy.script_calls / COUNTED
+
+
+def transactions(url, make_operation):
+    with usual_guard(backend=url) as guard:
+        operation, file = make_operation(guard), guard.store.backend._file
+        operation()
+        with patch.object(file, "run", wraps=file.run) as transaction:
+            repeated(operation, COUNTED)()
+        return transaction.call_count / COUNTED

@@ -1,0 +1,107 @@
+"""A million entries.
+
+The baseline is the same store with 100,000 entries, filled with copies of real ones; wall time. Export and
+verify run once, in a fresh process whose peak memory is reported. The command and the console show the
+slowest of their pages.
+"""
+
+import multiprocessing
+import resource
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from copy import copy
+from functools import partial
+
+from benchmarks import bare
+from benchmarks.figures import Figure, missing, within
+from benchmarks.timing import WALL, best_times, process
+from tealtiger import Governor
+
+AGENTS = [f"agent-{number}" for number in range(20)]
+COMMANDS = ("status", "audit tail", "audit tail --agent nobody")
+PAGES = ("/agents", "/referrals", "/chart", "/audit", "/audit?agent=nobody")
+THE_SAME = within(1.25)
+
+
+def measure(run):
+    lengths = (run.count(1_000_000, 500), run.count(100_000, 50))
+    with bare.shared_stores() as long_urls, bare.shared_stores() as short_urls:
+        for store in long_urls:
+            urls = (long_urls[store], short_urls[store])
+            with filled(urls[0], lengths[0]) as long, filled(urls[1], lengths[1]) as short:
+                for what, *figure in compare(run, (long, short), urls):
+                    yield Figure(f"{store}: {what}", *figure)
+        yield from [*bare.notes(long_urls), *filter(None, [missing("starlette", "httpx")])]
+
+
+def compare(run, guards, urls):
+    calls = run.count(50)
+    jobs = [partial(decide, guard, calls) for guard in guards]
+    yield "a decision", *best_times(jobs, run.count(30), WALL, per=calls), THE_SAME
+    exports, verifies, peaks = zip(*map(in_fresh_process, urls), strict=True)
+    yield "export, an entry", *exports, THE_SAME
+    yield "verify, an entry", *verifies, THE_SAME
+    yield "peak memory", *peaks, THE_SAME, lambda size: f"{size / 1e6:.0f} MB"
+    if not run.quick:
+        yield "the command", *slowest([commands(url) for url in urls], 2)
+    if not missing("starlette", "httpx"):
+        yield "the console", *slowest([pages(guard) for guard in guards], run.count(3))
+
+
+def filled(url, entries):
+    guard = Governor(backend=url)
+    rows = [guard.check_tool(agent, "search", {"query": "tigers"}).row for agent in AGENTS]
+
+    def log_copies(count, tx):
+        for number in range(count):
+            tx.log(copy(rows[number % len(rows)]))
+
+    while room := entries - len(guard.audit_trail):
+        guard.store.transact(partial(log_copies, min(room, 2000)))
+    return guard
+
+
+def decide(guard, calls):
+    for _ in range(calls):
+        guard.check_tool(AGENTS[0], "search", {"query": "tigers"})
+
+
+def in_fresh_process(url):
+    # A spawned process would start with this one's peak memory as its own.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        return pool.submit(export_and_verify, url).result()
+
+
+def export_and_verify(url):
+    """The seconds of each for one entry, and the process's peak memory in bytes."""
+    with Governor(backend=url) as guard, tempfile.TemporaryDirectory() as folder:
+        began = WALL()
+        entries = guard.export_audit_trail(f"{folder}/trail.jsonl")
+        exported = WALL()
+        if not guard.verify_audit_trail().ok:
+            raise RuntimeError("The trail does not verify.")
+        verified = WALL()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return (exported - began) / entries, (verified - exported) / entries, peak
+
+
+def commands(url):
+    return [process("-m", "tealtiger", *words.split(), "--backend", url) for words in COMMANDS]
+
+
+def pages(guard):
+    from starlette.testclient import TestClient
+
+    from tealtiger.console.access import Secrets
+    from tealtiger.console.app import build_app
+
+    secrets = Secrets()
+    browser = TestClient(build_app(guard, "benchmark", secrets), "http://127.0.0.1")
+    browser.get("/", params={"token": secrets.token})
+    return [lambda page=page: browser.get(page).raise_for_status() for page in PAGES]
+
+
+def slowest(jobs_by_side, rounds):
+    times = [best_times(pair, rounds, WALL) for pair in zip(*jobs_by_side, strict=True)]
+    return map(max, zip(*times, strict=True))
