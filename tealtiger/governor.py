@@ -23,6 +23,7 @@ from tealtiger.operating.controls import Controls
 from tealtiger.review.referrals import EscalationReceipt, announce_again
 from tealtiger.scope import current_scope, scope
 from tealtiger.settings import Options, load_settings
+from tealtiger.spend.quotes import WouldBlock
 from tealtiger.storage import Backend
 
 T = TypeVar("T")
@@ -117,10 +118,15 @@ class Governor(Controls):
             time.sleep(case.pause)
 
     async def a_decide(self, action: Action) -> Decision:
-        case = Case(action, new_id())
-        inline = self._in_process and action.request is None and _is_small(action.payload)
+        case = Case(action, new_id(), self._in_process and _is_small(action.payload))
         while True:
-            decision = self._proceedings.attempt(case) if inline else await self._attempt_in_thread(case)
+            try:
+                decision = (
+                    self._proceedings.attempt(case) if case.on_loop else await self._attempt_in_thread(case)
+                )
+            except WouldBlock:
+                case.on_loop = False
+                continue
             if self._has_listeners():
                 try:
                     for hooks, news in self._news(case):

@@ -28,7 +28,7 @@ from tealtiger.review.referrals import Referral
 from tealtiger.settings import Settings
 from tealtiger.spend.accounts import SPENT, agent_account
 from tealtiger.spend.budgets import Charge
-from tealtiger.spend.quotes import Quoter
+from tealtiger.spend.quotes import Quoter, WouldBlock
 
 _PRICED_KINDS = ("tool_call", "model_call", "speaker")
 _UNAVAILABLE = Violation("backend", "deny", "BACKEND_UNAVAILABLE", "The governance store is unavailable.", 90)
@@ -40,6 +40,8 @@ class Case(Struct):
 
     action: Action
     decision_id: str
+    on_loop: bool = False
+    """It is being attempted on the caller's event loop, so it raises WouldBlock rather than be slow."""
     verdict: Verdict = field(default_factory=Verdict)
     began: float = 0.0
     started: float = 0.0
@@ -82,6 +84,8 @@ class Judge:
                 self._conclude(decision, verdict, [frozen], binding=True)
                 return self._record(tx, case, decision, params_hash)
             if action.resumable and state.inbox and self._enforcing:
+                if case.on_loop:  # delivering a resolution may wait on a rate limit
+                    raise WouldBlock
                 case.resolved = approvals.take_resolved(tx, action.actor, state)
                 if case.resolved:
                     return None
@@ -131,7 +135,9 @@ class Judge:
         return state
 
     def _quote(self, tx: Transaction, case: Case, state: AgentState, violations: list[Violation]) -> Charge:
-        charge, unpriced = self.quoter.quote(tx, case.action, state.budget, case.verdict.cost_limits)
+        charge, unpriced = self.quoter.quote(
+            tx, case.action, state.budget, case.verdict.cost_limits, case.on_loop
+        )
         if charge.limits and not self._observing:
             violations += unpriced
             violations += charge.objections(tx.refused, self._settings.budget_wait_seconds)
@@ -260,8 +266,9 @@ def _frozen(tx: Transaction, action: Action, state: AgentState) -> Violation | N
     if action.recalled:
         return None
     agent, freeze = action.actor.agent, state.freeze or join_namespace(tx).freeze
-    if freeze is None and action.executor is not None:
-        agent, freeze = action.executor, agent_state(tx, action.executor).freeze
+    for other in (action.executor, *action.works_for):
+        if freeze is None and other is not None:
+            agent, freeze = other, agent_state(tx, other).freeze
     return freeze and Violation("freeze", "deny", "AGENT_FROZEN", f"Agent {agent!r} is frozen.", 100)
 
 

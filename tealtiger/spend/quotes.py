@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tealtiger.actions import Action, Actor, ModelRequest, Usage, Violation
+from tealtiger.ledger.control import agent_state
 from tealtiger.ledger.store import Transaction
 from tealtiger.ledger.tables import Table
 from tealtiger.settings import Settings
@@ -13,7 +14,7 @@ from tealtiger.spend.accounts import DAY_MS
 from tealtiger.spend.budgets import Charge, free_charge
 from tealtiger.spend.money import to_nanos
 from tealtiger.spend.pricing import cost_of, how_to_price
-from tealtiger.tokens import count_tokens
+from tealtiger.tokens import count_tokens, uncounted_length
 
 if TYPE_CHECKING:
     from tealtiger.policies.cost_limit import CostLimit
@@ -23,6 +24,11 @@ UNCAPPED_OUTPUT_TOKENS = 1024
 _TOKENS_PER_PART = 8
 _INPUT_MARGIN = 1.25
 _MAX_REMEMBERED = 10_000
+_QUICK_TO_COUNT = 4000
+
+
+class WouldBlock(Exception):
+    """A step that runs on an event loop has met slow work, and must start again in a thread."""
 
 
 class LastQuote(Struct, frozen=True):
@@ -42,25 +48,33 @@ class Quoter:
         self._tool_costs = {tool: to_nanos(dollars) for tool, dollars in settings.tool_costs.items()}
         self._free: dict[tuple[object, ...], tuple[Charge, object]] = {}
         self._uncounted: dict[tuple[str, str], int] = {}
+        self._quoted: set[str] = set()
+        """The models for which the tokeniser and any price list are loaded."""
 
     def quote(
-        self, tx: Transaction, action: Action, budget: int | None, policies: "tuple[CostLimit, ...]"
+        self,
+        tx: Transaction,
+        action: Action,
+        budget: int | None,
+        policies: "tuple[CostLimit, ...]",
+        on_loop: bool,
     ) -> tuple[Charge, list[Violation]]:
         """The charge, with objections if a limit applies to a model that has no price."""
         actor, request = action.actor, action.request
         charge = self._free_charge(actor, budget, policies, tx.now)
+        for agent in action.bound_by:
+            theirs = replace(actor, agent=agent), agent_state(tx, agent).budget
+            charge = charge.within(self._free_charge(*theirs, policies, tx.now).limits)
         if action.tool is not None:
             cost = self._tool_costs.get(action.tool)
             return (replace(charge, amount=cost) if cost else charge), []
-        if not (charge.limits and self._estimates):
+        if not (charge.limits and self._estimates) or (request is not None and request.unbilled):
             return charge, []
         if request is None:
             last = tx.get(LAST_QUOTES, actor.agent)
             known = last is not None and last.conversation == actor.conversation
             return (replace(charge, amount=last.amount) if last and known else charge), []
-        counted = int(
-            sum(count_tokens(part) + _TOKENS_PER_PART for part in request.input_parts()) * _INPUT_MARGIN
-        )
+        counted = self._input_tokens(request, on_loop)
         expected = Usage(
             request.model,
             counted + self._uncounted.get((actor.agent, request.model), 0),
@@ -71,9 +85,16 @@ class Quoter:
             return charge, [
                 limit.violation("MODEL_UNPRICED", how_to_price(request.model)) for limit in charge.limits
             ]
+        self._quoted.add(request.model)
         if action.resumable:
             tx.put(LAST_QUOTES, actor.agent, LastQuote(actor.conversation, amount))
         return replace(charge, amount=amount, input_tokens=counted), []
+
+    def _input_tokens(self, request: ModelRequest, on_loop: bool) -> int:
+        parts = list(request.input_parts())
+        if on_loop and (request.model not in self._quoted or uncounted_length(parts) > _QUICK_TO_COUNT):
+            raise WouldBlock
+        return int((sum(map(count_tokens, parts)) + len(parts) * _TOKENS_PER_PART) * _INPUT_MARGIN)
 
     def learn(self, agent: str, request: ModelRequest, charge: Charge, usage: Usage) -> None:
         """Input that only the provider sees, such as images, is added to the agent's next quote."""
