@@ -55,6 +55,8 @@ class ModelRequest(Struct):
     provider: str | None = None
     price_per_1k: tuple[float, float] | None = None
     """Input and output dollars, where the agent's own configuration gives them."""
+    unbilled: bool = False
+    """No provider answers it, so it needs no price and no hold. Usage that it does report is charged."""
 
 
 class Usage(Struct, gc=False):
@@ -90,6 +92,10 @@ class Action(Struct):
     outcome: Outcome = "executed"
     recalled: bool = False
     """It is from history that was supplied up front. Policies apply, but its author's freeze does not."""
+    works_for: tuple[str, ...] = ()
+    """The agents that handed the actor its work, the first one first. The freeze of each blocks it."""
+    bound_by: tuple[str, ...] = ()
+    """Those of them whose policies and budgets bind the actor, as well as its own."""
 
 
 class Violation(Struct, frozen=True, gc=False):

@@ -52,7 +52,9 @@ class TealEngine:
     def evaluate(self, action: Action) -> Verdict:
         """Never raises: whatever goes wrong is a denial."""
         try:
-            plan = self._planner.plan(action.kind, action.actor.agent, action.tool, action.plumbing)
+            plan = self._planner.plan(
+                action.kind, action.actor.agent, action.tool, action.plumbing, action.bound_by
+            )
         except Exception as error:
             return Verdict(violations=(failure(ENGINE, error),))
         return plan.judge(action)
@@ -79,6 +81,11 @@ class TealEngine:
     def permits_name(self, agent: str, tool: str) -> bool:
         """False when the names alone get a call denied or referred, whatever its arguments."""
         return all(found.effect == "flag" for found in self._planner.plan("tool_call", agent, tool).settled)
+
+    def denies_name(self, agent: str, tool: str, plumbing: bool) -> bool:
+        """True when the names alone get a call denied, so that not even an approval could run it."""
+        settled = self._planner.plan("tool_call", agent, tool, plumbing).settled
+        return any(found.effect == "deny" for found in settled)
 
     def needs_to_see(self, agent: str, tool: str) -> bool:
         """For a tool that a provider runs: its name is refused, or a policy aimed at it reads each call."""

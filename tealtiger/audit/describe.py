@@ -54,6 +54,8 @@ class Describer:
             row.metadata = {"model": (self._signatures.get(signature) or self._describe(signature, {}))[0]}
         if action.executor is not None:
             row.metadata = {"executor": action.executor}
+        elif action.works_for:
+            row.metadata = {**(row.metadata or {}), "works_for": action.works_for[-1]}
         if decision.reason_codes:
             _add_grounds(row, decision)
         return row

@@ -26,7 +26,7 @@ Shape = tuple[object, ...]
 
 def shape_of(action: Action, verdict: Verdict) -> Shape | None:
     """All that the judge reads of an action, or None if it reads more."""
-    if verdict.violations or verdict.limits or not verdict.encoded or action.recalled:
+    if verdict.violations or verdict.limits or not verdict.encoded or action.recalled or action.works_for:
         return None
     if (call := action.call) is not None and call.charge is not None and call.charge.amount:
         return None

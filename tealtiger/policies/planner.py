@@ -22,18 +22,20 @@ class Planner:
         self.patterns = _user_patterns(policies)
         self.all_categories = BUILT_IN_CATEGORIES.union(self.patterns)
         self.scanner = lru_cache(maxsize=256)(self._build_scanner)
-        self._plans: dict[tuple[Kind, str, str | None, bool], Plan] = {}
+        self._plans: dict[tuple[object, ...], Plan] = {}
         self._by_tool_start: dict[str, list[Policy]] = defaultdict(list)
         for policy in policies:
             for glob in policy.tool_scope or ("*",):
                 self._by_tool_start[fixed_start(glob)].append(policy)
         self._start_lengths = {len(start) for start in self._by_tool_start}
 
-    def plan(self, kind: Kind, agent: str, tool: str | None, plumbing: bool = False) -> Plan:
-        key = (kind, agent, tool, plumbing)
+    def plan(
+        self, kind: Kind, agent: str, tool: str | None, plumbing: bool = False, bound_by: tuple[str, ...] = ()
+    ) -> Plan:
+        key = (kind, agent, tool, plumbing, bound_by)
         plan = self._plans.get(key)
         if plan is None:
-            plan = self._build_plan(Action(kind, Actor(agent), tool, plumbing=plumbing))
+            plan = self._build_plan(Action(kind, Actor(agent), tool, plumbing=plumbing, bound_by=bound_by))
             # Models can invent tool names, of any number and length.
             if len(self._plans) >= MAX_PLANS:
                 self._plans.clear()
@@ -49,8 +51,12 @@ class Planner:
         return [by_id[policy_id] for policy_id in sorted(by_id)]
 
     def _build_plan(self, sample: Action) -> Plan:
-        kind, agent, tool = sample.kind, sample.actor.agent, sample.tool
-        policies = [policy for policy in self._candidates(tool or "") if policy.applies(kind, agent, tool)]
+        kind, agents, tool = sample.kind, (sample.actor.agent, *sample.bound_by), sample.tool
+        policies = [
+            policy
+            for policy in self._candidates(tool or "")
+            if any(policy.applies(kind, agent, tool) for agent in agents)
+        ]
         sought = frozenset(name for policy in _content(policies) for name in policy.sought)
         return Plan(policies, self.scanner(sought or BUILT_IN_CATEGORIES), sample)
 

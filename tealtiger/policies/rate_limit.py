@@ -57,7 +57,8 @@ class RateLimit(ToolPolicy, StatefulPolicy):
         return ceil(self.window_seconds * 1000) + 1
 
     def _key(self, action: Action) -> str:
-        owner = {"all": "", "agent": action.actor.agent, "session": action.actor.session}[self.per]
+        agent = action.bound_by[0] if action.bound_by else action.actor.agent
+        owner = {"all": "", "agent": agent, "session": action.actor.session}[self.per]
         return json.dumps([self.id, owner])
 
     def _live(self, window: RateWindow | None, now: int) -> list[Bucket]:

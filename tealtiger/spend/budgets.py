@@ -42,6 +42,11 @@ class Charge(Struct, frozen=True):
     input_tokens: int = 0
     held: bool = False
 
+    def within(self, limits: tuple[Limit, ...]) -> "Charge":
+        """Also bounded by these limits, and counted toward them."""
+        accounts = (*self.accounts, *(limit.account for limit in limits if limit.account))
+        return Charge(tuple(dict.fromkeys(accounts)), tuple(dict.fromkeys((*self.limits, *limits))))
+
     def objections(self, refused: dict[str, int], patience: float) -> list[Violation]:
         """What stands against the amount, given the counters that a refused commit came back with."""
         found = []
@@ -101,5 +106,4 @@ def free_charge(actor: Actor, budget: int | None, policies: "tuple[CostLimit, ..
                 limits.append(
                     Limit(to_nanos(dollars), label, policy.id or policy.type, policy.action, account)
                 )
-    accounts = dict.fromkeys([own, session, day, *(limit.account for limit in limits if limit.account)])
-    return Charge(tuple(accounts), tuple(limits))
+    return Charge((own, session, day), ()).within(tuple(limits))
