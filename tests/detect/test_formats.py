@@ -21,6 +21,7 @@ TOKEN = noise(40)
 IN_CONTEXT = [
     ("ssn", "my SSN is {}", "536228147"),
     ("ssn", "The social security number of Ana Silva is {}.", "536228147"),
+    ("ssn", "the wallet held {}", "078-05-1120"),
     ("ssn", "scans/w2_{}.pdf", SSN),
     ("credit_card", "card number: {}", "501800000009"),
     ("credit_card", "{} 124", "4539 1488 0343 6467"),

@@ -15,17 +15,17 @@ from tealtiger.detect.syntax import (
     label,
 )
 
+# Not stdnum's check, which passes over well-known numbers that are real people's all the same.
+_POSSIBLE = re.compile(rb"(?!000|666|9)\d{3}(?!00)\d\d(?!0000)\d{4}")
 _ITIN = re.compile(rb"9\d\d(5\d|6[0-5]|7\d|8[0-8]|9[0-24-9])\d{4}")
 _LABEL = label("ssn", "ss#", "itin", "social[ _-]?security", "tax[ _-]?id") + FEW_WORDS + LABEL_GAP
 
 
 def _check_formatted(data: bytes, start: int, end: int) -> Span | None:
-    from stdnum.us import ssn
-
     if is_among_numbers(data, start, end) or is_named_as_id(data, start):
         return None
     digits = b"".join(digit_groups(data, start, end))
-    return (start, end) if _ITIN.fullmatch(digits) or ssn.is_valid(digits.decode()) else None
+    return (start, end) if _POSSIBLE.fullmatch(digits) or _ITIN.fullmatch(digits) else None
 
 
 def _check_labelled(data: bytes, start: int, end: int) -> Span | None:
