@@ -71,14 +71,14 @@ class Backlog:
         self,
         error: BackendUnavailable,
         steps: Sequence[Step],
-        if_applied: Sequence[Step] = (),
+        if_applied: Sequence[Step] | None = None,
         *,
         vital: bool = True,
     ) -> None:
-        """Commit `steps` later, or `if_applied` should the commit that failed turn out to have applied."""
+        """Commit `steps` later. Any `if_applied` replace them, should the failed commit have applied."""
         with self._changed:
             if isinstance(error, CommitInDoubt):
-                self._doubts.append((error.sent, steps, if_applied))
+                self._doubts.append((error.sent, steps, steps if if_applied is None else if_applied))
             elif vital or len(self._steps) < MAX_KEPT:
                 self._steps.extend(steps)
             else:

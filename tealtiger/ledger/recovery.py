@@ -5,7 +5,6 @@ it holds an older freeze or budget than this process has read.
 """
 
 import logging
-import threading
 from heapq import nsmallest
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -14,6 +13,7 @@ from msgspec.structs import replace
 from tealtiger.actions import Actor
 from tealtiger.audit.chain import Writer
 from tealtiger.audit.record import event
+from tealtiger.forks import new_lock
 from tealtiger.ledger.backlog import CommitInDoubt
 from tealtiger.ledger.control import (
     AGENTS,
@@ -52,7 +52,7 @@ class Sighting(NamedTuple):
 class Recovery:
     def __init__(self, store: "Store") -> None:
         self.restores = 0
-        self.lock = threading.Lock()
+        self._lock = new_lock()
         self._store = store
         self._restores_due = 0
         self._last_change = ("nobody", 0)
@@ -103,7 +103,7 @@ class Recovery:
             self._store.idle_writers.clear()
 
     def _restore(self) -> None:
-        if not self.lock.acquire(timeout=_WAIT_SECONDS):
+        if not self._lock.acquire(timeout=_WAIT_SECONDS):
             raise BackendUnavailable("The store lost data, which is still being put back.")
         try:
             if self._restores_due > self.restores:
@@ -114,7 +114,7 @@ class Recovery:
             # Restoring twice is harmless, and the doubt is not about the caller's own batch.
             raise BackendUnavailable(str(doubt)) from None
         finally:
-            self.lock.release()
+            self._lock.release()
 
     def _put_back(self, tx: "Transaction") -> None:
         self._put_back_controls(tx)

@@ -6,7 +6,6 @@ read, so the usual transaction is one round trip and is never stale. On a confli
 
 import os
 import random
-import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
@@ -107,7 +106,6 @@ class Store:
         """A forked child must not continue its parent's chains, nor write its backlog a second time."""
         self.idle_writers: list[Writer] = []
         self.backlog = Backlog(self)
-        self._recovery.lock = threading.Lock()
 
     def now(self) -> int:
         """The store's clock in ms, carried forward from its last answer."""
@@ -137,7 +135,7 @@ class Store:
         try:
             self.transact(step)
         except BackendUnavailable as error:
-            self.backlog.keep(error, [step])
+            self.backlog.keep(error, [step], if_applied=())
 
     def commit(self, step: Callable[[Transaction], T], *, restoring: bool = False) -> T:
         """Like `transact`, but ahead of the backlog."""

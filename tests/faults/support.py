@@ -1,8 +1,10 @@
 """What the fault tests share."""
 
+import faulthandler
 import multiprocessing
 import os
 import signal
+import sys
 
 from tealtiger.actions import Action
 from tealtiger.storage import BackendUnavailable, open_backend
@@ -99,7 +101,14 @@ def resumed_calls(guard, agent="coder"):
 
 
 def exit_code_of(work):
-    child = FORK.Process(target=work)
+    """Of a forked child. One that hangs shows where, and is killed."""
+
+    def watched():
+        faulthandler.register(signal.SIGALRM, sys.__stderr__)
+        signal.alarm(25)
+        work()
+
+    child = FORK.Process(target=watched)
     child.start()
     child.join(30)
     child.kill()
