@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from tealtiger.actions import Action, Kind, Verdict
 from tealtiger.detect import scrub
+from tealtiger.forks import no_fork
 from tealtiger.payload import encode
 from tealtiger.policies.base import STAGES, Policy
 from tealtiger.policies.cost_limit import CostLimit
@@ -57,7 +58,8 @@ class TealEngine:
             )
         except Exception as error:
             return Verdict(violations=(failure(ENGINE, error),))
-        return plan.judge(action)
+        with no_fork.lock:
+            return plan.judge(action)
 
     def observe(self, action: Action) -> Verdict:
         """What an action holds, without judging it. A payload that cannot be read holds nothing."""
@@ -66,7 +68,8 @@ class TealEngine:
         try:
             encoded = encode(action.payload)
             scanner = self._planner.scanner(self._planner.all_categories)
-            return Verdict(encoded, findings=scanner.categories_in(encoded))
+            with no_fork.lock:
+                return Verdict(encoded, findings=scanner.categories_in(encoded))
         except Exception:
             return Verdict()
 

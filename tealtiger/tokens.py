@@ -8,6 +8,8 @@ from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING
 
+from tealtiger.forks import no_fork
+
 if TYPE_CHECKING:
     from tiktoken import Encoding
 
@@ -55,7 +57,8 @@ def estimate_tokens(text: str) -> int:
 
 @cache
 def _await_encoding() -> None:
-    import tiktoken
+    with no_fork.lock:
+        import tiktoken
 
     # The download has no timeout of its own. If it ends late, later counts use it.
     loader = threading.Thread(target=_load, args=(tiktoken.get_encoding,), daemon=True)

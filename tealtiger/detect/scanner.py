@@ -14,6 +14,7 @@ from tealtiger.detect.leaves import by_leaf, leaves_of
 from tealtiger.detect.matcher import Matcher, matcher_for
 from tealtiger.detect.redaction import cut_out, placeholder, substitute
 from tealtiger.detect.rule import Finding
+from tealtiger.forks import no_fork
 from tealtiger.payload import encode
 
 _BUILT_IN = (*PII_CATEGORIES, *SECRET_CATEGORIES)
@@ -37,9 +38,10 @@ class Scanner:
     def scan(self, text: str) -> list[Finding]:
         """The findings in `text`, in order. Those of different categories may overlap."""
         data = text.encode(errors="replace")
-        findings = self._matcher.find(data)
-        if self._names:
-            findings += self._custom.find(data, self._names)
+        with no_fork.lock:
+            findings = self._matcher.find(data)
+            if self._names:
+                findings += self._custom.find(data, self._names)
         return _in_characters(_merged(findings), data) if findings else findings
 
     def categories_in(self, encoded: bytes) -> tuple[str, ...]:
@@ -58,7 +60,8 @@ class Scanner:
         # Removing one value can uncover another, so this repeats until the result scans clean.
         for attempt in range(_ROUNDS):
             encoded = encode(value)
-            leaves = self._findings_by_leaf(encoded, wanted)
+            with no_fork.lock:
+                leaves = self._findings_by_leaf(encoded, wanted)
             if not leaves:
                 return value
             if attempt == _ROUNDS_KEEPING_TYPES:  # Such as a computed field that brings the value back.

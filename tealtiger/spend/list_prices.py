@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from tealtiger.actions import Usage
+from tealtiger.forks import no_fork
 from tealtiger.spend.money import NANOS_PER_DOLLAR
 
 if TYPE_CHECKING:
@@ -87,6 +88,7 @@ def _find(model: str, provider: str | None, edition: datetime) -> Listing | None
 
 @cache
 def _library() -> ModuleType:
-    import genai_prices
+    with no_fork.lock:
+        import genai_prices
 
     return genai_prices

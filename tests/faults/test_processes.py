@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from random import Random
 
 import pytest
 
@@ -22,7 +23,7 @@ from tests.faults.support import (
     money,
     resumed_calls,
 )
-from tests.support.core import model_call, spend, usage_of
+from tests.support.core import guard_with, model_call, spend, usage_of
 
 URL = "sqlite:///store.db?synchronous=normal"
 
@@ -127,6 +128,26 @@ def test_forks_while_threads_work_share_no_chain_id_or_lock(open_guard, shared_u
     assert exit_codes == [0] * 5 and money(guard) == (calls / 1000, 0)
     assert len({entry.decision_id for entry in guard.audit_trail}) == 2 * calls
     assert guard.verify_audit_trail().ok
+
+
+def test_a_fork_in_the_middle_of_a_scan_does_not_hang_the_child():
+    # RE2 builds a new state for nearly every letter of such text, and holds a mutex while it does.
+    guard = guard_with({"type": "pii_block", "patterns": {"costly": "a[ab]{24}c"}})
+    letters, stop = Random(1), threading.Event()
+
+    def scan():
+        assert guard.check_tool("coder", "search", {"text": "".join(letters.choices("ab", k=5000))}).allowed
+
+    def keep_scanning():
+        while not stop.is_set():
+            scan()
+
+    with ThreadPoolExecutor(2) as threads:
+        scanners = [threads.submit(keep_scanning) for _ in range(2)]
+        all_ended = all(exit_code_of(scan) == 0 for _ in range(10))
+        stop.set()
+
+    assert all_ended and not any(scanner.exception() for scanner in scanners)
 
 
 def test_a_child_writes_its_own_backlog_at_exit_and_not_its_parents(open_guard):
