@@ -12,6 +12,8 @@ from tealtiger.detect.rule import Finding, Rule, Span
 _LONGEST_CANDIDATE = 1024
 _SHORT = 1024  # Below this, the overhead of `search` matters more than a second pass after a hit.
 _REPEATS_BEFORE_NARROWING = 50
+_STRETCH = 2048
+_BYTES_FOR_EACH_STRETCH = 64 * 1024
 
 
 class _Disguised(Exception):
@@ -64,20 +66,37 @@ class Matcher:
 
     def _candidates(self, data: bytes, is_folded: bool) -> Iterator[tuple[Rule, int, int]]:
         read_up_to: dict[int, int] = {}
-        position = 0
+        position, stretches_left = 0, len(data) // _BYTES_FOR_EACH_STRETCH
         while match := self._search(data, position):
             start = match.start()
             position = start + 1
             for index in self._triggered(data[start : start + _LONGEST_CANDIDATE]) or ():
-                if index == len(self._rules):
-                    if not is_folded:
-                        raise _Disguised
-                elif start >= read_up_to.get(index, 0):
+                if start < read_up_to.get(index, 0):
+                    continue
+                if index < len(self._rules):
                     rule = self._rules[index]
                     for value_start, value_end in _values(rule, data, start):
                         if rule.tail:
                             read_up_to[index] = value_end
                         yield rule, value_start, value_end
+                elif not is_folded:
+                    if not (stretches_left and self._hides_nothing(data, start)):
+                        raise _Disguised
+                    read_up_to[index], stretches_left = start + _STRETCH, stretches_left - 1
+
+    def _hides_nothing(self, data: bytes, start: int) -> bool:
+        """Folds only a stretch from `start` and its margins, so a stray escape costs a long text little."""
+        low, end = max(0, start - _STRETCH), start + _STRETCH
+        around = data[low : end + _STRETCH]
+        folded = fold(around)
+        # Padding, or a very long token, could carry part of a value past the margins.
+        if len(around) - len(folded) > _STRETCH // 4:
+            return False
+        if (low and b" " not in data[low:start]) or (
+            end < len(data) and b" " not in data[end : end + _STRETCH]
+        ):
+            return False
+        return not any(self._findings(folded, is_folded=True))
 
     @cached_property
     def _search(self) -> Search:

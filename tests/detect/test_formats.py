@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tealtiger.detect import PII_CATEGORIES, SECRET_CATEGORIES, Scanner, scan
+from tealtiger.detect import PII_CATEGORIES, SECRET_CATEGORIES, Scanner, matcher, scan
 from tests.detect.samples import (
     CARD,
     EMAIL,
@@ -18,6 +18,7 @@ from tests.detect.samples import (
 )
 
 TOKEN = noise(40)
+PROSE = "Nothing to see here. " * 4000
 IN_CONTEXT = [
     ("ssn", "my SSN is {}", "536228147"),
     ("ssn", "The social security number of Ana Silva is {}.", "536228147"),
@@ -178,6 +179,21 @@ def test_pasted_and_disguised_values_are_found_at_their_place(category, value):
     assert found_in(text) == [(category, value)]
     assert SCANNER.redact([text]) == [text.replace(value, f"[REDACTED:{category}]")]
     assert categories_in({"body": json.dumps(text)}) == (category,)
+    for distance in (0, 1000, 1015, 1020, 1023, 3000):  # from a disguise that hides nothing
+        long_text = f"{PROSE}na\u200bive {'a ' * distance}{value} {PROSE}"
+        assert found_in(long_text) == [(category, value)]
+
+
+def test_a_long_text_is_not_folded_whole_for_a_disguise_that_hides_nothing(monkeypatch):
+    sizes, fold = [], matcher.fold
+    monkeypatch.setattr(matcher, "fold", lambda data: sizes.append(len(data)) or fold(data))
+    assert categories_in(f"{PROSE}na\u200bive {PROSE}") == ()
+    assert 0 < sum(sizes) < 10_000
+
+
+def test_a_disguise_far_into_a_long_token_is_seen():
+    token = f"eyJ{noise(6000)}\u200b{noise(20)}.{noise(30)}.{noise(30)}"
+    assert found_in(f"{PROSE}{token} {PROSE}") == [("jwt", token)]
 
 
 def test_a_key_that_was_cut_short_ends_with_its_last_line():
