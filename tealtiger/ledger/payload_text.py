@@ -1,6 +1,7 @@
 """A payload as exact text, and the keyed hashes that stand for it."""
 
 import json
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 
@@ -21,7 +22,14 @@ def to_text(payload: Any) -> str:
 
 
 def keyed_hash(secret: bytes, data: bytes) -> str:
-    return blake2b(data, key=secret, digest_size=16).hexdigest()
+    hasher = _keyed(secret).copy()
+    hasher.update(data)
+    return hasher.hexdigest()
+
+
+@lru_cache(maxsize=64)
+def _keyed(secret: bytes) -> blake2b:
+    return blake2b(key=secret, digest_size=16)
 
 
 def fingerprint(tx: Transaction, kind: str, actor: Actor, tool: str | None, text: str) -> str:
