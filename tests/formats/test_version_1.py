@@ -11,6 +11,7 @@ import redis
 from tealtiger.audit.record import HASH_LENGTH, read_row
 from tealtiger.ledger.tables import TABLES
 from tealtiger.state.items import Item
+from tealtiger.storage import BackendMisconfigured
 from tests.faults.support import codes, money, resumed_calls
 from tests.formats.write_version_1 import FOLDER, NAMESPACE, REPORT, WRITTEN_MS, open_guard
 from tests.support.core import spend
@@ -70,8 +71,8 @@ def test_the_pruned_trail_verifies_with_its_key_and_can_be_continued(guard, url)
     assert guard.verify_audit_trail(checkpoint).ok and guard.store.backend.log_span().start == 4
     assert sum(entry.cost_tracked for entry in guard.audit_trail) == 9.5
     assert guard.audit_trail[-1].teec.params_hash == guard.audit_trail[0].teec.params_hash
-    with open_guard(url, WRITTEN_MS, audit_key="another") as stranger:
-        assert not stranger.verify_audit_trail().ok
+    with pytest.raises(BackendMisconfigured, match="audit_key"):
+        open_guard(url, WRITTEN_MS, audit_key="another")
 
 
 def test_freezes_budgets_and_windows_still_bind(guard):
