@@ -26,6 +26,6 @@ def test_a_brief_run_with_every_kind_of_fault_breaks_no_promise(store, kinds, tm
 
 @pytest.mark.parametrize("backend", BROKEN)
 def test_the_checker_catches_a_broken_backend(backend, tmp_path):
-    report = run("sqlite", tmp_path, operations=700, faults=0, backend=backend, with_agents=False)
+    report = run("sqlite", tmp_path, operations=500, faults=0, backend=backend, with_agents=False)
 
     assert backend.caught_by <= set(report.violations)

@@ -117,6 +117,16 @@ def test_a_commit_that_arrives_after_its_denial_does_not_apply(open_guard, share
     assert outcomes(guard) == before and money(guard) == (0, 0)
 
 
+def test_a_settlement_that_never_arrived_counts_when_the_inquirys_reply_is_lost(open_guard, shared_url):
+    guard = open_guard(store := Tripwire(shared_url))
+    call = guard.decide(model_call(guard, cap=5))
+    store.before = store.after = lose_answer
+
+    guard.settle(call, usage_of(3))
+
+    assert money(guard) == (3, 0) and store.after is None
+
+
 def test_a_turn_that_took_an_approval_unawares_gives_it_back(open_guard, shared_url):
     guard = open_guard(store := Tripwire(shared_url))
     approved(guard)

@@ -9,7 +9,7 @@ AGENTS = ["ada", "bo", "cy", "di"]
 BOARD = "board"
 """A context that all agents share."""
 CONTEXT_TOKENS = 300
-SESSION_NANOS = 100_000_000
+SESSION_NANOS = 70_000_000
 LOOKUP_NANOS = 1_000_000
 HOLD_SECONDS = 3.0
 
