@@ -10,6 +10,7 @@ from sortedcontainers import SortedList
 from tealtiger.storage import ABSENT, BackendMisconfigured, Batch, Commit, Key, Record
 from tealtiger_backends.following import follow
 from tealtiger_backends.forks import ForkAware
+from tealtiger_backends.packed_log import PackedLog
 from tealtiger_backends.rules import adds_fit
 
 
@@ -25,8 +26,7 @@ class MemoryBackend(ForkAware):
         self._records: dict[Key, Record] = {}
         self._sorted_keys = SortedList()
         self._counters: dict[str, int] = {}
-        self._log: list[bytes] = []
-        self._trimmed = 0
+        self._log = PackedLog()
         self._last_batch: dict[str, tuple[int, int]] = {}
         self.watch_forks()
 
@@ -46,7 +46,7 @@ class MemoryBackend(ForkAware):
             stale = {}
             for key, version in batch.expect.items():
                 record = self._records.get(key)
-                if version != (record.version if record else ABSENT):
+                if version != (ABSENT if record is None else record.version):
                     stale[key] = record
             if stale or not adds_fit(batch, counters):
                 return Commit(False, now_ms, counters, stale=stale)
@@ -60,8 +60,8 @@ class MemoryBackend(ForkAware):
             self._write(batch.writes, batch.version)
         position = 0
         if batch.entries:
-            self._log += batch.entries
-            position = self._trimmed + len(self._log)
+            self._log.extend(batch.entries)
+            position = self._log.last
         if position or batch.changes_anything:
             self._last_batch[batch.writer] = (batch.sequence, position)
         return position
@@ -90,18 +90,15 @@ class MemoryBackend(ForkAware):
 
     def read_log(self, start: int, limit: int) -> list[tuple[int, bytes]]:
         with self._lock:
-            skip = max(start - self._trimmed - 1, 0)
-            return list(enumerate(self._log[skip : skip + limit], self._trimmed + skip + 1))
+            return self._log.read(start, limit)
 
     def log_span(self) -> range:
         with self._lock:
-            return range(self._trimmed + 1, self._trimmed + len(self._log) + 1)
+            return range(self._log.first, self._log.last + 1)
 
     def trim_log(self, before: int) -> None:
         with self._lock:
-            count = min(max(before - self._trimmed - 1, 0), len(self._log))
-            del self._log[:count]
-            self._trimmed += count
+            self._log.trim(before)
 
     def follow_log(self, start: int) -> AsyncIterator[tuple[int, bytes]]:
         async def read_page(start: int, limit: int) -> list[tuple[int, bytes]]:

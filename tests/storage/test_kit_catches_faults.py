@@ -20,7 +20,7 @@ class LogsRefusedBatches(MemoryBackend):
     def commit(self, batch):
         answer = super().commit(batch)
         if not answer.applied:
-            self._log += batch.entries
+            self._log.extend(batch.entries)
         return answer
 
 
@@ -37,8 +37,9 @@ class CutsKeysAtNul(MemoryBackend):
 
 class RenumbersOnTrim(MemoryBackend):
     def trim_log(self, before):
-        super().trim_log(before)
-        self._trimmed = 0
+        kept = self.read_log(before, 10**6)
+        self._log = type(self._log)()
+        self._log.extend([entry for _, entry in kept])
 
 
 class HasNoLock(MemoryBackend):
