@@ -1,7 +1,6 @@
 """What a tool is, and the arguments that it will really get once AG2 has converted and completed them."""
 
 from dataclasses import dataclass
-from inspect import Parameter
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -33,7 +32,7 @@ class Profile:
             return arguments
         effective = arguments
         for name, value in values.items():
-            if value is not arguments.get(name, Parameter.empty):
+            if name not in arguments or value is not arguments[name]:
                 effective = dict(arguments) if effective is arguments else effective
                 _put(effective, name, value)
         return effective

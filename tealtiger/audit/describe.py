@@ -34,8 +34,10 @@ class Describer:
             "allowed",
             "policy",
             decision.policy_digest,
+            params_hash=params_hash,
+            findings=findings,
+            trace_id=telemetry.trace_id(),
         )
-        row.params_hash, row.findings, row.trace_id = params_hash, findings, telemetry.trace_id()
         if (call := action.call) is not None:
             row.tool = call.row and call.row.tool
             row.correlation_id, row.approval_id, row.outcome = (

@@ -50,26 +50,30 @@ class Precedents:
     def __init__(self, store: Store, describer: Describer) -> None:
         self._store = store
         self._describer = describer
-        self._known: dict[Shape, Precedent] = {}
+        self._known: dict[Shape | None, Precedent] = {}
 
     def follow(self, case: Case) -> Decision | None:
         store, action, verdict = self._store, case.action, case.verdict
         shape = shape_of(action, verdict)
-        precedent = self._known.get(shape) if shape else None
+        precedent = self._known.get(shape)
         if precedent is None or store.backlog.waiting:
             return None
         now = monotonic()
         now_ms = int(now * 1000 + store.clock_offset)
-        decision = Decision(case.decision_id, action)
-        decision.payload, decision.charge = action.payload, precedent.charge
-        decision.policy_digest = precedent.policy_digest
+        decision = Decision(
+            case.decision_id,
+            action,
+            payload=action.payload,
+            policy_digest=precedent.policy_digest,
+            charge=precedent.charge,
+        )
         params_hash = keyed_hash(precedent.secret, verdict.encoded)
         row = decision.row = self._describer.row(decision, verdict.findings, params_hash)
         row.timestamp_ms, row.evaluation_us = now_ms, int((now - case.started) * 1e6) + 1
         row.cumulative_cost = store.counters.get(precedent.spent_counter, 0)
         if now_ms < precedent.until_ms and store.log_if(precedent.checks, row):
             return decision
-        self._known.pop(shape or (), None)
+        self._known.pop(shape, None)
         return None
 
     def remember(self, verdict: Verdict, decision: Decision, tx: Transaction) -> None:

@@ -182,9 +182,15 @@ class Store:
         writer.sequence += 1
         lines = [writer.line(row)]
         batch = Batch(
-            writer.id, writer.sequence, checks.expect, checks.writes, checks.adds, checks.limits, lines
+            writer.id,
+            writer.sequence,
+            checks.expect,
+            checks.writes,
+            checks.adds,
+            checks.limits,
+            lines,
+            writer.stored,
         )
-        batch.after = writer.stored
         commit = self._send(batch, writer)
         if not commit.applied:
             self.idle_writers.append(writer)
