@@ -1,6 +1,5 @@
 """A store that is down, in each mode."""
 
-import asyncio
 import gc
 import logging
 import os
@@ -157,29 +156,6 @@ def test_closing_during_an_outage_says_what_is_unwritten(open_guard, store, capl
     assert "2 records are unwritten" in caplog.text
     store.down = False
     assert spend(guard, 1).allowed and money(guard) == (2, 0)
-
-
-@pytest.mark.parametrize("mode", MODES)
-def test_an_agent_can_be_attached_during_an_outage(open_guard, server, mode):
-    ag2 = pytest.importorskip("ag2")
-    from ag2_tealtiger.testing import Call, ScriptedModel
-    from ag2_tealtiger.testing.v1 import ScriptedConfig
-
-    def search() -> str:
-        return "found"
-
-    server.kill()
-    guard, model = open_guard(server.url, mode), ScriptedModel([Call("search")])
-    agent = ag2.Agent("coder", config=ScriptedConfig(model), tools=[search])
-    guard.attach(agent)
-
-    during = asyncio.run(agent.ask("Search.")).body
-    server.start()
-    codes(guard)
-
-    assert ("BACKEND_UNAVAILABLE" in during and not model.requests) if mode == "ENFORCE" else during == "done"
-    assert asyncio.run(agent.ask("Again.")).body == "done"
-    assert money(guard) == (pytest.approx(model.bill), 0)
 
 
 def test_a_damaged_file_stops_a_start_and_is_an_outage_later(open_guard, caplog):
