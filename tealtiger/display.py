@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from tealtiger.audit.record import AuditEntry
+from tealtiger.operating.spending import Spending
 
 # Python calls these printable, but they draw nothing: fillers and variation selectors.
 _BLANK = re.compile(
@@ -46,6 +47,11 @@ def verdict(entry: AuditEntry) -> str:
     """An operator's freeze is recorded as ALLOW, which would read as the opposite of what happened."""
     is_event = entry.action == "ALLOW" and entry.action_kind in ("freeze", "budget", "audit")
     return "event" if is_event else entry.action
+
+
+def spender(line: Spending) -> str:
+    unnamed = {"day": "today", "request": "each request"}
+    return unnamed.get(line.scope) or f"{line.scope} {line.name!r}"
 
 
 def grounds(entry: AuditEntry) -> str:

@@ -20,6 +20,7 @@ from tealtiger.engine import TealEngine
 from tealtiger.ledger.opening import open_store
 from tealtiger.names import check_name
 from tealtiger.operating.controls import Controls
+from tealtiger.operating.spending import publish_limits
 from tealtiger.review.referrals import EscalationReceipt, announce_again
 from tealtiger.scope import current_scope, scope
 from tealtiger.settings import Options, load_settings
@@ -62,7 +63,7 @@ class Governor(Controls):
         )
         if opened is None and engine.state is not None:
             opened = engine.state.backend_for(settings)
-        super().__init__(open_store(settings, self.mode, opened))
+        super().__init__(open_store(settings, self.mode, opened, partial(publish_limits, engine)))
         self._in_process = self.store.backend.in_process
         self._proceedings = Proceedings(engine, self.store, settings)
         self._settler = Settler(self.store, self._proceedings.judge.quoter, settings)
@@ -106,7 +107,8 @@ class Governor(Controls):
             check_name("agent_id", agent), session, named.conversation or "default", context=named.context
         )
 
-    def decide(self, action: Action) -> Decision:
+    def decide(self, action: Action, *, wait_for_review: bool = True) -> Decision:
+        """Without `wait_for_review`, a referral is answered as pending at once, whatever the settings."""
         case = Case(action, new_id())
         while True:
             decision = self._proceedings.attempt(case)
@@ -115,6 +117,8 @@ class Governor(Controls):
                     hooks.call(news)
             if decision is not None:
                 return decision
+            if case.awaiting is not None and not wait_for_review:
+                return case.awaiting
             time.sleep(case.pause)
 
     async def a_decide(self, action: Action) -> Decision:

@@ -18,10 +18,20 @@ from starlette.staticfiles import StaticFiles
 from tealtiger.audit import search
 from tealtiger.console.access import HOSTS, Gate, Secrets
 from tealtiger.console.chart import spend_chart
-from tealtiger.display import dollars, grounds, json_lines, moment, printable, read_arguments, verdict
+from tealtiger.display import (
+    dollars,
+    grounds,
+    json_lines,
+    moment,
+    printable,
+    read_arguments,
+    spender,
+    verdict,
+)
 from tealtiger.ledger.control import EVERYONE
 from tealtiger.operating import freezing
 from tealtiger.operating.controls import Controls
+from tealtiger.operating.spending import recent_spending
 from tealtiger.review.referrals import ReferralError
 from tealtiger.storage import BackendUnavailable
 
@@ -54,6 +64,7 @@ def build_app(controls: Controls, namespace: str, secrets: Secrets) -> Starlette
         routes=[
             Route("/", lambda _: HTMLResponse(page.body)),
             Route("/agents", views.agents),
+            Route("/spending", views.spending),
             Route("/chart", views.chart),
             Route("/audit", views.audit),
             Route("/referrals", views.pending_ids),
@@ -76,6 +87,9 @@ class Views:
         agents, all_frozen = controls.agents(), controls.is_frozen(EVERYONE)
         return _render("agents.html", agents=agents, all_frozen=all_frozen, today=controls.day_spend())
 
+    def spending(self, _: Request) -> Response:
+        return _render("spending.html", lines=recent_spending(self._controls.store))
+
     def chart(self, _: Request) -> Response:
         return _render("chart.html", chart=spend_chart(self._controls))
 
@@ -88,7 +102,7 @@ class Views:
         return _render("audit.html", found=found, live=before is None)
 
     def pending_ids(self, _: Request) -> Response:
-        return JSONResponse([receipt.decision_id for receipt in self._controls.pending_referrals()])
+        return JSONResponse(self._controls.pending_referral_ids())
 
     def referral(self, request: Request) -> Response:
         return _render("referral.html", receipt=self._controls.get_referral(request.path_params["id"]))
@@ -129,7 +143,7 @@ _TEMPLATES = jinja2.Environment(
     undefined=jinja2.StrictUndefined,
 )
 _TEMPLATES.filters.update(
-    dollars=dollars, moment=moment, json_lines=json_lines, verdict=verdict, grounds=grounds
+    dollars=dollars, moment=moment, json_lines=json_lines, verdict=verdict, grounds=grounds, spender=spender
 )
 
 

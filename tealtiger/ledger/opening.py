@@ -4,6 +4,7 @@ import logging
 from time import monotonic
 
 from tealtiger.actions import GovernanceMode
+from tealtiger.ledger.backlog import Step
 from tealtiger.ledger.control import NAMESPACE, NAMESPACE_KEY
 from tealtiger.ledger.store import Store
 from tealtiger.settings import Settings
@@ -14,7 +15,9 @@ _SLOW_SECONDS = 3.0
 logger = logging.getLogger("tealtiger")
 
 
-def open_store(settings: Settings, mode: GovernanceMode, backend: Backend | None = None) -> Store:
+def open_store(
+    settings: Settings, mode: GovernanceMode, backend: Backend | None = None, first: Step = lambda _: None
+) -> Store:
     """For a guard. An outage does not stop a program from starting: each mode has its way with one."""
     began = monotonic()
     if backend is None:
@@ -24,7 +27,7 @@ def open_store(settings: Settings, mode: GovernanceMode, backend: Backend | None
     store = Store(backend, mode, settings.audit_key)
     try:
         if monotonic() - began < _SLOW_SECONDS:  # else the backend has waited on an outage already
-            store.sync()
+            store.transact(first)
     except BackendUnavailable as error:
         logger.error("The governance store is unavailable: %s", error)
     return store

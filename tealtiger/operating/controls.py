@@ -15,7 +15,7 @@ from tealtiger.ledger.store import Store
 from tealtiger.names import check_name
 from tealtiger.operating import operations, reports
 from tealtiger.operating.reports import AgentStatus, BudgetState
-from tealtiger.review.referrals import REFERRALS, EscalationReceipt, pending
+from tealtiger.review.referrals import PENDING, REFERRALS, EscalationReceipt, pending
 from tealtiger.spend.accounts import agent_account, day_account, session_account
 from tealtiger.spend.money import check_dollars
 
@@ -80,6 +80,11 @@ class Controls:
             for _, referral in self.store.scan(REFERRALS, 20)
             if referral.status == "pending"
         ]
+
+    def pending_referral_ids(self) -> list[str]:
+        """Oldest first. Its cost does not depend on the size of the referred payloads."""
+        self._catch_up()
+        return [referral_id for referral_id, _ in self.store.scan(PENDING)]
 
     def get_referral(self, decision_id: str) -> EscalationReceipt:
         self._catch_up()

@@ -48,10 +48,13 @@ class Policy(BaseModel):
     def tool_scope(self) -> tuple[str, ...] | None:
         return self.tools
 
+    def binds(self, agent: str) -> bool:
+        return self.agents is None or covers(self.agents, agent)
+
     def applies(self, kind: Kind, agent: str, tool: str | None) -> bool:
         return (
             kind in (self.stages or self.kinds)
-            and (self.agents is None or covers(self.agents, agent))
+            and self.binds(agent)
             and (self.tool_scope is None or covers(self.tool_scope, tool))
         )
 

@@ -22,6 +22,10 @@ class CostLimit(Policy):
     max_per_day: Dollars | None = None
     """For each day in UTC."""
 
+    def applies(self, kind: Kind, agent: str, tool: str | None) -> bool:
+        # The speaker's model call is referred anyway, and a person should be asked once.
+        return not (kind == "speaker" and self.action == "refer") and super().applies(kind, agent, tool)
+
     @model_validator(mode="after")
     def _has_a_limit(self) -> Self:
         if {self.max_per_session, self.max_per_agent, self.max_per_request, self.max_per_day} == {None}:

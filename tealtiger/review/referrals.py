@@ -115,6 +115,7 @@ def open_referral(tx: Transaction, referral: Referral) -> None:
     referral_id = referral.request.decision_id
     tx.put(REFERRALS, referral_id, referral)
     tx.put(BY_FINGERPRINT, referral.fingerprint, referral_id)
+    tx.put(PENDING, referral_id, referral.expires_at)
     tx.expire(REFERRALS, referral_id, referral.expires_at)
     tx.add(OPEN_COUNT, 1, MAX_OPEN)
 
@@ -156,6 +157,7 @@ def reject(tx: Transaction, referral: Referral, **answer: Any) -> Referral:
 
 def _announce(tx: Transaction, referral: Referral) -> None:
     tx.put(REFERRALS, referral.request.decision_id, referral)
+    tx.delete(PENDING, referral.request.decision_id)
     tx.erase = tx.replicate = True
     _put_in_inbox(tx, referral)
 
@@ -185,6 +187,7 @@ def mark_delivered(tx: Transaction, agent: str, referral_id: str) -> None:
 def close(tx: Transaction, referral: Referral) -> None:
     referral_id = referral.request.decision_id
     tx.delete(REFERRALS, referral_id)
+    tx.delete(PENDING, referral_id)
     tx.cancel_expiry(REFERRALS, referral_id, referral.expires_at)
     _unindex(tx, referral)
     mark_delivered(tx, referral.recipient, referral_id)
@@ -222,3 +225,5 @@ def _on_loss(tx: Transaction, referral_id: str, last_seen_ms: int) -> None:
 
 REFERRALS = Table("referrals", Referral, cached=False, on_expiry=_on_expiry, on_loss=_on_loss)
 BY_FINGERPRINT = Table("referred", str, cached=False)
+PENDING = Table("pending", int, cached=False)
+"""When each unanswered referral expires. It lists the queue without loading any payload."""

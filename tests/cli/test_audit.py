@@ -64,7 +64,7 @@ def test_since_is_not_stopped_by_an_entry_that_was_written_late(local_guard):
 
 @pytest.mark.parametrize(
     ("command", "most"),
-    [("status", 0), ("freeze a", 0), ("audit tail", 1000), ("audit tail --since 1d --agent none", 2000)],
+    [("status", 1000), ("freeze a", 0), ("audit tail", 1000), ("audit tail --since 1d --agent none", 2000)],
 )
 def test_the_whole_log_is_never_read(local_guard, entries_read, command, most):
     log_events(local_guard, 5000, days_ago=3)

@@ -19,7 +19,7 @@ from tests.support.redis_server import running_redis
 
 KINDS_OF_RECORD = [
     *("namespace", "agents", "resets", "reminders", "holds", "quotes", "warned", "referrals", "referred"),
-    *("rates", "streaks", "contexts", "entries", "slots", "seen", "exposures", "marks"),
+    *("rates", "streaks", "contexts", "entries", "slots", "seen", "exposures", "marks", "pending", "costlimits"),
 ]
 TEN_YEARS_MS = 3653 * 86_400_000
 

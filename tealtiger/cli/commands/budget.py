@@ -4,10 +4,11 @@ import typer
 
 from tealtiger.cli import output
 from tealtiger.cli.invocation import Invocation, command
-from tealtiger.display import dollars
+from tealtiger.display import dollars, spender
 from tealtiger.operating.controls import Controls
 from tealtiger.operating.freezing import name_warnings
 from tealtiger.operating.reports import BudgetState
+from tealtiger.operating.spending import Spending, recent_spending
 
 app = typer.Typer(help="See and limit what agents spend.", no_args_is_help=True)
 
@@ -22,12 +23,14 @@ def show(invocation: Invocation, agent: Agent = None, session: Session = None) -
         raise ValueError("Name an agent or a session, not both.")
     with invocation.controls() as controls:
         if session is not None:
+            _warn_if_unused(controls, session)
             _report_session(invocation, controls, session)
         elif agent is not None:
             _report_agent(invocation, controls, agent)
         elif invocation.as_json:
             output.print_json([status.budget for status in controls.agents()])
         else:
+            print_spending(recent_spending(controls.store))
             _print_budgets([status.budget for status in controls.agents()])
 
 
@@ -39,7 +42,7 @@ def set_limit(
 ) -> None:
     """Limit what an agent may spend, counting from its last reset."""
     try:
-        amount = None if limit.lower() == "none" else float(limit)
+        amount = None if limit.lower() == "none" else float(limit.removeprefix("$"))
     except ValueError:
         raise ValueError(f"A budget is dollars, such as 2.50, or 'none'; not {limit!r:.40}.") from None
     with invocation.controls() as controls:
@@ -51,13 +54,18 @@ def set_limit(
 def reset(invocation: Invocation, agent: Agent = None, session: Session = None) -> None:
     """Start the spend of an agent or a session from zero. Limits stay."""
     with invocation.controls() as controls:
-        if session is not None and not controls.session_spend(session):
-            output.warn([f"Session {session!r} had spent nothing. Is that its name?"])
+        if session is not None:
+            _warn_if_unused(controls, session)
         controls.reset_budget(agent, session=session)
         if agent is not None:
             _report_agent(invocation, controls, agent)
         elif session is not None:
             _report_session(invocation, controls, session)
+
+
+def _warn_if_unused(controls: Controls, session: str) -> None:
+    if not controls.session_spend(session):
+        output.warn([f"Session {session!r} has spent nothing. Is that its name?"])
 
 
 def _report_agent(invocation: Invocation, controls: Controls, agent: str) -> None:
@@ -82,3 +90,12 @@ def _print_budgets(budgets: list[BudgetState]) -> None:
         for b in budgets
     )
     output.print_table(["Agent", "Spent", "Held", "Budget", "Remaining"], rows)
+
+
+def print_spending(lines: list[Spending]) -> None:
+    rows = (
+        [spender(line), dollars(line.spent), dollars(line.limit), line.action or "", line.policy_id or ""]
+        for line in lines
+    )
+    output.print_table(["Spend of", "Spent", "Limit", "Then", "Policy"], rows)
+    output.say("")

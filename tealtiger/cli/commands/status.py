@@ -1,10 +1,12 @@
 import typer
 
 from tealtiger.cli import output
+from tealtiger.cli.commands.budget import print_spending
 from tealtiger.cli.invocation import Invocation, command
 from tealtiger.display import counted, dollars
 from tealtiger.ledger.control import EVERYONE
 from tealtiger.operating.reports import AgentStatus
+from tealtiger.operating.spending import recent_spending
 
 app = typer.Typer()
 
@@ -15,7 +17,8 @@ def status(invocation: Invocation) -> None:
     namespace = invocation.settings().namespace
     with invocation.controls() as controls:
         agents, all_frozen, today = controls.agents(), controls.is_frozen(EVERYONE), controls.day_spend()
-        referrals, entries = len(controls.pending_referrals()), len(controls.audit_trail)
+        referrals, entries = len(controls.pending_referral_ids()), len(controls.audit_trail)
+        spending = recent_spending(controls.store)
     invocation.report(
         {
             "namespace": namespace,
@@ -24,12 +27,14 @@ def status(invocation: Invocation) -> None:
             "pending_referrals": referrals,
             "audit_entries": entries,
             "agents": agents,
+            "spending": spending,
         },
         f"Namespace {namespace}: {dollars(today)} spent today, {counted(referrals, 'referral')} waiting,"
         f" {counted(entries, 'audit entry', 'audit entries')}."
         + (" All agents are frozen." if all_frozen else ""),
     )
     if agents and not invocation.as_json:
+        print_spending(spending)
         output.print_table(["Agent", "State", "Spent", "Budget", "Reason"], map(_row, agents))
 
 

@@ -1,4 +1,4 @@
-// The agents, the chart and the audit trail.
+// The agents, the cost limits, the chart and the audit trail.
 
 import "./queue.js";
 import { byId, notify, parse, poll, request } from "./server.js";
@@ -32,6 +32,7 @@ const refreshAudit = poll(async () => {
   show("audit", await request(`/audit?${query}`));
 }, 2);
 
+poll(async () => show("spending", await request("/spending")), 5);
 poll(async () => show("chart", await request("/chart")), 5);
 
 byId("agents").addEventListener("click", async ({ target, detail: clicks }) => {

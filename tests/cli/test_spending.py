@@ -1,0 +1,70 @@
+"""The command knows no policies, yet shows spend against the cost limits of the guards."""
+
+import pytest
+
+from tealtiger.operating import spending
+from tests.cli.support import HOSTILE, refer, tealtiger
+from tests.support.core import guard_with, spend
+
+CAPS = {"type": "cost_limit", "id": "caps", "max_per_day": 50, "max_per_session": 5}
+
+
+@pytest.fixture(autouse=True)
+def _backend(shared_url, monkeypatch):
+    monkeypatch.setenv("TEALTIGER_BACKEND", shared_url)
+
+
+def shown():
+    return [tuple(line.values()) for line in tealtiger("status", "--json").json["spending"]]
+
+
+def test_each_kind_of_limit_is_shown_with_what_it_counts():
+    coders = {"type": "cost_limit", "id": "coders", "agents": ["code*"], "action": "refer"}
+    with guard_with(
+        CAPS, {**coders, "max_per_session": 4, "max_per_agent": 3, "max_per_request": 2}
+    ) as guard:
+        spend(guard, 1)
+        spend(guard, 2, "critic")
+        with guard.scope(session="night"):
+            spend(guard, 4, "critic")
+    assert shown() == [
+        ("day", None, 7, 50, "caps", "deny"),
+        ("session", "default", 3, 5, "caps", "deny"),
+        ("session", "default", 1, 4, "coders", "refer"),
+        ("session", "night", 4, 5, "caps", "deny"),
+        ("agent", "coder", 1, 3, "coders", "refer"),
+        ("request", None, None, 2, "coders", "refer"),
+    ]
+    for command in ("status", "budget show"):
+        rows = [line.split() for line in tealtiger(*command.split()).out.splitlines()]
+        assert ["session", "'night'", "$4.00", "$5.00", "deny", "caps"] in rows
+
+
+def test_only_the_limits_in_force_are_shown():
+    for limit, mode, action in [(5, "ENFORCE", "deny"), (9, "MONITOR", "flag"), (5, "ENFORCE", "deny")]:
+        with guard_with({**CAPS, "max_per_session": limit}, mode=mode) as guard:
+            spend(guard, 1)
+            guard.freeze("critic")
+        assert [line[3:] for line in shown()] == [(50, "caps", action), (limit, "caps", action)]
+    with guard_with() as guard:
+        spend(guard, 1)
+    assert shown() == [("day", None, 4, None, None, None), ("session", "default", 4, None, None, None)]
+
+
+def test_only_the_latest_sessions_are_shown(monkeypatch):
+    monkeypatch.setattr(spending, "MAX_SESSIONS", 2)
+    with guard_with(CAPS) as guard:
+        for session in ("a", "b", HOSTILE, "a"):
+            with guard.scope(session=session):
+                spend(guard, 1)
+    assert [line[1] for line in shown()] == [None, HOSTILE, "a"]
+    assert "\x1b" not in tealtiger("status").out
+
+
+def test_the_queue_is_counted_without_loading_a_payload(guard, monkeypatch):
+    approved, rejected, waiting = (refer(guard, {"amount": amount}) for amount in range(3))
+    guard.resolve_refer(approved, "ALLOW", "me")
+    guard.resolve_refer(rejected, "DENY", "me")
+    monkeypatch.setattr("tealtiger.review.referrals.REFERRALS.decode", None)
+    assert guard.pending_referral_ids() == [waiting]
+    assert tealtiger("status", "--json").json["pending_referrals"] == 1
