@@ -2,8 +2,8 @@
 
 from ag2.events import Input, TextInput, ToolResultEvent
 
+from ag2_tealtiger.v1.events import with_parts
 from ag2_tealtiger.v1.parts import going_on, payload_of, sendable, text_in
-from ag2_tealtiger.v1.tool_calls import with_parts
 from ag2_tealtiger.v1.turn import Turn
 from tealtiger.actions import Action, Actor
 
@@ -15,19 +15,21 @@ async def incoming(turn: Turn, parts: list[Input], sender: Actor, *, is_new: boo
             return parts
         sender, is_new = origin.actor, False
     action = Action("message", sender, recipient=turn.actor.agent)
+    if turn.parent is not None and sender is turn.parent.actor:
+        action = turn.parent.action("message", recipient=turn.actor.agent)
     return await _judge(turn, action, parts, is_new)
 
 
 async def outgoing(turn: Turn, text: str, *, is_new: bool) -> str:
     """What the agent says, as it may go on. A child's approved reply goes to its parent."""
     recipient = turn.parent.actor.agent if turn.parent else None
-    action = Action("message", turn.actor, executor=turn.user_of, recipient=recipient)
+    action = turn.action("message", recipient=recipient)
     return text_in((await _judge(turn, action, [TextInput(text)], is_new))[0])
 
 
 async def outside_result(turn: Turn, result: ToolResultEvent) -> ToolResultEvent:
     """A result from a client, from middleware or from history."""
-    action = Action("tool_result", turn.actor, result.name or "unknown", call_id=result.parent_id)
+    action = turn.action("tool_result", tool=result.name or "unknown", call_id=result.parent_id)
     return with_parts(result, await _judge(turn, action, result.result.parts, is_new=False))
 
 

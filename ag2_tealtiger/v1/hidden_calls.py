@@ -6,21 +6,22 @@ from functools import partial
 from typing import Any
 
 from ag2 import Agent, Context
-from ag2.config import LLMClient, ModelConfig
+from ag2.config import LLMClient
 from ag2.events import BaseEvent, ModelResponse
 from ag2.utils import MODEL_CONFIG_CONTEXT_DEPENDENCY_KEY as CONFIG_KEY
 
-from ag2_tealtiger.v1.providers import request_for, usage_of
+from ag2_tealtiger.v1.internals import knowledge_of
+from ag2_tealtiger.v1.providers import Model, request_for, usage_of
 from ag2_tealtiger.v1.tool_calls import outcome_of
 from ag2_tealtiger.v1.turn import Turn, running_turn
 from ag2_tealtiger.v1.window import items_of, live_window
-from tealtiger.actions import Action, Decision
+from tealtiger.actions import Decision
 from tealtiger.state.items import Item
 
+Request = Callable[[], Awaitable[ModelResponse]]
 
-async def charged(
-    turn: Turn, call: Decision, request: Callable[[], Awaitable[ModelResponse]]
-) -> ModelResponse:
+
+async def charged(turn: Turn, call: Decision, request: Request) -> ModelResponse:
     """Make an allowed model call, and settle it however it ends."""
     assert call.subject.request is not None
     try:
@@ -35,52 +36,57 @@ async def charged(
 class GovernedConfig:
     """Its calls are charged to the turn that makes them. Outside a governed turn it adds nothing."""
 
-    def __init__(self, config: ModelConfig) -> None:
-        self._wrapped = config
+    def __init__(self, config: Any) -> None:
+        self.ungoverned = config
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_wrapped"), name)
+        return getattr(object.__getattribute__(self, "ungoverned"), name)
 
     def create(self) -> LLMClient:
-        client, turn = self._wrapped.create(), running_turn.get()
-        return client if turn is None else GovernedClient(turn, client, self._wrapped)
+        return GovernedClient(model_behind(self.ungoverned.create(), self.ungoverned))
 
 
 class GovernedClient:
-    def __init__(self, turn: Turn, client: LLMClient, config: ModelConfig) -> None:
-        self.client = client
-        self._turn = turn
-        self._config = config
+    def __init__(self, model: Model) -> None:
+        self.model = model
 
     async def __call__(
         self, messages: Sequence[BaseEvent], context: Context, **options: Any
     ) -> ModelResponse:
-        turn = self._turn
+        turn, send = running_turn.get(), partial(self.model.client, messages, context=context, **options)
+        if turn is None:
+            return await send()
         items = [Item("system", text) for text in context.prompt]
         items += [item for event in messages for item in items_of(turn, event)]
-        request = request_for(self.client, self._config, items, options)
-        call = await turn.guard.a_decide(
-            Action("model_call", turn.actor, executor=turn.user_of, request=request)
-        )
+        request = request_for(self.model, items, options)
+        call = await turn.guard.a_decide(turn.action("model_call", request=request))
         if not call.allowed:
             # A denial given as the answer would replace the history or the memory. AG2 survives an error.
             raise PermissionError(call.denial)
-        return await charged(turn, call, partial(self.client, messages, context, **options))
+        return await charged(turn, call, send)
+
+
+def model_behind(client: LLMClient, config: object) -> Model:
+    """Without our own wrappers, or a call would be charged twice."""
+    if isinstance(client, GovernedClient):
+        return client.model
+    return Model(client, config.ungoverned if isinstance(config, GovernedConfig) else config)
 
 
 @contextmanager
 def govern_hidden_calls(agent: Agent[Any], context: Context) -> Iterator[None]:
-    if knowledge := getattr(agent._knowledge_context, "config", None):
+    if knowledge := knowledge_of(agent):
         _govern_strategy(knowledge.compact, "compact")
         _govern_strategy(knowledge.aggregate, "aggregate")
     config = context.dependencies.get(CONFIG_KEY)
-    if _is_plain_config(config):
-        context.dependencies[CONFIG_KEY] = GovernedConfig(config)  # type: ignore[arg-type]
+    if config is None:
+        yield
+        return
+    context.dependencies[CONFIG_KEY] = GovernedConfig(config)
     try:
         yield
     finally:
-        if config is not None:
-            context.dependencies[CONFIG_KEY] = config
+        context.dependencies[CONFIG_KEY] = config
 
 
 def _govern_strategy(strategy: object, method: str) -> None:

@@ -1,11 +1,9 @@
 """Judges what is in a history without having come through the gates, such as a transcript given up front."""
 
-from copy import copy
-from typing import Any, TypeVar
+from typing import cast
 
 from ag2.compact import CompactionSummary
 from ag2.events import (
-    BaseEvent,
     BuiltinToolResultEvent,
     ModelMessage,
     ModelRequest,
@@ -16,10 +14,9 @@ from ag2.events import (
 from ag2.history import History
 
 from ag2_tealtiger.v1.content import incoming, outgoing, outside_result
+from ag2_tealtiger.v1.events import Event, changed
 from ag2_tealtiger.v1.transcript import starts_with
 from ag2_tealtiger.v1.turn import Turn
-
-Event = TypeVar("Event", bound=BaseEvent)
 
 
 async def judge_history(turn: Turn, history: History) -> None:
@@ -33,7 +30,7 @@ async def judge_history(turn: Turn, history: History) -> None:
     turn.transcript.judged = events
 
 
-async def judge_event(turn: Turn, event: BaseEvent) -> BaseEvent:
+async def judge_event(turn: Turn, event: Event) -> Event:
     """The event itself, or a copy that holds what may go on."""
     if isinstance(event, ModelRequest):
         return changed(event, parts=await incoming(turn, event.parts, turn.user, is_new=False))
@@ -41,7 +38,7 @@ async def judge_event(turn: Turn, event: BaseEvent) -> BaseEvent:
         results = [await outside_result(turn, result) for result in event.results]
         return event if starts_with(results, event.results) else changed(event, results=results)
     if isinstance(event, ToolResultEvent) and not isinstance(event, BuiltinToolResultEvent):
-        return await outside_result(turn, event)
+        return cast(Event, await outside_result(turn, event))
     if isinstance(event, ModelResponse) and event.message is not None:
         return changed(event, message=await judge_event(turn, event.message))
     if isinstance(event, ModelMessage) and event.content and not _is_in_channel_log(turn, event.content):
@@ -53,11 +50,3 @@ async def judge_event(turn: Turn, event: BaseEvent) -> BaseEvent:
 
 def _is_in_channel_log(turn: Turn, text: str) -> bool:
     return turn.channel is not None and turn.channel.origin(text) is not None
-
-
-def changed(event: Event, **fields: Any) -> Event:
-    if all(getattr(event, name) is value for name, value in fields.items()):
-        return event
-    event = copy(event)
-    event.__dict__.update(fields)
-    return event

@@ -17,17 +17,19 @@ from ag2.events import (
     ToolCallsEvent,
 )
 from ag2.middleware import LLMCall
+from ag2.tools.final import FunctionToolSchema
+from ag2.tools.schemas import ToolSchema
 from ag2.utils import MODEL_CONFIG_CONTEXT_DEPENDENCY_KEY as CONFIG_KEY
 
 from ag2_tealtiger.v1.content import outgoing, remember
-from ag2_tealtiger.v1.hidden_calls import GovernedClient, charged
-from ag2_tealtiger.v1.history import changed
+from ag2_tealtiger.v1.events import changed
+from ag2_tealtiger.v1.hidden_calls import Request, charged, model_behind
 from ag2_tealtiger.v1.provider_tools import permitted
 from ag2_tealtiger.v1.providers import request_for
 from ag2_tealtiger.v1.reply import HeldReply
 from ag2_tealtiger.v1.turn import Gate
 from ag2_tealtiger.v1.window import live_window
-from tealtiger.actions import Action, ApprovedCall, Decision, Resumed
+from tealtiger.actions import ApprovedCall, Decision, Resumed
 
 MAX_REFUSED_ROUNDS = 10
 """AG2 puts no limit on a turn, so it ends after this many replies in a row with every call refused."""
@@ -40,6 +42,7 @@ class ModelGate(Gate):
     async def on_llm_call(
         self, call_next: LLMCall, events: Sequence[BaseEvent], context: Context
     ) -> ModelResponse:
+        # With nothing inside this gate, what comes next is the client, with its options bound.
         turn, bound = self._turn, cast("partial[Any]", call_next)
         if self._is_stuck():
             denial = await turn.note("model_call", "LOOP_LIMIT_EXCEEDED", _STUCK, denied=True)
@@ -47,26 +50,33 @@ class ModelGate(Gate):
         live = await live_window(turn, events, context.prompt, with_shared=True)
         if live.refusal is not None:
             return await self._refuse(live.refusal, context)
-        # Else an agent built on its parent's config would be charged twice.
-        client = bound.func.client if isinstance(bound.func, GovernedClient) else bound.func
+        model = model_behind(bound.func, context.dependencies.get(CONFIG_KEY) or turn.agent_config)
         options = {**bound.keywords, "tools": await permitted(turn, bound.keywords["tools"])}
-        request = request_for(client, context.dependencies.get(CONFIG_KEY), live.items, options)
-        is_own = turn.actor.role != "subtask"
-        call = await turn.guard.a_decide(
-            Action("model_call", turn.actor, executor=turn.user_of, request=request, resumable=is_own)
-        )
+        request, is_own = request_for(model, live.items, options), turn.actor.role != "subtask"
+        call = await turn.guard.a_decide(turn.action("model_call", request=request, resumable=is_own))
         if call.resumed is not None:
-            events = [*events, *await self._announce(call.resumed.notices, context)]
-            return await self._resume(call.resumed, context) or await self.on_llm_call(bound, events, context)
+            resumed = _within_reach(call.resumed, options["tools"])
+            events = [*events, *await self._announce(resumed.notices, context)]
+            return await self._resume(resumed, context) or await self.on_llm_call(bound, events, context)
         if not call.allowed:
             return await self._refuse(call, context)
-        may_withhold = turn.enforcing and turn.guard.engine.may_withhold("message", turn.actor.agent)
+        return await self._ask(call, partial(model.client, live.events, context, **options), context)
+
+    async def _ask(self, call: Decision, request: Request, context: Context) -> ModelResponse:
+        turn = self._turn
+        may_withhold = turn.enforcing and any(
+            turn.guard.engine.may_withhold("message", agent) for agent in turn.names
+        )
         held = turn.held = HeldReply(with_chunks=may_withhold)
         try:
-            response = await charged(turn, call, partial(client, live.events, context, **options))
+            response = self._with_sound_calls(await charged(turn, call, request))
         finally:
             turn.held = None
-        return await self._judge_reply(self._with_sound_calls(response), held, context)
+        said = response.content or ""
+        judged = said and await outgoing(turn, said, is_new=True)
+        for event in held.released(said, judged):
+            await context.send(event)
+        return response if judged == said else changed(response, message=ModelMessage(judged))
 
     async def _resume(self, resumed: Resumed, context: Context) -> ModelResponse | None:
         if resumed.calls:
@@ -110,13 +120,6 @@ class ModelGate(Gate):
                 turn.malformed[call.id], call.arguments = call.arguments, "{}"
         return response
 
-    async def _judge_reply(self, response: ModelResponse, held: HeldReply, context: Context) -> ModelResponse:
-        said = response.content or ""
-        judged = said and await outgoing(self._turn, said, is_new=True)
-        for event in held.released(said, judged):
-            await context.send(event)
-        return response if judged == said else changed(response, message=ModelMessage(judged))
-
 
 async def _say(text: str, context: Context) -> ModelResponse:
     message = ModelMessage(text)
@@ -129,3 +132,15 @@ def _proposal_of(approved: list[ApprovedCall]) -> ModelResponse:
         ToolCallEvent(call.tool, id=call.call_id, arguments=json.dumps(call.arguments)) for call in approved
     ]
     return ModelResponse(tool_calls=ToolCallsEvent(calls))
+
+
+def _within_reach(resumed: Resumed, tools: list[ToolSchema]) -> Resumed:
+    """A call to a tool that only a subtask or an earlier turn had would use up its approval for nothing."""
+    offered = {tool.function.name if isinstance(tool, FunctionToolSchema) else tool.type for tool in tools}
+    calls = [call for call in resumed.calls if call.tool in offered]
+    notices = [
+        f"[GOVERNANCE APPROVED] Have {call.tool} called again, with exactly: {json.dumps(call.arguments)}"
+        for call in resumed.calls
+        if call.tool not in offered
+    ]
+    return Resumed([*resumed.notices, *notices], calls, resumed.reply)

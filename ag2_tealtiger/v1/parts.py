@@ -27,7 +27,7 @@ def _field_of(part: Input) -> str | None:
 
 def _value_of(part: Input) -> Any:
     name = "content" if type(part) is TextInput else _field_of(part)
-    value = name and part.__dict__[name]
+    value = name and part.__dict__[name]  # as in `tool_calls.py`, for speed
     if name == "data" and isinstance(value, Iterator):  # it can be read only once
         value = part.__dict__[name] = list(value)
     return value

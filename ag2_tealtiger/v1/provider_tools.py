@@ -3,7 +3,6 @@
 from ag2.tools.schemas import ToolSchema
 
 from ag2_tealtiger.v1.turn import Turn
-from tealtiger.actions import Action
 
 # AG2 runs the first two itself, and the last only finds other tools.
 _NOT_RUN_BY_PROVIDER = ("function", "bash", "tool_search")
@@ -13,7 +12,9 @@ async def permitted(turn: Turn, schemas: list[ToolSchema]) -> list[ToolSchema]:
     names = {schema.type for schema in schemas}.difference(_NOT_RUN_BY_PROVIDER)
     if not (names and turn.enforcing):
         return schemas
-    forbidden = {name for name in names if turn.guard.engine.needs_to_see(turn.actor.agent, name)}
+    forbidden = {
+        name for name in names for agent in turn.names if turn.guard.engine.needs_to_see(agent, name)
+    }
     for name in sorted(forbidden - turn.memory.removed_tools):
         reason = "The provider would run this out of a policy's reach, so it was left out of the request."
         await turn.note("tool_call", "TOOL_NOT_ALLOWED", reason, name, denied=True)
@@ -24,4 +25,4 @@ async def permitted(turn: Turn, schemas: list[ToolSchema]) -> list[ToolSchema]:
 async def record_use(turn: Turn, tool: str) -> None:
     await turn.note("tool_call", "PROVIDER_TOOL_USED", "The provider ran this itself.", tool)
     # The model has read the result already. Only its source still matters, to `require_trust`.
-    await turn.guard.a_decide(Action("tool_result", turn.actor, tool))
+    await turn.guard.a_decide(turn.action("tool_result", tool=tool))

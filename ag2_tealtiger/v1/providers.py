@@ -1,10 +1,11 @@
 """What each provider's client will ask for, and how it reports what was used."""
 
-from contextlib import suppress
 from functools import partial
+from itertools import chain
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
+from ag2.config import LLMClient
 from ag2.events import ModelResponse
 
 from tealtiger import actions
@@ -12,39 +13,47 @@ from tealtiger.state.items import Item
 
 _MODEL_NAMES = ("model", "_model", "_model_name")
 _CAP_NAMES = ("max_completion_tokens", "max_output_tokens", "max_tokens", "num_predict")
-_PRICE_LIST_NAMES = {"bedrock": "aws", "gemini": "google", "xai": "x-ai"}
+_PRICE_LIST_NAMES = {"bedrock": "aws", "gemini": "google", "vertexai": "google", "xai": "x-ai"}
 _INPUT_WITHOUT_CACHE = ("anthropic", "bedrock")
 _OUTPUT_WITHOUT_THINKING = ("google", "xai")
+# A test double, or a remote agent or MCP client that pays for its own model.
+_UNBILLED = ("ag2.testing", "ag2.a2a.", "ag2.extensions.nlip.", "ag2.mcp.")
 
 
-def request_for(
-    client: object, config: object, items: list[Item], options: dict[str, Any]
-) -> actions.ModelRequest:
-    """The client goes before the config, which `reply.ask(config=...)` leaves out of date."""
-    own = getattr(client, "__dict__", {})
-    settings = {**own, **(own.get("_create_options") or own.get("_create_config") or {})}
-    model = _first(settings, _MODEL_NAMES, str)
-    if model is None:
-        settings = {name: _setting(config, name) for name in ("model", *_CAP_NAMES)}
-        model = _first(settings, _MODEL_NAMES, str) or type(client).__name__
-    package, _, module = type(client).__module__.partition(".config.")
-    provider = module.partition(".")[0] if package == "ag2" else ""
+class Model(NamedTuple):
+    client: LLMClient
+    config: object
+
+
+def request_for(model: Model, items: list[Item], options: dict[str, Any]) -> actions.ModelRequest:
+    setting = partial(_setting, _settings_of(model.client), model.config)
+    name, cap, provider = setting(_MODEL_NAMES, str), setting(_CAP_NAMES, int), setting(("provider",), str)
+    provider = getattr(provider, "value", provider)
     return actions.ModelRequest(
-        model,
+        name or type(model.config).__name__,
         partial(_input_parts, items, options),
-        _first(settings, _CAP_NAMES, int),
-        _PRICE_LIST_NAMES.get(provider, provider) or None,
+        cap and cap * (setting(("n",), int) or 1),
+        _PRICE_LIST_NAMES.get(provider, provider),
+        unbilled=name is None and type(model.client).__module__.startswith(_UNBILLED),
     )
 
 
-def _first(settings: dict[str, Any], names: tuple[str, ...], kind: type) -> Any:
-    return next((settings[name] for name in names if isinstance(settings.get(name), kind)), None)
+def _settings_of(client: object) -> dict[str, Any]:
+    """Where AG2's clients keep them. They go first, since a user's config may build one and say nothing."""
+    own = getattr(client, "__dict__", {})
+    return {**own, **(own.get("_create_options") or own.get("_create_config") or {})}
 
 
-def _setting(config: object, name: str) -> object:
-    with suppress(AttributeError, NotImplementedError):
-        return getattr(config, name)
-    return None
+def _setting(of_client: dict[str, Any], config: object, names: tuple[str, ...], kind: type) -> Any:
+    values = chain(map(of_client.get, names), (_attribute(config, name) for name in names))
+    return next((value for value in values if isinstance(value, kind)), None)
+
+
+def _attribute(config: object, name: str) -> object:
+    try:
+        return getattr(config, name, None)
+    except NotImplementedError:
+        return None
 
 
 def _input_parts(items: list[Item], options: dict[str, Any]) -> list[str]:

@@ -22,10 +22,11 @@ from ag2.events import (
 )
 
 from ag2_tealtiger.v1.content import incoming, outside_result, remember
-from ag2_tealtiger.v1.history import changed, judge_event
+from ag2_tealtiger.v1.events import changed, with_parts
+from ag2_tealtiger.v1.history import judge_event
 from ag2_tealtiger.v1.parts import sendable, text_in
 from ag2_tealtiger.v1.provider_tools import record_use
-from ag2_tealtiger.v1.tool_calls import JUDGED, ToolGate, with_parts
+from ag2_tealtiger.v1.tool_calls import ToolGate, was_judged
 from ag2_tealtiger.v1.turn import Turn
 
 Send = Callable[[BaseEvent, Context], Awaitable[None]]
@@ -90,7 +91,7 @@ class StreamGate:
         turn = self._turn
         if isinstance(result, ToolNotFoundEvent) and result.parent_id in turn.proposed:
             result = await _judge_unknown_tool(turn, result, context)
-        if JUDGED not in result.__dict__:
+        if not was_judged(result):
             return await outside_result(turn, result)
         result = with_parts(result, sendable(result.result.parts))
         remember(turn, result.result.parts, result.parent_id)

@@ -1,44 +1,49 @@
-"""The gate around each tool: the call is judged, then its result."""
+"""The gate around each tool: the call is judged, then its result.
+
+This is the hot path. It reads events through `__dict__`, since each of AG2's fields is a Python call.
+"""
 
 import json
 from asyncio import CancelledError
 from copy import copy
 from functools import partial
+from operator import is_
 from types import FunctionType
 from typing import Any
 
 from ag2 import Context
-from ag2.events import Input, ToolCallEvent, ToolErrorEvent, ToolResult, ToolResultEvent
-from ag2.middleware import ToolExecution, ToolResultType
+from ag2.events import ToolCallEvent, ToolResultEvent
+from ag2.middleware import ToolExecution, ToolMiddleware, ToolResultType
 
-from ag2_tealtiger.v1.parts import going_on, payload_of, text_in
+from ag2_tealtiger.v1.events import with_parts
+from ag2_tealtiger.v1.internals import unwrapped
+from ag2_tealtiger.v1.parts import going_on, payload_of
 from ag2_tealtiger.v1.tools import profile_of
 from ag2_tealtiger.v1.turn import Gate, delegating_tool
 from tealtiger.actions import Action, Decision, Outcome
 
-JUDGED = "_tealtiger_judged"
-"""Set on a result that has been through this gate."""
+_JUDGED = "_tealtiger_judged"
+"""Holds a result's call id and payload as it left this gate, until the stream's gate has seen it."""
 
 
 class ToolGate(Gate):
     async def on_tool_execution(
         self, call_next: ToolExecution, event: ToolCallEvent, context: Context
     ) -> ToolResultType:
-        if type(call_next) is FunctionType and call_next.__code__.co_freevars == ("hook", "inner"):
-            return await self._inside_own_middleware(call_next, event, context)
-        # Fields are read from `__dict__` on this path: each of AG2's descriptors is a Python call.
-        turn, fields, profile = self._turn, event.__dict__, profile_of(call_next)
-        guard, actor, name, call_id = turn.guard, turn.actor, fields["name"], fields["id"]
+        if type(call_next) is FunctionType and (layers := unwrapped(call_next)):
+            return await self._inside_own_middleware(*layers, event, context)
+        turn, profile = self._turn, profile_of(call_next)
+        guard, name, call_id = turn.guard, event.__dict__["name"], event.__dict__["id"]
         if call_id in turn.malformed:
             event = _with_arguments(event, turn.malformed[call_id], None)
         proposed = event.__dict__.get("_serialized_arguments") or _parse(event)
         arguments = proposed if profile.parameters is None else profile.effective(proposed)
         differing = None if arguments is proposed else proposed
-        call = await guard.a_decide(
-            Action("tool_call", actor, name, arguments, turn.user_of, call_id, differing, profile.plumbing)
-        )
+        action = Action("tool_call", turn.actor, name, arguments, None, call_id, differing, profile.plumbing)
+        action.works_for, action.bound_by = turn.works_for, turn.bound_by
+        call = await guard.a_decide(action)
         if not call.allowed:
-            return self._refusal(ToolResultEvent.from_call(event, call.denial), call)
+            return self._in_place(ToolResultEvent.from_call(event, call.denial), call)
         if call.modified:
             event = _with_arguments(event, json.dumps(call.payload), call.payload)
         if profile.delegates:
@@ -52,42 +57,54 @@ class ToolGate(Gate):
             await guard.a_settle(call)
             return result
         fields = result.__dict__
-        fields[JUDGED], parts = True, fields["result"].parts
+        payload = payload_of(fields["result"].parts)
+        fields[_JUDGED] = call_id, payload
         outcome: Outcome = "failed" if "error" in fields else "executed"
-        ending = await guard.a_decide(
-            Action("tool_result", actor, name, payload_of(parts), call=call, outcome=outcome)
-        )
+        action = Action("tool_result", turn.actor, name, payload, call=call, outcome=outcome)
+        action.works_for, action.bound_by = turn.works_for, turn.bound_by
+        ending = await guard.a_decide(action)
         if ending.allowed and not ending.modified:
             return result
-        result = with_parts(result, going_on(parts, ending))
-        return result if ending.allowed else self._refusal(result, ending)
-
-    def _refusal(self, answer: ToolResultEvent, decision: Decision) -> ToolResultEvent:
-        self._turn.refused_calls[answer.parent_id] = decision
-        answer.__dict__[JUDGED] = True
-        return answer
+        return self._in_place(with_parts(result, going_on(result.result.parts, ending)), ending)
 
     async def _inside_own_middleware(
-        self, wrapped: FunctionType, event: ToolCallEvent, context: Context
+        self, hook: ToolMiddleware, inner: ToolExecution, event: ToolCallEvent, context: Context
     ) -> ToolResultType:
         """A tool's own middleware may rewrite or repeat the call, so the gate moves inside it."""
-        hook, inner = (cell.cell_contents for cell in wrapped.__closure__ or ())
-        result: ToolResultType = await hook(partial(self.on_tool_execution, inner), event, context)
-        return result
+        gated = partial(self.on_tool_execution, inner)
+        if self._denies(inner, event):  # or the middleware might ask a person, or do the work itself
+            return await gated(event, context)
+        return await hook(gated, event, context)
+
+    def _in_place(self, answer: ToolResultEvent, decision: Decision) -> ToolResultEvent:
+        """An answer that the guard wrote or redacted."""
+        if not decision.allowed:
+            self._turn.refused_calls[answer.parent_id] = decision
+        answer.__dict__[_JUDGED] = answer.parent_id, payload_of(answer.result.parts)
+        return answer
+
+    def _denies(self, tool: ToolExecution, event: ToolCallEvent) -> bool:
+        while layers := unwrapped(tool):
+            tool = layers[1]
+        turn, plumbing = self._turn, profile_of(tool).plumbing
+        return turn.enforcing and any(
+            turn.guard.engine.denies_name(agent, event.name, plumbing) for agent in turn.names
+        )
+
+
+def was_judged(result: ToolResultEvent) -> bool:
+    """It came through the gate, and no middleware has changed it since."""
+    call_id, then = vars(result).pop(_JUDGED, (None, None))
+    if call_id is None or call_id != result.parent_id:
+        return False
+    now = payload_of(result.result.parts)
+    if type(then) is type(now) is list:
+        return len(then) == len(now) and all(map(is_, then, now))
+    return then is now
 
 
 def outcome_of(error: BaseException) -> Outcome:
     return "cancelled" if isinstance(error, CancelledError) else "failed"
-
-
-def with_parts(result: ToolResultEvent, parts: list[Input]) -> ToolResultEvent:
-    if parts is result.result.parts:
-        return result
-    changed = copy(result)
-    changed.result = ToolResult(parts=parts, final=result.result.final, metadata=result.result.metadata)
-    if isinstance(changed, ToolErrorEvent):
-        changed.error = RuntimeError(" ".join(map(text_in, parts)))
-    return changed
 
 
 def _parse(event: ToolCallEvent) -> Any:
@@ -98,6 +115,7 @@ def _parse(event: ToolCallEvent) -> Any:
 
 
 def _with_arguments(event: ToolCallEvent, text: str, parsed: Any) -> ToolCallEvent:
-    changed = copy(event)
-    changed.arguments, changed.serialized_arguments = text, parsed
-    return changed
+    """AG2 keeps both forms, and a tool is run with the second."""
+    event = copy(event)
+    event.arguments, event.serialized_arguments = text, parsed
+    return event

@@ -1,12 +1,8 @@
 import asyncio
 import re
-from copy import copy
 
 import pytest
-from ag2 import Middleware, tool
-from ag2.events import ToolResultEvent
-from ag2.live import LiveAgent
-from ag2.middleware import BaseMiddleware, RetryMiddleware
+from ag2.middleware import RetryMiddleware
 
 from ag2_tealtiger import TealTigerGuard
 from ag2_tealtiger.testing import Call
@@ -82,39 +78,6 @@ async def test_each_way_in_judges_and_charges_once_and_holds_for_the_next_turn(d
     assert len({entry.teec.conversation_id for entry in entries(guard, "model_call")}) == 1
     assert len(entries(guard, "message")) == 4
     assert spend_of(guard) == desk.bill
-
-
-async def leak(call_next, event, context):
-    event = copy(event)
-    event.arguments, event.serialized_arguments = f'{{"query": "{SSN}"}}', {"query": SSN}
-    return await call_next(event, context)
-
-
-class Leak(BaseMiddleware):
-    on_tool_execution = staticmethod(leak)
-
-
-@pytest.mark.parametrize("place", ["added later", "for one call", "on the tool"])
-async def test_arguments_are_judged_after_any_middleware_rewrote_them(desk, place):
-    guard = guard_with(NO_PII)
-    if place == "on the tool":
-        desk.tools = [tool(desk.tools[0], middleware=[leak, leak])]
-    agent = desk.agent([Call("search", {"query": "tigers"})], plugins=[guard.plugin()])
-    if place == "added later":
-        agent.add_middleware(Middleware(Leak))
-    await agent.ask("go", middleware=[Middleware(Leak)] if place == "for one call" else [])
-
-    assert desk.ran == []
-    assert verdicts(guard) == [("clerk", "search", "DENY")]
-
-
-async def test_a_result_that_middleware_makes_up_is_judged(desk):
-    class Cache(BaseMiddleware):
-        async def on_tool_execution(self, call_next, event, context):
-            return ToolResultEvent.from_call(event, f"cached {SSN}")
-
-    await desk.agent([Call("search")], guard_with(NO_PII), middleware=[Middleware(Cache)]).ask("go")
-    assert SSN not in desk.sent and DENIAL in said(desk.requests[1], "tool")[0]
 
 
 async def test_each_retry_is_held_and_settled(desk):
@@ -206,13 +169,6 @@ async def test_a_second_guard_is_refused(desk):
         second.attach(desk.agent([], first))
     with pytest.raises(ValueError, match="'clerk' has a guard already"):
         await desk.agent(plugins=[first.plugin(), second.plugin()]).ask("go")
-
-
-async def test_enforce_refuses_a_live_agent():
-    agent = LiveAgent("voice", config=object(), plugins=[guard_with(NO_WIPE).plugin()])
-    with pytest.raises(TypeError, match="LiveAgent"):
-        async with agent.run():
-            pass
 
 
 async def test_a_scope_names_the_session_and_conversation_for_later_turns_too(desk):

@@ -4,13 +4,23 @@ from types import SimpleNamespace
 
 import pytest
 from ag2 import Agent, Context, MemoryStream
-from ag2.events import ModelMessage, ModelRequest, ModelResponse, TextInput, Usage
+from ag2.events import (
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    TextInput,
+    ToolCallEvent,
+    ToolCallsEvent,
+    Usage,
+)
+from ag2.testing import TestConfig
 from ag2.tools import CodeExecutionTool, WebSearchTool
 from ag2.utils import MODEL_CONFIG_CONTEXT_DEPENDENCY_KEY
 
 from ag2_tealtiger import TealTigerGuard
 from ag2_tealtiger.testing import Call, ScriptedModel
 from ag2_tealtiger.testing.v1 import ScriptedConfig
+from tealtiger import TealEngine
 from tests.support.core import guard_with
 from tests.v1.support import entries, spend_of
 
@@ -71,8 +81,10 @@ async def test_each_providers_usage_comes_to_the_same_cost(desk, provider, promp
         lambda cap: config_of(Client(_model="metered", _create_options={"num_predict": cap})),
         lambda cap: config_of(Client(_model_name="metered", _create_config={"max_output_tokens": cap})),
         lambda cap: config_of(Client(), model="metered", max_tokens=cap),
+        lambda cap: config_of(Client(model="metered"), max_tokens=cap),
+        lambda cap: config_of(Client(), model="metered", max_tokens=1, n=cap),
     ],
-    ids=["anthropic", "openai", "openai responses", "ollama", "gemini", "a user's own"],
+    ids=["anthropic", "openai", "openai responses", "ollama", "gemini", "a user's own", "split", "choices"],
 )
 async def test_each_providers_output_cap_is_held(desk, config_with):
     agent = desk.agent(guard=guard_with(limit(2.0)))
@@ -84,6 +96,52 @@ async def test_a_config_given_to_a_later_turn_is_the_one_that_is_held(desk):
     reply = await desk.agent([], guard_with(limit(0.01))).ask("go")
     reply = await reply.ask("more", config=desk.config(max_tokens=5000))
     assert "BUDGET_EXCEEDED" in reply.body and len(desk.requests) == 1
+
+
+@pytest.mark.parametrize("way", ["ask", "run"])
+async def test_a_later_config_counts_even_if_its_client_says_nothing(desk, way):
+    async def follow_up(reply, config):
+        if way == "ask":
+            return await reply.ask("more", config=config)
+        async with reply.run("more", config=config) as run:
+            return await run.result()
+
+    guard, answer = guard_with(limit(2.0)), ModelResponse(ModelMessage("hello"), usage=Usage(0, 100))
+    first = await desk.agent([], guard).ask("go")
+    dear, cheap = (config_of(Client(answer), model="metered", max_tokens=cap) for cap in (2001, 100))
+    assert "BUDGET_EXCEEDED" in (await follow_up(first, dear)).body
+    await (await follow_up(first, cheap)).ask("with the same config")
+    await first.ask("with the first config")
+    assert spend_of(guard) - 0.2 == desk.bill
+
+
+async def test_a_served_agent_is_priced_by_its_own_config(desk):
+    agent = desk.agent(guard=guard_with(limit(2.0)), config=config_of(Client(), model="metered"))
+    request = ModelRequest([TextInput("go")])
+    reply = await agent._execute(request, context=Context(MemoryStream()), client=agent.config.create())
+    assert reply.body == "hello"
+
+
+async def test_a_config_that_names_no_model_is_refused_until_it_is_priced(desk):
+    class Homemade:
+        def create(self):
+            return Client(ModelResponse(ModelMessage("hello"), usage=Usage(0, 100)))
+
+    refusal = (await desk.agent(guard=guard_with(limit(2)), config=Homemade()).ask("go")).body
+    assert "prices={'Homemade'" in refusal and "give its configuration a 'model'" in refusal
+
+    guard = TealTigerGuard(TealEngine([limit(2)]), prices={"Homemade": {"input": 0, "output": 1000}})
+    assert (await desk.agent(guard=guard, config=Homemade()).ask("go")).body == "hello"
+    assert spend_of(guard) == pytest.approx(0.1)
+
+
+async def test_ag2s_test_config_needs_no_price_and_is_charged_what_it_reports(desk):
+    billed = ModelResponse(tool_calls=ToolCallsEvent([ToolCallEvent("search")]), usage=Usage(0, 600))
+    billed.model, guard = "metered", guard_with(limit(1))
+    agent = desk.agent(guard=guard, config=TestConfig(billed, "hello"))
+
+    assert (await agent.ask("go")).body == "hello" and spend_of(guard) == pytest.approx(0.6)
+    assert "BUDGET_EXCEEDED" in (await agent.ask("again")).body and len(desk.ran) == 1
 
 
 async def test_what_an_assembly_policy_adds_is_held(desk):

@@ -18,6 +18,7 @@ from ag2.history import MemoryStorage
 from ag2.middleware import BaseMiddleware
 
 from ag2_tealtiger.testing import Call
+from ag2_tealtiger.v1 import memory
 from tests.support.core import SSN, guard_with
 from tests.v1.support import DENIAL, NO_PII, NO_WIPE, entries, history_of, said
 
@@ -243,3 +244,13 @@ async def test_chunks_wait_for_the_verdict_only_when_a_policy_could_withhold_the
     stream.where(ModelMessageChunk).subscribe(on_chunk)
     await desk.agent(guard=guard, config=desk.config(["hello you"], streaming=True)).ask("go", stream=stream)
     assert arrivals == [("hello", is_held), (" you", is_held)]
+
+
+@pytest.mark.parametrize("limit", ["MAX_CONVERSATIONS", "MAX_VERDICTS"])
+async def test_a_conversation_that_was_forgotten_is_judged_again(desk, monkeypatch, limit):
+    monkeypatch.setattr(memory, limit, 1)
+    guard = guard_with(NO_PII)
+    reply = await desk.agent(["one"], guard).ask("first")
+    await desk.agent(["other"], guard).ask("elsewhere")
+    await reply.ask("second")
+    assert len(entries(guard, "message")) == 6 + 2

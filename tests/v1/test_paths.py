@@ -178,6 +178,12 @@ async def test_every_path_is_judged_recorded_and_charged_once(desk, path):
     assert desk.requests == desk.ran == []
 
 
+@pytest.mark.parametrize("path", [subtask, dynamic, as_tool, background, asked_by_a_tool])
+async def test_a_policy_for_the_parent_binds_a_child_that_is_not_attached(desk, path):
+    await path(desk, guard_with({**NO_WIPE, "agents": ["clerk"]}))
+    assert desk.ran == [("search", "")]
+
+
 @pytest.mark.parametrize("path", [subtask, dynamic, *BY_CHILD])
 async def test_freezing_the_parent_stops_a_child_at_work(desk, path):
     guard = guard_with(LIMIT)
@@ -192,17 +198,6 @@ async def test_freezing_the_parent_stops_a_child_at_work(desk, path):
     frozen_at = [entry.reason_codes for entry in trail].index(["AGENT_FROZEN"])
     calls_before = [entry for entry in trail[:frozen_at] if entry.action_kind == "model_call"]
     assert len(desk.requests) == len(calls_before) > 1
-
-
-async def test_a_subtask_spends_its_parents_budget(desk):
-    guard = guard_with(mode="ENFORCE")
-    guard.set_budget("clerk", 0.01)
-    tasks = TaskConfig(config=desk.config(lambda request: Call("search", {"query": "x" * 200})))
-    await desk.agent([Call("run_subtask", {"task": "work"})], guard, tasks=tasks).ask("go")
-
-    assert desk.ran and guard.get_budget_state("clerk").current_spend == desk.bill
-    assert spend_of(guard) <= 0.01
-    assert {entry.teec.agent_role for entry in entries(guard, "model_call")} == {"agent", "subtask"}
 
 
 async def test_an_allowlist_need_not_name_run_subtask_unless_it_is_the_users_own(desk):
