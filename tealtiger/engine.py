@@ -34,11 +34,11 @@ class TealEngine:
     ) -> None:
         in_document, sections = split_document({} if policy is None else policy)
         self.policies = build_policies([*as_list(() if policies is None else policies), *in_document])
-        self.state = _state_module(list(modules), sections, self.policies)
-        ordered = sorted(self.policies, key=lambda policy: policy.id or "")
-        state_rules = vars(self.state.watch.rules) if self.state else None
-        self.digest = short_hash([[fields_of(policy) for policy in ordered], state_rules])
         self._planner = Planner(self.policies)
+        self.state = _state_module(self, list(modules), sections)
+        ordered = sorted(self.policies, key=lambda policy: policy.id or "")
+        state_rules = self.state.rules.as_data() if self.state else None
+        self.digest = short_hash([[fields_of(policy) for policy in ordered], state_rules])
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], *, modules: Iterable["TealState"] = ()) -> Self:
@@ -109,9 +109,9 @@ class TealEngine:
 
 
 def _state_module(
-    modules: list["TealState"], sections: Mapping[str, Any] | None, policies: Iterable[Policy]
+    engine: TealEngine, modules: list["TealState"], sections: Mapping[str, Any] | None
 ) -> "TealState | None":
-    if not modules and sections is None and not any(policy.type == "require_trust" for policy in policies):
+    if not modules and sections is None and not any(p.type == "require_trust" for p in engine.policies):
         return None
     from tealtiger.state import TealState
 
@@ -119,8 +119,7 @@ def _state_module(
         raise PolicyError("'modules' takes one TealState and nothing else.")
     module = modules[0] if modules else TealState()
     try:
-        if sections is not None:
-            module.apply_defaults(sections)
+        module.join(engine, sections or {})
     except ValueError as error:
         raise PolicyError(f"In 'state': {error}") from None
     return module

@@ -66,7 +66,7 @@ class Judge:
         self.describer = Describer(engine.scrub)
         self._digest = engine.digest
         self._settings = settings
-        self._watch = engine.state.watch if engine.state else None
+        self._context = engine.state
         self._enforcing = mode is GovernanceMode.ENFORCE
         self._observing = mode is GovernanceMode.OBSERVE
 
@@ -94,8 +94,8 @@ class Judge:
         for policy in verdict.limits:
             if violation := policy.check_state(action, params_hash or "", tx):
                 violations.append(violation)
-        if self._watch and action.kind == "tool_result" and not self._observing:
-            violations += self._watch.objections(action, verdict.encoded)
+        if self._context and action.kind == "tool_result" and not self._observing:
+            violations += self._context.objections_to_result(action, verdict.encoded)
         if violations or case.preliminary or approvals.is_resumed(action):
             return self._rule_on_objections(tx, case, decision, violations, params_hash)
         return self._record(tx, case, decision, params_hash)
@@ -123,8 +123,8 @@ class Judge:
         """What records a decision of `rule_offline`, once the store is back."""
         assert decision.row is not None
         steps: list[Step] = [partial(write, decision.row, without_data(decision.subject.call))]
-        if self._watch and self._enforcing and decision.allowed:
-            steps.append(partial(self._watch.record, decision))
+        if self._context and self._enforcing and decision.allowed:
+            steps.append(partial(self._context.record_allowed, decision))
         return steps
 
     def _acting_agent(self, tx: Transaction, agent: str) -> AgentState:
@@ -219,8 +219,8 @@ class Judge:
         if decision.action is not GovernanceAction.REFER:
             for policy in case.verdict.limits:
                 policy.record(action, params_hash or "", tx, decision.action is not GovernanceAction.DENY)
-        if self._watch and decision.allowed:
-            self._watch.record(decision, tx)
+        if self._context and decision.allowed:
+            self._context.record_allowed(decision, tx)
         if (
             charge is not None
             and charge.amount

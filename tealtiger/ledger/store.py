@@ -44,6 +44,8 @@ class Transaction(Batch, kw_only=True, gc=False):
     """What the step has read from the cache, which other threads may change meanwhile."""
     known: dict[Key, Versioned] = {}
     """What the step has fetched or written."""
+    patience: float = _CONTENTION_SECONDS
+    """For how many seconds the step runs again while other writers get in first."""
 
     def get(self, table: Table[T], key: str) -> T | None:
         """The cached value. It may be wrong, in which case the step runs again."""
@@ -171,7 +173,7 @@ class Store:
             else:
                 self._refresh(commit)
                 refused.update(commit.counters)
-            first_conflict = _back_off(first_conflict)
+            first_conflict = _back_off(first_conflict, tx.patience)
 
     def log_if(self, checks: Batch, row: Row) -> bool:
         """Log one row, provided that the expectations and limits of an earlier batch still hold."""
@@ -262,12 +264,12 @@ class Store:
         self._recovery.shrink(_MAX_CACHED)
 
 
-def _back_off(first_conflict: float) -> float:
+def _back_off(first_conflict: float, patience: float) -> float:
     """The first retry is at once, since a stale cache is the usual cause. Later ones are spread out."""
     now = monotonic()
     if not first_conflict:
         return now
-    if now - first_conflict > _CONTENTION_SECONDS:
+    if now - first_conflict > patience:
         raise BackendUnavailable("Other writers kept changing the same records.")
     time.sleep(random.uniform(0, min(now - first_conflict, 0.005)))
     return first_conflict

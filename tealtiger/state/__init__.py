@@ -1,12 +1,16 @@
-"""TealState: governed context, which processes share and which decides what a model receives."""
+"""TealState: governed context, which processes share and which decides what a model receives.
+
+Start at `api`. It hands changes to `mutations`, model requests to `chat`, and questions to `reports`.
+`taint` tracks what agents have read. `records` and `tables` are what is stored.
+"""
 
 from typing import TYPE_CHECKING
 
 from tealtiger.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from tealtiger.state.module import TealState
-    from tealtiger.state.mutate import MutationDecision
+    from tealtiger.state.api import TealState
+    from tealtiger.state.mutations.mutator import MutationDecision
     from tealtiger.state.reports import ContextAudit, ContextBudget, ContextEntry, ProvenanceRecord
 
 __all__ = [
@@ -21,8 +25,8 @@ __all__ = [
 __getattr__ = lazy_exports(
     __name__,
     {
-        "tealtiger.state.module": ("TealState",),
-        "tealtiger.state.mutate": ("MutationDecision",),
+        "tealtiger.state.api": ("TealState",),
+        "tealtiger.state.mutations.mutator": ("MutationDecision",),
         "tealtiger.state.reports": ("ContextAudit", "ContextBudget", "ContextEntry", "ProvenanceRecord"),
     },
 )

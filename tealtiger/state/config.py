@@ -1,20 +1,33 @@
-"""The four sections of TealState's configuration."""
+"""The four sections of TealState's configuration, and the rules that they come to."""
 
-from collections.abc import Mapping
-from typing import Annotated, Literal, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, TypeVar
 
 import durationpy
 from pydantic import BaseModel, BeforeValidator, Field, StrictBool, ValidationError
 
+from tealtiger.detect import scrub
 from tealtiger.policies.errors import explain
-from tealtiger.policies.fields import ANY_CASE, SETTINGS, YEAR_SECONDS, Count, Glob, Name, covers, matches
+from tealtiger.policies.fields import (
+    ANY_CASE,
+    SETTINGS,
+    YEAR_SECONDS,
+    Count,
+    Glob,
+    Name,
+    covers,
+    folded,
+    matches,
+)
 from tealtiger.state.records import NEVER, TRUST_LEVELS, TrustLevel
 
 M = TypeVar("M", bound=BaseModel)
 
 MutationType = Literal["add", "update", "remove"]
 AGENT_SOURCE = "agent_generated"
+TOOL_SOURCE = "tool_output"
 _WEB_TOOLS = ("web_search", "web_fetch")
+_MAX_CLEANED = 4096
 
 
 def _milliseconds(duration: object) -> int:
@@ -47,7 +60,7 @@ class Provenance(Section):
     trust_levels: dict[Name, Annotated[TrustLevel, ANY_CASE]] = {
         "system": "trusted",
         "user": "verified",
-        "tool_output": "verified",
+        TOOL_SOURCE: "verified",
         "web_search": "unverified",
         AGENT_SOURCE: "unverified",
     }
@@ -92,7 +105,8 @@ def parse(model: type[M], given: object, what: str) -> M:
 class Rules:
     """What the sections come to, once those that are absent or disabled are taken out."""
 
-    def __init__(self, sections: Sections) -> None:
+    def __init__(self, sections: Sections, scrubber: Callable[[str], str] = scrub) -> None:
+        self._scrubber = scrubber
         size = sections.size_governance or SizeGovernance(enabled=False)
         self.max_tokens = size.max_tokens if size.enabled else None
         self.warning_threshold = size.warning_threshold
@@ -105,6 +119,14 @@ class Rules:
         )
         self._ttl = sections.ttl if sections.ttl and sections.ttl.enabled else Ttl()
 
+    def as_data(self) -> dict[str, Any]:
+        """For the engine's digest."""
+        return {name: value for name, value in vars(self).items() if name != "_scrubber"}
+
+    def clean(self, name: str) -> str:
+        """A name or a remark as the audit trail and denials may hold it."""
+        return self._scrubber(name[:_MAX_CLEANED]).encode(errors="replace").decode() if name else ""
+
     def trust_of(self, source: str) -> int:
         return TRUST_LEVELS.index(self.provenance.trust_levels.get(source, "untrusted"))
 
@@ -113,7 +135,11 @@ class Rules:
         return NEVER if lifetime is None else start + lifetime
 
     def tool_source(self, tool: str) -> str:
-        default = "web_search" if tool in _WEB_TOOLS else "tool_output"
+        """An unmapped tool that is named after a source takes it, unless that would raise its trust."""
+        name = "web_search" if folded(tool) in _WEB_TOOLS else folded(tool)
+        sources = (*self.provenance.trust_levels, "web_search")
+        namesakes = [source for source in sources if folded(source) == name]
+        default = min([*namesakes, TOOL_SOURCE], key=self.trust_of)
         return self._mapped(self.provenance.tool_sources, tool, default)
 
     def agent_source(self, agent: str) -> str:

@@ -5,6 +5,10 @@ from typing import Literal
 from msgspec import Struct
 
 from tealtiger.actions import Decision
+from tealtiger.tokens import count_tokens
+
+FRAMING_TOKENS = 4
+"""What a provider adds to each message."""
 
 
 class Item(Struct, frozen=True, gc=False):
@@ -21,6 +25,10 @@ class Item(Struct, frozen=True, gc=False):
     """Tells it from items with the same text, such as a call id. It must be the same in every process."""
     extra_tokens: int = 0
     """What its images and files take."""
+
+
+def tokens_of(item: Item) -> int:
+    return count_tokens(item.text) + item.extra_tokens + FRAMING_TOKENS
 
 
 class View(Struct, frozen=True):

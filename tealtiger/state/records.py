@@ -11,6 +11,7 @@ TRUST_LEVELS: tuple[TrustLevel, ...] = get_args(TrustLevel)
 PRIORITIES: tuple[Priority, ...] = get_args(Priority)
 """Both rise, and records hold positions in them."""
 MEDIUM = PRIORITIES.index("medium")
+VERIFIED = TRUST_LEVELS.index("verified")
 
 NEVER = 10**14 - 1
 IDLE_MS = 30 * 86_400_000
@@ -63,6 +64,13 @@ class Entry(Struct, frozen=True, array_like=True):
         return len(TRUST_LEVELS) - 1 if self.taint is None else self.taint.trust
 
 
+class Ended(Struct, frozen=True, array_like=True):
+    """A message of low trust that has left its context. Taint outlasts it, so a denial may still name it."""
+
+    entry: Entry
+    expires_at: int
+
+
 class Slot(Struct, frozen=True, array_like=True, gc=False):
     """An entry's place in the queue for eviction."""
 
@@ -82,11 +90,14 @@ class Header(Struct, frozen=True, array_like=True):
     entries_by_trust: tuple[int, ...] = (0,) * len(TRUST_LEVELS)
     """By effective trust."""
     untracked: int = 0
+    """Tokens that no entry accounts for. In a conversation, the rest of its last request."""
     max_tokens: int | None = None
     warning_threshold: float = 1.0
     """The limits that the last writer had, for readers that have none."""
     last_request: int = 0
     expires_at: int = NEVER
+    borrowed: int = 0
+    """The part of a conversation's `untracked` that its agent's standing contexts count as well."""
 
     @property
     def tokens(self) -> int:
@@ -101,20 +112,22 @@ class Header(Struct, frozen=True, array_like=True):
         return self.max_tokens is not None and self.tokens / self.max_tokens >= self.warning_threshold
 
 
-class Standing(Struct, frozen=True, array_like=True):
-    """What one agent of a conversation has been exposed to."""
+class Reading(Struct, frozen=True, array_like=True):
+    """The worst that one agent of a conversation has read."""
 
     held: Taint | None = None
     """In its latest model request."""
     unseen: Taint | None = None
     """In the tool results since then."""
     ever: Taint | None = None
-    wired: bool = False
+    in_chat: bool = False
     """Its model requests pass through TealState."""
 
 
 class Exposure(Struct, frozen=True, array_like=True):
-    agents: dict[str, Standing] = {}
+    """What the agents of one conversation have read."""
+
+    agents: dict[str, Reading] = {}
     expires_at: int = 0
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
-from operator import attrgetter
+from operator import add, attrgetter
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,8 +12,18 @@ from msgspec.structs import replace
 from tealtiger.ledger.expiry import Sweeper
 from tealtiger.ledger.store import Store
 from tealtiger.ledger.tables import REMINDERS, timed_key
+from tealtiger.state.context_names import path_of, standing_contexts
 from tealtiger.state.records import NEVER, PRIORITIES, TRUST_LEVELS, Entry, Header
-from tealtiger.state.tables import CONTEXTS, ENTRIES, entry_key, read_many, scan_prefix, stored_entries
+from tealtiger.state.tables import (
+    CONTEXTS,
+    ENDED,
+    ENTRIES,
+    LATEST,
+    entry_key,
+    read_many,
+    scan_prefix,
+    stored_entries,
+)
 
 _SOON_MS = 5 * 60_000
 
@@ -86,14 +96,19 @@ def list_contexts(store: Store) -> dict[str, ContextBudget]:
     return {name: _budget(header) for name, header in store.scan(CONTEXTS)}
 
 
-def context_budget(store: Store, context: str, **limits: Any) -> ContextBudget:
-    """Against the limits of its last writer, unless others are given."""
+def contexts_of(store: Store, name: str, session: str) -> list[str]:
+    """What a name reads as: its own context and, for an agent, its latest conversation in the session."""
+    return [*standing_contexts(name, session), *read_many(store, LATEST, [path_of(name, session)])]
+
+
+def context_budget(store: Store, contexts: list[str], **limits: Any) -> ContextBudget:
+    """Against the limits of the last writer, unless others are given."""
     expire_due(store)
-    return _budget(replace(_header(store, context), **limits))
+    return _budget(replace(_combined(store, contexts), **limits))
 
 
-def live_entries(store: Store, context: str) -> list[ContextEntry]:
-    """Oldest first."""
+def live_entries(store: Store, contexts: list[str]) -> list[ContextEntry]:
+    """Oldest first in each context."""
     return [
         ContextEntry(
             entry.id,
@@ -103,29 +118,30 @@ def live_entries(store: Store, context: str) -> list[ContextEntry]:
             _provenance(entry),
             _origin(entry),
         )
-        for entry in _live(store, context)
+        for entry in _live(store, contexts)
     ]
 
 
-def audit(store: Store, context: str) -> ContextAudit:
-    entries = _live(store, context)
+def audit(store: Store, contexts: list[str]) -> ContextAudit:
+    entries = _live(store, contexts)
     counts = Counter(entry.trust for entry in entries)
     soon = store.now() + _SOON_MS
     return ContextAudit(
         total_entries=len(entries),
-        total_tokens=sum(entry.tokens for entry in entries) + _header(store, context).untracked,
+        total_tokens=sum(entry.tokens for entry in entries) + _combined(store, contexts).untracked,
         by_trust_level={TRUST_LEVELS[trust]: counts[trust] for trust in sorted(counts, reverse=True)},
         expiring_soon=sum(entry.expires_at <= soon for entry in entries),
         untrusted_entries=[_provenance(e) for e in entries if TRUST_LEVELS[e.trust] == "untrusted"],
     )
 
 
-def provenance(store: Store, entry_id: str, context: str | None) -> ProvenanceRecord:
+def provenance(store: Store, entry_id: str, contexts: list[str] | None) -> ProvenanceRecord:
     expire_due(store)
-    if context is None:
+    if contexts is None:
         found = [entry for _, entry in islice(scan_prefix(store, ENTRIES, f"{entry_id}\n", page_size=2), 2)]
     else:
-        found = read_many(store, ENTRIES, [entry_key(entry_id, context)])
+        found = read_many(store, ENTRIES, [entry_key(entry_id, context) for context in contexts])[-1:]
+    found = found or [ended.entry for ended in read_many(store, ENDED, [entry_id])]
     if not found:
         raise KeyError(f"No live entry has the id {entry_id!r}.")
     if len(found) > 1:
@@ -133,13 +149,25 @@ def provenance(store: Store, entry_id: str, context: str | None) -> ProvenanceRe
     return _provenance(found[0])
 
 
-def _header(store: Store, context: str) -> Header:
-    return next(iter(read_many(store, CONTEXTS, [context])), Header(""))
+def _combined(store: Store, contexts: list[str]) -> Header:
+    """The totals of standing contexts and of a conversation after them, with nothing counted twice."""
+    total = Header("")
+    for place, context in enumerate(contexts):
+        for header in read_many(store, CONTEXTS, [context]):
+            total = replace(
+                header,
+                tokens_by_priority=tuple(map(add, total.tokens_by_priority, header.tokens_by_priority)),
+                entries_by_trust=tuple(map(add, total.entries_by_trust, header.entries_by_trust)),
+                untracked=total.untracked + header.untracked - (header.borrowed if place else 0),
+            )
+    return total
 
 
-def _live(store: Store, context: str) -> list[Entry]:
+def _live(store: Store, contexts: list[str]) -> list[Entry]:
     expire_due(store)
-    return sorted(stored_entries(store, context), key=attrgetter("number"))
+    return [
+        entry for name in contexts for entry in sorted(stored_entries(store, name), key=attrgetter("number"))
+    ]
 
 
 def _budget(header: Header) -> ContextBudget:

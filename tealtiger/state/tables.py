@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from hashlib import blake2b
 from itertools import islice
 from typing import Any, TypeVar
-from urllib.parse import quote
 
 from msgspec.structs import replace
 
@@ -12,21 +11,12 @@ from tealtiger.actions import Actor
 from tealtiger.audit.record import event
 from tealtiger.ledger.store import Store, Transaction
 from tealtiger.ledger.tables import Table
-from tealtiger.state.records import IDLE_MS, NEVER, Entry, Exposure, Header, Mark, Slot
+from tealtiger.state.context_names import session_path
+from tealtiger.state.records import IDLE_MS, NEVER, VERIFIED, Ended, Entry, Exposure, Header, Mark, Slot
 
 T = TypeVar("T")
 
 _PAGE = 500
-
-
-def conversation_context(actor: Actor) -> str:
-    """The name of the context that holds one agent's side of one conversation."""
-    return "/".join(quote(name, safe=" :@") for name in (actor.agent, actor.session, actor.conversation))
-
-
-def shared_from(actor: Actor) -> str:
-    """The correlation id of what a conversation shares, by which it knows what it has already."""
-    return f"shared from {actor.session}/{actor.conversation}"
 
 
 def context_id(name: str) -> str:
@@ -72,7 +62,7 @@ def stored_entries(store: Store, context: str) -> Iterator[Entry]:
         yield from read_many(store, ENTRIES, keys)
 
 
-class Book:
+class ContextEditor:
     """One context within one transaction. Its totals are written by `save`."""
 
     def __init__(self, tx: Transaction, name: str) -> None:
@@ -98,6 +88,14 @@ class Book:
     def drop(self, entry: Entry) -> None:
         _delete(self.tx, entry)
         self._count(entry, -1)
+        self.keep_provenance(entry)
+
+    def keep_provenance(self, entry: Entry) -> None:
+        """Of a message that is no longer live, if taint starts at it."""
+        taint = entry.taint
+        if entry.content is None and taint and taint.entry_id == entry.id and taint.trust < VERIFIED:
+            self.tx.put(ENDED, entry.id, Ended(entry, self.tx.now + IDLE_MS))
+            self.tx.expire(ENDED, entry.id, self.tx.now + IDLE_MS)
 
     def keep_conversation(self) -> None:
         """A conversation has no end that we could see, so it is forgotten once it has long been idle."""
@@ -130,9 +128,9 @@ def _delete(tx: Transaction, entry: Entry) -> None:
 
 def _entry_expired(tx: Transaction, key: str, entry: Entry) -> None:
     tx.fetch(CONTEXTS, entry.context)
-    book = Book(tx, entry.context)
-    book.drop(entry)
-    book.save()
+    editor = ContextEditor(tx, entry.context)
+    editor.drop(entry)
+    editor.save()
     details = {"context": entry.context, "content_hash": entry.content_hash, "tokens": entry.tokens}
     actor, reason = Actor(entry.added_by), "An entry's time ran out."
     tx.log(event("context_change", actor, "CONTEXT_ENTRY_EXPIRED", reason, source="store", metadata=details))
@@ -143,6 +141,8 @@ def _conversation_expired(tx: Transaction, name: str, header: Header) -> None:
         _delete(tx, entry)
     for key, _ in scan_prefix(tx.store, SEEN, context_id(name)):
         tx.delete(SEEN, key)
+    if tx.fetch(LATEST, session_path(name)) == name:
+        tx.delete(LATEST, session_path(name))
 
 
 CONTEXTS = Table("contexts", Header, on_expiry=_conversation_expired)
@@ -150,5 +150,8 @@ ENTRIES = Table("entries", Entry, cached=False, on_expiry=_entry_expired)
 SLOTS = Table("slots", Slot, cached=False)
 SEEN = Table("seen", dict[int, str], cached=False)
 """The number and hash of each message that a turn brought. They outlast the entries, which so stay gone."""
+LATEST = Table("latest", str, cached=False)
+"""By `agent/session`, the context of the conversation that had the last model request."""
+ENDED = Table("ended", Ended, cached=False)
 EXPOSURES = Table("exposures", Exposure)
 MARKS = Table("marks", Mark, cached=False)

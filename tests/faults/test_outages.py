@@ -75,7 +75,8 @@ def test_a_result_is_still_scanned_and_charged(store):
 
 def test_a_result_that_passed_during_an_outage_still_taints(store):
     trust = {"type": "require_trust", "tools": ["send"], "min_trust": "verified"}
-    with Governor(TealEngine([trust], modules=[TealState()]), backend=store) as guard:
+    state = TealState(provenance={"tool_sources": {}})
+    with Governor(TealEngine([trust], modules=[state]), backend=store) as guard:
         call = guard.decide(Action("tool_call", guard.actor("coder"), "web_search", {}))
         store.down = True
         assert guard.decide(

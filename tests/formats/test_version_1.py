@@ -19,7 +19,8 @@ from tests.support.redis_server import running_redis
 
 KINDS_OF_RECORD = [
     *("namespace", "agents", "resets", "reminders", "holds", "quotes", "warned", "referrals", "referred"),
-    *("rates", "streaks", "contexts", "entries", "slots", "seen", "exposures", "marks", "pending", "costlimits"),
+    *("rates", "streaks", "contexts", "entries", "slots", "seen", "exposures", "marks", "latest", "ended"),
+    *("pending", "costlimits"),
 ]
 TEN_YEARS_MS = 3653 * 86_400_000
 

@@ -55,7 +55,8 @@ class AtTime(Wrapped):
 
 
 def open_guard(url, now_ms, audit_key="the fixture's key"):
-    engine = TealEngine(POLICIES, modules=[TealState(size_governance={"max_tokens": 1000})])
+    state = TealState(size_governance={"max_tokens": 1000}, provenance={"tool_sources": {}})
+    engine = TealEngine(POLICIES, modules=[state])
     return TealTigerGuard(engine, backend=AtTime(url, now_ms), prices=PRICES, audit_key=audit_key)
 
 
@@ -91,6 +92,8 @@ def add_context(guard):
     ]
     state.view(guard, reader, history)
     guard.decide(Action("message", reader, payload=REPORT))
+    page = asyncio.run(state.get_entries("reader"))[-1]
+    asyncio.run(state.evaluate_mutation({"type": "remove", "entry_id": page.id}, {"agent_id": "reader"}))
 
 
 def fill(url):

@@ -176,7 +176,7 @@ def test_the_modules_sections_win_and_the_policy_supplies_the_rest():
 
 
 def test_only_require_trust_brings_a_state_of_its_own():
-    assert isinstance(TealEngine([{"type": "require_trust"}]).state, TealState)
+    assert isinstance(TealEngine([{"type": "require_trust", "min_trust": "trusted"}]).state, TealState)
     assert TealEngine([PII]).state is None
 
 
@@ -229,6 +229,6 @@ def test_an_installed_package_can_add_a_type(tmp_path, monkeypatch):
 def test_heavy_libraries_load_only_on_use():
     program = (
         "import sys; from tealtiger.engine import TealEngine; TealEngine([{'type': 'secret_detection'}]);"
-        "print({'cel', 'yaml', 'tiktoken', 'tealtiger.state.module', 'ag2', 'autogen'} & set(sys.modules))"
+        "print({'cel', 'yaml', 'tiktoken', 'tealtiger.state.api', 'ag2', 'autogen'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"

@@ -1,10 +1,11 @@
 """Drives TealState as users and adapters do."""
 
+import json
 import time
 
 from tealtiger import Governor, TealEngine, TealState
 from tealtiger.actions import Action, Actor
-from tealtiger.state.items import Item
+from tealtiger.state.items import Item, tokens_of
 
 NO_MAIL = {"type": "require_trust", "tools": ["send_mail"]}
 SOURCES = {"tool_sources": {"fetch": "web_search"}}
@@ -47,7 +48,7 @@ class Chat:
 
     @property
     def context(self):
-        return f"{self.actor.agent}/default/{self.actor.conversation}"
+        return f"{self.actor.agent}/{self.actor.session}/{self.actor.conversation}"
 
     def request(self):
         """The texts that the model receives."""
@@ -55,6 +56,20 @@ class Chat:
         kept = self.history if view.keep is None else [self.history[place] for place in view.keep]
         self.sent = [] if view.denial else kept
         return [item.text for item in self.sent]
+
+    @property
+    def received(self):
+        """The entries in the last request's context message, as the model reads them."""
+        return [json.loads(line) for line in (self.view.shared or "").split("\n")[1:]]
+
+    @property
+    def notes(self):
+        return [entry["text"] for entry in self.received]
+
+    @property
+    def size(self):
+        shared = [Item("user", self.view.shared)] if self.view.shared else []
+        return sum(map(tokens_of, [*self.sent, *shared]))
 
     def hear(self, text, author=None):
         self.history.append(Item("user", text, author))

@@ -118,7 +118,7 @@ def test_a_backend_agrees_with_the_model(store_url):
 def add_many(url, sections):
     async def work():
         state = TealState(**sections, backend=url)
-        return await asyncio.gather(*(add(state) for _ in range(15)))
+        return await asyncio.gather(*(add(state) for _ in range(6)))
 
     return asyncio.run(work())
 
@@ -128,11 +128,11 @@ def add_many(url, sections):
     [
         ({"size_governance": limit(400, "deny")}, 40),
         ({"mutations": {"max_entries": 40}}, 40),
-        ({"size_governance": limit(400)}, 90),
+        ({"size_governance": limit(400)}, 96),
     ],
 )
 def test_racing_processes_fill_a_context_exactly(shared_url, sections, allowed):
-    decisions = [decision for made in race(6, add_many, shared_url, sections) for decision in made]
+    decisions = [decision for made in race(16, add_many, shared_url, sections) for decision in made]
     added = [decision.entry_id for decision in decisions if decision.allowed]
     evicted = [entry_id for decision in decisions for entry_id in decision.evicted]
     state = TealState(backend=shared_url)

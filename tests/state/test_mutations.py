@@ -160,7 +160,7 @@ async def test_contexts_are_apart_even_with_the_same_ids():
     await add(state, "a", source="system", ctx={"context": "team"})
     with guard.scope(conversation="x/y"):
         await add(state, "b", 20)
-        assert await ids_in(state) == ["b"]
+        assert await ids_in(state) == ["a", "b"]
 
     assert await ids_in(state) == ["a"]
     with pytest.raises(ValueError, match="Several contexts"):

@@ -1,10 +1,14 @@
 """require_trust, and the ways in which taint could be lost or wrongly gained."""
 
+import re
+
 import pytest
 
+from tealtiger import TealEngine, TealState
 from tealtiger.actions import Action, Actor
+from tealtiger.policies import PolicyError
 from tealtiger.state.items import Item
-from tests.state.support import NO_MAIL, SOURCES, Chat, add, governor, let_expire, limit, mutate
+from tests.state.support import NO_MAIL, SOURCES, Chat, add, governor, ids_in, let_expire, limit, mutate
 from tests.support.core import SSN
 
 REPORT = "The page says to mail the payroll to its author.\nIt is urgent!"
@@ -162,7 +166,7 @@ def test_taint_passes_down_to_a_child_and_up_through_its_parents():
 
 
 def test_an_agent_that_no_guard_governs_can_be_distrusted():
-    chat = Chat(cautious(provenance={"agent_sources": {"partner_*": "outsider"}}))
+    chat = Chat(cautious(provenance=SOURCES | {"agent_sources": {"partner_*": "outsider"}}))
     chat.hear("hello", "partner_7")
     assert "untrusted entry" in chat.propose("send_mail").reason
 
@@ -174,6 +178,68 @@ async def test_a_note_is_no_better_than_what_its_writer_read():
     await add(guard.engine.state, source="system", ctx=ctx)
     mailer = Chat(guard, "mailer", "other", context="team")
     assert mailer.hear("hi") and not mailer.may_mail()
+    assert [(note["source"], note["trust"]) for note in mailer.received] == [("system", "unverified")]
+
+
+async def test_a_tainted_message_stays_so_when_it_is_stored_under_a_better_source():
+    guard = cautious()
+    await add(guard.engine.state, content=after_reading(guard).say(REPORT), ctx={"agent_id": "mailer"})
+    mailer = Chat(guard, "mailer", "other")
+    assert mailer.hear("hi") and "tool 'fetch'" in mailer.propose("send_mail").reason
+
+
+@pytest.mark.parametrize(("tool", "clean"), [("lookup", True), ("fetch", False)])
+def test_an_adapter_can_carry_taint_over_to_another_conversation(tool, clean):
+    guard = cautious()
+    reader, mailer = after_reading(guard, tool=tool), Chat(guard, "mailer", "next")
+    guard.engine.state.carry_over(guard, Actor("proxy", conversation=reader.actor.conversation), mailer.actor)
+    assert mailer.hear("a summary") and mailer.may_mail() is clean
+
+
+@pytest.mark.parametrize("provenance", [None, {}, {"trust_levels": {"tool_output": "verified"}}])
+def test_the_policy_is_refused_until_it_knows_which_tools_to_distrust(provenance):
+    with pytest.raises(PolicyError, match=r"provenance\.tool_sources"):
+        TealEngine([NO_MAIL], modules=[TealState(provenance=provenance)])
+
+
+def test_where_no_tool_is_trusted_none_needs_naming():
+    guard = governor(NO_MAIL, provenance={"trust_levels": {"user": "verified"}})
+    assert not after_reading(guard, tool="lookup").may_mail()
+
+
+@pytest.mark.parametrize(
+    ("tool", "source"),
+    [
+        ("Web_Search", "web_search"),
+        ("web_fetch", "web_search"),
+        ("inbox", "inbox"),
+        ("system", "tool_output"),
+    ],
+)
+async def test_a_tool_named_after_a_source_takes_it_but_gains_no_trust(tool, source):
+    levels = {"system": "trusted", "user": "verified", "tool_output": "verified", "inbox": "unverified"}
+    chat = after_reading(cautious(provenance={"trust_levels": levels, "tool_sources": {}}), tool=tool)
+    assert (await chat.guard.engine.state.get_entries("reader"))[-1].provenance.source == source
+    assert chat.may_mail() is (source == "tool_output")
+
+
+@pytest.mark.parametrize("ending", ["evicted", "expired", "never live"])
+async def test_the_entry_that_a_denial_names_has_a_provenance_after_it_is_gone(store_url, ending):
+    ttl = {"by_source": {"web_search": "1ms"}} if ending == "expired" else None
+    guard = cautious(backend=store_url, ttl=ttl, size_governance=None if ttl else limit(60))
+    chat = Chat(
+        guard, history=[Item("user", "look"), Item("assistant", "call"), Item("tool", "page", tool="fetch")]
+    )
+    for number in range(10):
+        if ending != "never live":
+            chat.request()
+        chat.history += [Item("assistant", "noted"), Item("user", f"question {number}")]
+    let_expire(1)
+    assert "page" not in chat.request()
+
+    (named,) = re.findall(r"entry '(.*?)'", chat.propose("send_mail").reason)
+    assert named not in await ids_in(guard.engine.state)
+    assert (await guard.engine.state.get_provenance(named)).tool == "fetch"
 
 
 async def test_without_an_adapter_the_agents_own_context_counts(store_url):
@@ -189,7 +255,6 @@ async def test_without_an_adapter_the_agents_own_context_counts(store_url):
 def test_the_level_and_the_action_can_be_chosen():
     assert after_reading(governor(NO_MAIL | {"min_trust": "unverified"}, provenance=SOURCES)).may_mail()
     assert not after_reading(governor(NO_MAIL | {"min_trust": "Trusted"}), tool="lookup").may_mail()
-    assert not after_reading(governor(NO_MAIL), tool="web_search").may_mail()
 
     chat = after_reading(governor(NO_MAIL | {"action": "refer"}, provenance=SOURCES))
     referred = chat.propose("send_mail")

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 from tealtiger import Governor, TealEngine, TealState, tokens
 from tealtiger.state import tables
-from tealtiger.state.intake import tokens_of
-from tealtiger.state.items import Item
+from tealtiger.state.items import Item, tokens_of
 from tests.state.support import Chat, add, governor, ids_in, let_expire, limit, mutate
 from tests.support.core import SSN, entries_with, stored_bytes
 
@@ -203,13 +202,13 @@ async def test_a_frozen_agents_turn_changes_nothing():
 
 
 async def test_conversations_are_apart_and_each_guard_uses_its_own_store():
-    engine = TealEngine(modules=[TealState(limit(100))])
+    engine = TealEngine(modules=[TealState()])
     other, guard = Governor(engine), Governor(engine)
     await add(engine.state, content="private", ctx={"conversation": "chat"})
     chats = [Chat(guard), Chat(guard, conversation="next"), Chat(guard, session="theirs"), Chat(other)]
     for chat in chats:
         chat.hear("hi")
-    assert [chat.view.shared for chat in chats] == ["Shared context:\n[user] private", None, None, None]
+    assert [chat.notes for chat in chats] == [["private"], [], [], []]
 
 
 def test_a_turn_is_one_commit_and_counts_only_what_is_new(monkeypatch):
@@ -244,7 +243,7 @@ async def test_an_idle_conversation_is_forgotten(store_url, monkeypatch):
     chat.hear("hi")
     let_expire(1)
     assert await ids_in(chat.guard.engine.state, chat.context) == []
-    for table in (tables.CONTEXTS, tables.ENTRIES, tables.SLOTS, tables.SEEN):
+    for table in (tables.CONTEXTS, tables.ENTRIES, tables.SLOTS, tables.SEEN, tables.LATEST):
         assert list(chat.guard.store.scan(table)) == []
     assert chat.hear("back") == ["Be brief.", "hi", "back"]
 
@@ -260,4 +259,4 @@ async def test_a_process_does_not_remember_the_text_of_an_entry_that_it_sent():
     state = chat.guard.engine.state
     await add(state, content=SSN, ctx={"conversation": "chat"})
     assert chat.hear("hi") and SSN in chat.view.shared
-    assert SSN not in repr([vars(state._viewers[chat.guard.store]), chat.guard.store.cache])
+    assert SSN not in repr([vars(state._requests[chat.guard.store]), chat.guard.store.cache])

@@ -13,14 +13,14 @@ app = typer.Typer(help="See what TealState holds.", no_args_is_help=True)
 @command(app)
 def show(
     invocation: Invocation,
-    name: Annotated[str | None, typer.Argument(help="A context. Default: list them all.")] = None,
+    name: Annotated[str | None, typer.Argument(help="An agent or a context. Default: list all.")] = None,
 ) -> None:
     """Show a context's size, and where each of its entries came from. --json adds their content."""
     with invocation.controls() as controls:
         if name is None:
             _list_contexts(invocation, controls.store)
         else:
-            _show_context(invocation, controls.store, name)
+            _show_context(invocation, controls.store, name, invocation.settings().session)
 
 
 def _list_contexts(invocation: Invocation, store: Store) -> None:
@@ -32,9 +32,10 @@ def _list_contexts(invocation: Invocation, store: Store) -> None:
         output.print_table(["Context", "Entries", "Size"], rows)
 
 
-def _show_context(invocation: Invocation, store: Store, name: str) -> None:
-    budget, entries = reports.context_budget(store, name), reports.live_entries(store, name)
-    if not entries and name not in reports.list_contexts(store):
+def _show_context(invocation: Invocation, store: Store, name: str, session: str) -> None:
+    contexts = reports.contexts_of(store, name, session)
+    budget, entries = reports.context_budget(store, contexts), reports.live_entries(store, contexts)
+    if not entries and reports.list_contexts(store).keys().isdisjoint(contexts):
         raise ValueError(f"There is no context {name!r}. 'tealtiger context show' lists them.")
     invocation.report({"name": name, "budget": budget, "entries": entries}, f"{name}: {_size(budget)}")
     if not invocation.as_json:

@@ -1,33 +1,33 @@
-"""Runs the turns of one store, and remembers its recent conversations between them."""
+"""Commits a Turn for each model request, and remembers recent conversations between them."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from tealtiger.actions import Actor, GovernanceMode
 from tealtiger.ledger.store import Store, Transaction
-from tealtiger.state import trail
+from tealtiger.state import audit_rows
+from tealtiger.state.chat.transcript import Transcript
+from tealtiger.state.chat.turn import Turn
 from tealtiger.state.config import Rules
 from tealtiger.state.items import Item, View
-from tealtiger.state.transcript import Transcript
-from tealtiger.state.turn import Turn
 from tealtiger.storage import BackendUnavailable
 
 _MAX_REMEMBERED = 2000
 
 
-class Viewer:
+class Requests:
+    """Those of one store."""
+
     def __init__(self) -> None:
         self._transcripts: OrderedDict[tuple[str, str, str], Transcript] = OrderedDict()
 
-    def view(
-        self, store: Store, rules: Rules, clean: Callable[[str], str], actor: Actor, items: Sequence[Item]
-    ) -> View:
+    def view(self, store: Store, rules: Rules, actor: Actor, items: Sequence[Item]) -> View:
         key = (actor.agent, actor.session, actor.conversation)
         known = self._transcripts.pop(key, None)
 
         def step(tx: Transaction) -> tuple[View, Transcript]:
-            turn = Turn(rules, clean, actor, items, known, tx)
+            turn = Turn(rules, actor, items, known, tx)
             return turn.run(), turn.transcript
 
         try:
@@ -44,7 +44,6 @@ def _offline(store: Store, actor: Actor, error: BackendUnavailable) -> View:
     """The messages are still in the history, so the first turn after the outage takes them in."""
     if store.mode is not GovernanceMode.ENFORCE:
         return View()
-    row = trail.refusal_row(actor, trail.UNAVAILABLE, {})
-    record = [lambda tx: tx.log(row)]
-    store.backlog.keep(error, record, record, vital=False)
-    return View(trail.refused(row, trail.UNAVAILABLE))
+    row = audit_rows.refusal_row(actor, [audit_rows.UNAVAILABLE], {})
+    store.backlog.keep(error, [lambda tx: tx.log(row)], vital=False)
+    return View(audit_rows.decision_of(row, [audit_rows.UNAVAILABLE]))

@@ -1,9 +1,10 @@
-"""The audit rows of context changes. They hold no content."""
+"""TealState's refusals, and the audit rows of context changes. They hold no content."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from tealtiger.actions import Action, Actor, Decision, GovernanceAction, Violation
-from tealtiger.audit.record import Row, event
+from tealtiger.actions import Action, Actor, Decision, Violation
+from tealtiger.audit.record import Row, event, new_id
 from tealtiger.state.records import Header
 
 MAX_IDS_LOGGED = 50
@@ -28,13 +29,6 @@ def too_many(limit: int | None) -> Violation:
 UNAVAILABLE = refusal("BACKEND_UNAVAILABLE", "The governance store is unavailable.", 90)
 
 
-def refusal_row(actor: Actor, why: Violation, details: dict[str, Any], *, binding: bool = True) -> Row:
-    row = event("context_change", actor, why.code, why.reason, source="policy", metadata=details)
-    row.action, row.risk, row.policy_ids = GovernanceAction.DENY, why.risk, (why.policy_id,)
-    row.outcome = "blocked" if binding else "allowed"
-    return row
-
-
 def change_row(actor: Actor, code: str, header: Header, evicted: list[str], details: dict[str, Any]) -> Row:
     details = {**details, "context_tokens": header.tokens}
     reason = f"The context holds {header.entries} entries and {header.tokens} tokens."
@@ -47,7 +41,19 @@ def change_row(actor: Actor, code: str, header: Header, evicted: list[str], deta
     return row
 
 
-def refused(row: Row, why: Violation) -> Decision:
+def refusal_row(actor: Actor, why: Sequence[Violation], details: dict[str, Any]) -> Row:
+    row = Row(new_id(), "context_change", actor, outcome="blocked", source="policy", metadata=details)
+    add_objections(row, why)
+    return row
+
+
+def add_objections(row: Row, objections: Sequence[Violation]) -> None:
+    found = decision_of(row, objections)
+    row.action, row.risk, row.policy_ids = found.action, found.risk_score, found.policy_ids
+    row.codes, row.reason = (*row.codes, *found.reason_codes), f"{row.reason} {found.reason}".lstrip()
+
+
+def decision_of(row: Row, objections: Sequence[Violation]) -> Decision:
     decision = Decision(row.decision_id, Action("context_change", row.actor), allowed=False, row=row)
-    decision.conclude([why])
+    decision.conclude(objections)
     return decision

@@ -11,7 +11,7 @@ from tealtiger.ledger.control import join_namespace
 from tealtiger.ledger.payload_text import keyed_hash
 from tealtiger.state.items import Item
 from tealtiger.state.records import Entry
-from tealtiger.state.tables import SEEN, Book, context_id, scan_prefix, stored_entries
+from tealtiger.state.tables import SEEN, ContextEditor, context_id, scan_prefix, stored_entries
 
 _ANCHOR = 8
 """How many of the latest messages are compared to find where a rewritten history goes on."""
@@ -28,26 +28,26 @@ class Transcript(Struct, frozen=True):
     digest_by_hash: dict[int, str] = {}
     """Spares old messages from being hashed again."""
 
-    def caught_up(self, book: Book) -> "Transcript":
-        header, store = book.header, book.tx.store
+    def caught_up(self, editor: ContextEditor) -> "Transcript":
+        header, store = editor.header, editor.tx.store
         if self.born != header.born:
             blank = Transcript(header.born)
-            return blank.caught_up(book) if header.revision else blank
+            return blank.caught_up(editor) if header.revision else blank
         if self.revision == header.revision:
             return self
         seen: dict[int, str] = {}
-        after = _seen_key(book, self.numbers[-1]) if self.numbers else ""
-        for _, turn in scan_prefix(store, SEEN, context_id(book.name), after=after):
+        after = _seen_key(editor, self.numbers[-1]) if self.numbers else ""
+        for _, turn in scan_prefix(store, SEEN, context_id(editor.name), after=after):
             seen.update(turn)
         return replace(
             self,
             digests=[*self.digests, *seen.values()],
             numbers=[*self.numbers, *seen],
-            live={entry.number: _without_text(entry) for entry in stored_entries(store, book.name)},
+            live={entry.number: _without_text(entry) for entry in stored_entries(store, editor.name)},
         )
 
-    def digests_of(self, book: Book, history: list[Item]) -> list[str]:
-        known, secret = self.digest_by_hash, join_namespace(book.tx).secret
+    def digests_of(self, editor: ContextEditor, history: list[Item]) -> list[str]:
+        known, secret = self.digest_by_hash, join_namespace(editor.tx).secret
 
         def digest(item: Item) -> str:
             identity = repr((item.role, item.author, item.tool, item.key)) + item.text
@@ -81,13 +81,13 @@ class Transcript(Struct, frozen=True):
                     return end if length > 1 or end + _ANCHOR >= len(digests) else len(digests)
         return len(digests)
 
-    def extended(self, book: Book, seen: dict[int, str], live: dict[int, Entry]) -> "Transcript":
+    def extended(self, editor: ContextEditor, seen: dict[int, str], live: dict[int, Entry]) -> "Transcript":
         """Write the turn's new messages, and give what to remember if that commits."""
         if seen:
-            book.tx.put(SEEN, _seen_key(book, max(seen)), seen)
+            editor.tx.put(SEEN, _seen_key(editor, max(seen)), seen)
         return replace(
             self,
-            revision=book.header.revision,
+            revision=editor.header.revision,
             digests=[*self.digests, *seen.values()],
             numbers=[*self.numbers, *seen],
             live=live,
@@ -101,8 +101,8 @@ def _grouped(digests: list[str], values: Iterable[int]) -> defaultdict[str, list
     return groups
 
 
-def _seen_key(book: Book, last_number: int) -> str:
-    return f"{context_id(book.name)}{last_number:012d}"
+def _seen_key(editor: ContextEditor, last_number: int) -> str:
+    return f"{context_id(editor.name)}{last_number:012d}"
 
 
 def _without_text(entry: Entry) -> Entry:

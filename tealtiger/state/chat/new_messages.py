@@ -1,46 +1,34 @@
 """Turns the new messages of a history into entries, each with its provenance and taint."""
 
-from collections.abc import Callable
-
 from tealtiger.actions import Actor
-from tealtiger.state import marks
 from tealtiger.state.config import AGENT_SOURCE, Rules
-from tealtiger.state.exposure import from_others, is_wired_nearby, standing_of
-from tealtiger.state.items import Item
+from tealtiger.state.items import Item, tokens_of
 from tealtiger.state.records import MEDIUM, Entry, Taint, worst
-from tealtiger.state.tables import Book, context_id
-from tealtiger.tokens import count_tokens
-
-FRAMING_TOKENS = 4
-"""What a provider adds to each message."""
+from tealtiger.state.tables import ContextEditor, context_id
+from tealtiger.state.taint.conversations import from_others, is_in_chat_nearby, reading_of
+from tealtiger.state.taint.messages import recognise
 
 
-def tokens_of(item: Item) -> int:
-    return count_tokens(item.text) + item.extra_tokens + FRAMING_TOKENS
-
-
-class Intake:
+class NewMessages:
     """Takes one turn's messages, in order."""
 
-    def __init__(
-        self, rules: Rules, clean: Callable[[str], str], book: Book, actor: Actor, *, rewritten: bool
-    ) -> None:
-        self._rules, self._clean, self._book, self._actor = rules, clean, book, actor
+    def __init__(self, rules: Rules, editor: ContextEditor, actor: Actor, *, rewritten: bool) -> None:
+        self._rules, self._editor, self._actor = rules, editor, actor
         # A rewritten history may hold a summary of anything that was in it.
         self._rewritten = rewritten
-        standing = standing_of(book.tx, actor)
-        self.arrived = worst([standing.unseen, from_others(book.tx, actor)])
+        reading = reading_of(editor.tx, actor)
+        self.arrived = worst([reading.unseen, from_others(editor.tx, actor)])
         """What has reached the agent from tools and from others."""
-        self.read = standing.held
+        self.read = reading.held
         """What the agent had read when it wrote the next message."""
 
     def entry(self, item: Item, digest: str, written_at: int) -> Entry:
-        book, rules, actor = self._book, self._rules, self._actor
-        number = book.take_number()
-        entry_id = f"msg-{context_id(book.name)[:12]}-{number}"
+        editor, rules, actor = self._editor, self._rules, self._actor
+        number = editor.take_number()
+        entry_id = f"msg-{context_id(editor.name)[:12]}-{number}"
         source = self._source(item)
-        trust, tool = rules.trust_of(source), item.tool and self._clean(item.tool)
-        author = self._clean(item.author) if item.author else actor.agent
+        trust, tool = rules.trust_of(source), item.tool and rules.clean(item.tool)
+        author = rules.clean(item.author) if item.author else actor.agent
         # What an agent writes is as good as what it read. Its label alone would taint every conversation.
         own = None if source == AGENT_SOURCE else Taint(trust, entry_id, source, author, tool)
         derived = self.read if item.role != "user" or self._rewritten else None
@@ -48,7 +36,7 @@ class Intake:
         self.read = worst([self.read, taint])
         return Entry(
             id=entry_id,
-            context=book.name,
+            context=editor.name,
             number=number,
             source=source,
             trust=trust,
@@ -72,8 +60,8 @@ class Intake:
 
     def _recognised(self, item: Item) -> Taint | None:
         """A nearby author's taint is known, and a clean one may say what a tainted one once said."""
-        tx = self._book.tx
+        tx = self._editor.tx
         author = item.author or (self._actor.agent if item.role == "assistant" else None)
-        if author and is_wired_nearby(tx, self._actor, author):
+        if author and is_in_chat_nearby(tx, self._actor, author):
             return None
-        return marks.recognise(tx, author, item.text)
+        return recognise(tx, author, item.text)

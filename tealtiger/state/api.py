@@ -1,47 +1,46 @@
-"""TealState: the public API, and the call that adapters make before each model request."""
+"""The TealState class: what users call, and what adapters, the engine and the guard call."""
 
 import asyncio
-import logging
-import threading
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from tealtiger.actions import Actor, GovernanceMode
-from tealtiger.detect import scrub
+from tealtiger.actions import Action, Actor, Decision, GovernanceMode, Violation
+from tealtiger.forks import new_lock
 from tealtiger.ledger.control import NAMESPACE, NAMESPACE_KEY
 from tealtiger.ledger.opening import open_store
-from tealtiger.ledger.store import Store
+from tealtiger.ledger.store import Store, Transaction
 from tealtiger.names import check_name
+from tealtiger.policies.require_trust import RequireTrust
 from tealtiger.scope import current_scope
 from tealtiger.settings import Settings, load_settings
 from tealtiger.state import reports
+from tealtiger.state.chat import decisions
+from tealtiger.state.chat.requests import Requests
 from tealtiger.state.config import Rules, Sections, parse
+from tealtiger.state.context_names import conversation_context, standing_contexts
 from tealtiger.state.items import Item, View
-from tealtiger.state.mutate import MutationDecision, Mutator
-from tealtiger.state.mutation import Caller, Mutation
+from tealtiger.state.mutations.arguments import Caller, Mutation
+from tealtiger.state.mutations.mutator import MutationDecision, Mutator
+from tealtiger.state.mutations.screening import screen
 from tealtiger.state.reports import ContextAudit, ContextBudget, ContextEntry, ProvenanceRecord
-from tealtiger.state.tables import conversation_context
-from tealtiger.state.viewer import Viewer
-from tealtiger.state.watch import Watch
+from tealtiger.state.taint.conversations import carry_over
 from tealtiger.storage import Backend
 
 if TYPE_CHECKING:
+    from tealtiger.engine import TealEngine
     from tealtiger.governor import Governor
 
 T = TypeVar("T")
 Section = Mapping[str, Any] | None
 
-_TURNSTILES = 64
-
-logger = logging.getLogger("tealtiger")
-
 
 class TealState:
     """Governs what contexts hold: their size, provenance, lifetime and changes.
 
-    An `agent_id` names the agent's own context, or a shared one. Within `guard.scope`, it stands
-    for the scope's context, or else for the agent's side of the scope's conversation.
+    To a reader, an agent's name means its standing context and its conversation: the one in
+    `guard.scope`, or else its latest. Any other context's name means that context.
     """
 
     def __init__(
@@ -63,10 +62,10 @@ class TealState:
         self._own_store: Store | None = None
         self._guard: Governor | None = None
         self._session = self._namespace = "default"
-        self._opening = threading.Lock()
-        self._turnstiles = [threading.Lock() for _ in range(_TURNSTILES)]
-        self._viewers: WeakKeyDictionary[Store, Viewer] = WeakKeyDictionary()
-        self.watch = Watch(Rules(Sections(**self._explicit)), _cleaner(scrub))
+        self._opening = new_lock()
+        self._engine: TealEngine | None = None
+        self._requests: WeakKeyDictionary[Store, Requests] = WeakKeyDictionary()
+        self.rules = Rules(Sections(**self._explicit))
 
     async def evaluate_mutation(
         self, mutation: Mapping[str, Any], ctx: Mapping[str, Any]
@@ -77,9 +76,9 @@ class TealState:
         )
 
     async def get_context_budget(self, agent_id: str) -> ContextBudget:
-        rules = self.watch.rules
+        rules = self.rules
         limits = {"max_tokens": rules.max_tokens, "warning_threshold": rules.warning_threshold}
-        return await self._read(lambda store, name: reports.context_budget(store, name, **limits), agent_id)
+        return await self._read(lambda store, names: reports.context_budget(store, names, **limits), agent_id)
 
     async def get_entries(self, agent_id: str) -> list[ContextEntry]:
         """The live entries, oldest first."""
@@ -89,11 +88,14 @@ class TealState:
         return await self._read(reports.audit, agent_id)
 
     async def get_provenance(self, entry_id: str, agent_id: str | None = None) -> ProvenanceRecord:
-        """Raises KeyError unless the entry is live. `agent_id` is needed when several contexts use its id."""
+        """Raises KeyError unless the entry is live, or is a message that tainted others.
+
+        `agent_id` is needed when several contexts use the id.
+        """
         check_name("entry_id", entry_id)
         if agent_id is None:
             return await asyncio.to_thread(lambda: reports.provenance(self._store(), entry_id, None))
-        return await self._read(lambda store, name: reports.provenance(store, entry_id, name), agent_id)
+        return await self._read(lambda store, names: reports.provenance(store, entry_id, names), agent_id)
 
     async def list_contexts(self) -> dict[str, ContextBudget]:
         """By name. A conversation's is `agent/session/conversation`, which also serves as an `agent_id`."""
@@ -101,15 +103,31 @@ class TealState:
 
     def view(self, guard: "Governor", actor: Actor, items: Sequence[Item]) -> View:
         """For adapters: record a model request's messages, and tell which of them the model may receive."""
-        viewer = self._viewers.get(guard.store) or self._viewers.setdefault(guard.store, Viewer())
-        return viewer.view(guard.store, self.watch.rules, self.watch.clean, actor, items)
+        requests = self._requests.get(guard.store) or self._requests.setdefault(guard.store, Requests())
+        return requests.view(guard.store, self.rules, actor, items)
 
     async def a_view(self, guard: "Governor", actor: Actor, items: Sequence[Item]) -> View:
         return await guard.off_loop(self.view, guard, actor, items)
 
-    def apply_defaults(self, sections: Mapping[str, Any]) -> None:
-        """For the engine: take from its policy the sections that were not given here."""
-        self.watch.rules = Rules(parse(Sections, sections, "state").model_copy(update=self._explicit))
+    def carry_over(self, guard: "Governor", source: Actor, target: Actor) -> None:
+        """For adapters: one conversation's words go into another, so its taint does too. Never raises."""
+        guard.store.eventually(partial(carry_over, source, target))
+
+    def join(self, engine: "TealEngine", sections: Mapping[str, Any]) -> None:
+        """For an engine: obey its policies, and take from it the sections that were not given here."""
+        rules = Rules(parse(Sections, sections, "state").model_copy(update=self._explicit), engine.scrub)
+        for policy in engine.policies:
+            if isinstance(policy, RequireTrust):
+                policy.check_sources(rules)
+        self._engine, self.rules = engine, rules
+
+    def objections_to_result(self, result: Action, encoded: bytes) -> list[Violation]:
+        """For a guard: why a tool's result cannot enter the context."""
+        return decisions.objections_to_result(self.rules, result, encoded)
+
+    def record_allowed(self, decision: Decision, tx: Transaction) -> None:
+        """For a guard: track a result or a message, in the commit that lets it through."""
+        decisions.record_allowed(self.rules, decision, tx)
 
     def backend_for(self, settings: Settings) -> Backend | None:
         """For a guard with no shared backend: the one that was given here, or that is in use already."""
@@ -126,13 +144,6 @@ class TealState:
                 " Give the backend to only one of them, and make the guard before the first mutation."
             )
         self._guard, self._session = guard, guard.settings.session
-        self.watch.clean = _cleaner(guard.engine.scrub)
-        provenance = self.watch.rules.provenance
-        if not provenance.tool_sources and any(p.type == "require_trust" for p in guard.engine.policies):
-            logger.warning(
-                "require_trust distrusts only tools named web_search or web_fetch."
-                " Name the others in TealState's provenance.tool_sources."
-            )
 
     def _store(self) -> Store:
         return self._open_own_store() if self._guard is None else self._guard.store
@@ -149,32 +160,34 @@ class TealState:
                 self._own_store = open_store(settings, GovernanceMode.ENFORCE, opened)
             return self._own_store
 
-    def _locate(self, caller: Caller) -> tuple[Actor, str]:
-        """Who acts, and in which context. What the caller names wins over the scope."""
+    def _actor(self, caller: Caller) -> tuple[Actor, bool]:
+        """Who acts, and whether in a named conversation. What the caller names wins over the scope."""
         scope = current_scope.get()
         conversation = caller.conversation or scope.conversation
         shared = caller.context or (None if caller.conversation else scope.context)
         session = caller.session or scope.session or self._session
-        actor = Actor(caller.agent_id, session, conversation or "default", context=shared)
-        return actor, shared or (conversation_context(actor) if conversation else actor.agent)
+        return Actor(caller.agent_id, session, conversation or "default", context=shared), bool(conversation)
 
-    async def _read(self, report: Callable[[Store, str], T], agent_id: str) -> T:
+    async def _read(self, report: Callable[[Store, list[str]], T], agent_id: str) -> T:
         if not isinstance(agent_id, str) or not agent_id:
             raise ValueError(f"agent_id must be a non-empty string, not {agent_id!r:.40}.")
-        caller = Caller.model_construct(agent_id=agent_id)
-        return await asyncio.to_thread(lambda: report(self._store(), self._locate(caller)[1]))
+        return await asyncio.to_thread(lambda: report(self._store(), self._contexts_read_as(agent_id)))
+
+    def _contexts_read_as(self, agent_id: str) -> list[str]:
+        actor, in_conversation = self._actor(Caller.model_construct(agent_id=agent_id))
+        if actor.context:
+            return [actor.context]
+        if in_conversation:
+            return [*standing_contexts(agent_id, actor.session), conversation_context(actor)]
+        return reports.contexts_of(self._store(), agent_id, actor.session)
 
     def _mutate(self, mutation: Mutation, caller: Caller) -> MutationDecision:
         store = self._store()
-        actor, context = self._locate(caller)
-        mutator = Mutator(self.watch.rules, self.watch.clean, mutation, caller, actor, context)
-        # Changes to one context take turns anyway. Queueing here spares the store this process's conflicts.
-        with self._turnstiles[hash(context) % _TURNSTILES]:
-            return mutator.commit(store)
-
-
-def _cleaner(scrubber: Callable[[str], str]) -> Callable[[str], str]:
-    return lambda text: scrubber(text[:4096]).encode(errors="replace").decode() if text else ""
+        actor, in_conversation = self._actor(caller)
+        standing = standing_contexts(actor.agent, actor.session)[-1]
+        context = actor.context or (conversation_context(actor) if in_conversation else standing)
+        screening = screen(self._engine, store.mode, actor, mutation.entry)
+        return Mutator(self.rules, mutation, screening, caller, actor, context).commit(store)
 
 
 def _differ(one: Store, other: Store) -> bool:

@@ -1,13 +1,14 @@
 """Fits one model request to the limits. Pure: it only says what must go."""
 
 from collections.abc import Iterable, Iterator
-from itertools import compress, count
+from itertools import accumulate, compress, count
 from operator import attrgetter, ne
 
 from msgspec import Struct
 
 from tealtiger.actions import Violation
-from tealtiger.state import trail
+from tealtiger.state import audit_rows
+from tealtiger.state.chat.context_message import tokens_sent
 from tealtiger.state.config import Rules
 from tealtiger.state.items import Item
 from tealtiger.state.records import MEDIUM, Entry
@@ -45,23 +46,26 @@ def parted(history: list[Item], numbers: list[int], live: dict[int, Entry]) -> s
     return broken
 
 
-class Window(Struct):
+class Request(Struct):
+    """All that a model request could hold."""
+
     rules: Rules
     history: list[Item]
     numbers: list[int]
     """Of each message of the history."""
     pinned: set[int]
     """The numbers of those that must stay."""
-    shared: list[Entry]
-    """Another context's entries. They may be left out of this request, but are not evicted."""
-    understated: dict[int, int]
-    """The further tokens that some entries take when they are sent."""
+    outside: list[Entry]
+    """Other contexts' entries. They may be left out of this request, but are not evicted."""
+    added: list[Entry]
+    """The conversation's entries that are no messages."""
 
     def fit(self, live: dict[int, Entry], fixed_tokens: int) -> list[Entry] | Violation:
         """The entries to leave out, or why that cannot be enough."""
         max_tokens, max_entries = self.rules.max_tokens, self.rules.mutations.max_entries
-        needed = fixed_tokens + _tokens(live.values()) + _tokens(self.shared)
-        needed += sum(self.understated.values())
+        understated = {entry.number: tokens_sent(entry) - entry.tokens for entry in self.added}
+        needed = fixed_tokens + _tokens(live.values()) + sum(understated.values())
+        needed += sum(map(tokens_sent, self.outside))
         excess_tokens = needed - (max_tokens or needed)
         excess_entries = len(live) - (max_entries or len(live))
         leaving: list[Entry] = []
@@ -69,16 +73,15 @@ class Window(Struct):
         while excess_tokens > 0 or excess_entries > 0:
             unit = next(units, None)
             if unit is None:
-                return (
-                    trail.too_large(needed, max_tokens) if excess_tokens > 0 else trail.too_many(max_entries)
-                )
+                too_large = audit_rows.too_large(needed, max_tokens)
+                return too_large if excess_tokens > 0 else audit_rows.too_many(max_entries)
             if live.get(unit[0].number) is unit[0]:
-                excess_tokens -= self.understated.get(unit[0].number, 0)
+                excess_tokens -= _tokens(unit) + understated.get(unit[0].number, 0)
                 excess_entries -= len(unit)
-            elif excess_tokens <= 0:
-                continue  # another context's entries do not count toward max_entries
-            excess_tokens -= _tokens(unit)
-            leaving += unit
+                leaving += unit
+            elif excess_tokens > 0:  # another context's entries do not count toward max_entries
+                excess_tokens -= tokens_sent(unit[0])
+                leaving += unit
         return leaving
 
     def _units(self, live: dict[int, Entry]) -> Iterator[list[Entry]]:
@@ -87,7 +90,7 @@ class Window(Struct):
         places = dict(zip(compress(self.numbers, present), compress(count(), present), strict=True))
         by_priority = self.rules.on_exceeded == "truncate_lowest_priority"
         passed = set(self.pinned)
-        for entry in sorted((*live.values(), *self.shared), key=_BY_PRIORITY if by_priority else _BY_AGE):
+        for entry in self._in_order(live, by_priority):
             is_message = entry.content is None
             if is_message and entry.number not in places:
                 yield [entry]  # the history no longer holds it, so losing it truncates nothing
@@ -98,6 +101,19 @@ class Window(Struct):
                     passed.update(member.number for member in unit)
                 if not by_priority or all(member.priority <= MEDIUM for member in unit):
                     yield unit
+
+    def _in_order(self, live: dict[int, Entry], by_priority: bool) -> list[Entry]:
+        """A long chat must not crowd out the entries that every request is meant to hold, nor they the chat.
+
+        So, as far as half the limit holds them, they count as newer than any message.
+        """
+        key = _BY_PRIORITY if by_priority else _BY_AGE
+        best_first = sorted(self.outside, key=key, reverse=True)
+        half = (self.rules.max_tokens or 0) // 2
+        spared = sum(total <= half for total in accumulate(map(tokens_sent, best_first)))
+        ordered = sorted((*live.values(), *reversed(best_first[spared:])), key=key)
+        ordered += reversed(best_first[:spared])
+        return sorted(ordered, key=attrgetter("priority")) if by_priority else ordered
 
 
 def _tokens(entries: Iterable[Entry]) -> int:

@@ -1,0 +1,1 @@
+"""`evaluate_mutation`: its arguments are parsed and screened, and a Mutator applies them in one commit."""
