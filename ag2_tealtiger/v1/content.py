@@ -1,8 +1,8 @@
 """Judges messages, and the results of tools that ran elsewhere. Each is remembered, and scanned once."""
 
-from ag2.events import Input, TextInput, ToolResultEvent
+from ag2.events import Input, ModelMessage, ModelResponse, TextInput, ToolResultEvent
 
-from ag2_tealtiger.v1.events import with_parts
+from ag2_tealtiger.v1.events import changed, with_parts
 from ag2_tealtiger.v1.parts import going_on, payload_of, sendable, text_in
 from ag2_tealtiger.v1.turn import Turn
 from tealtiger.actions import Action, Actor
@@ -24,7 +24,19 @@ async def outgoing(turn: Turn, text: str, *, is_new: bool) -> str:
     """What the agent says, as it may go on. A child's approved reply goes to its parent."""
     recipient = turn.parent.actor.agent if turn.parent else None
     action = turn.action("message", recipient=recipient)
-    return text_in((await _judge(turn, action, [TextInput(text)], is_new))[0])
+    text = text_in((await _judge(turn, action, [TextInput(text)], is_new))[0])
+    if is_new:
+        turn.said.add(text)
+    return text
+
+
+async def response_of_middleware(turn: Turn, response: ModelResponse) -> ModelResponse:
+    """Middleware may answer in the model's place, or rewrite its answer. Any other response passes."""
+    said = response.content
+    if not said or said in turn.said:
+        return response
+    judged = await outgoing(turn, said, is_new=True)
+    return response if judged == said else changed(response, message=ModelMessage(judged))
 
 
 async def outside_result(turn: Turn, result: ToolResultEvent) -> ToolResultEvent:
@@ -36,6 +48,11 @@ async def outside_result(turn: Turn, result: ToolResultEvent) -> ToolResultEvent
 def remember(turn: Turn, parts: list[Input], call_id: str | None = None) -> None:
     """For what was judged in another way, or what the guard itself wrote."""
     turn.memory.verdicts[_key(parts, call_id)] = None
+
+
+def remember_reply(turn: Turn, text: str) -> None:
+    turn.said.add(text)
+    remember(turn, [TextInput(text)])
 
 
 async def _judge(turn: Turn, action: Action, parts: list[Input], is_new: bool) -> list[Input]:

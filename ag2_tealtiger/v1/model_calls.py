@@ -21,7 +21,7 @@ from ag2.tools.final import FunctionToolSchema
 from ag2.tools.schemas import ToolSchema
 from ag2.utils import MODEL_CONFIG_CONTEXT_DEPENDENCY_KEY as CONFIG_KEY
 
-from ag2_tealtiger.v1.content import outgoing, remember
+from ag2_tealtiger.v1.content import outgoing, remember_reply
 from ag2_tealtiger.v1.events import changed
 from ag2_tealtiger.v1.hidden_calls import Request, charged, model_behind
 from ag2_tealtiger.v1.provider_tools import permitted
@@ -94,7 +94,7 @@ class ModelGate(Gate):
     async def _refuse(self, refusal: Decision, context: Context, denial: str = "") -> ModelResponse:
         denial = denial or refusal.denial
         self._turn.refusal, self._turn.proposed = refusal, {}
-        remember(self._turn, [TextInput(denial)])
+        remember_reply(self._turn, denial)
         return await _say(denial, context)
 
     async def _announce(self, notices: list[str], context: Context) -> list[BaseEvent]:

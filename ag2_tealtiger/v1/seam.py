@@ -17,8 +17,9 @@ from ag2.config import ModelConfig
 from ag2.events import BaseEvent
 from msgspec.structs import asdict, replace
 
+from ag2_tealtiger.v1.content import response_of_middleware
 from ag2_tealtiger.v1.hidden_calls import GovernedConfig, govern_hidden_calls
-from ag2_tealtiger.v1.history import judge_event, judge_history
+from ag2_tealtiger.v1.history import judge_history
 from ag2_tealtiger.v1.internals import middleware_of
 from ag2_tealtiger.v1.marks import guards_among, opening_for, sole_guard
 from ag2_tealtiger.v1.model_calls import ModelGate
@@ -94,7 +95,7 @@ async def _drive(drive: Drive, turn: Turn, agent: Agent[Any], context: Context) 
     with turn.running(), StreamGate(turn).installed(context.stream), govern_hidden_calls(agent, context):
         await judge_history(turn, context.stream.history)
         reply = await drive()
-        reply.response = await judge_event(turn, reply.response)  # known by now, unless middleware wrote it
+        reply.response = await response_of_middleware(turn, reply.response)
     if turn.channel is not None:
         await turn.channel.finish(reply.body, turn.refusal, turn.refused_calls.keys())
     return reply

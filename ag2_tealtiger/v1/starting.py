@@ -13,8 +13,6 @@ from tealtiger.governor import Governor
 from tealtiger.names import check_name
 from tealtiger.scope import Scope
 
-_CHANNEL = "ag2.network.channel"
-
 
 async def start_turn(own_guard: Governor | None, scope: Scope, agent: Agent[Any], context: Context) -> Turn:
     """An agent with no guard of its own takes that of the turn that started it."""
@@ -30,8 +28,7 @@ async def start_turn(own_guard: Governor | None, scope: Scope, agent: Agent[Any]
         # The import also gates what the network's tools send from a turn that is in no channel.
         from ag2_tealtiger.v1.network import member
 
-        if _CHANNEL in context.dependencies:
-            turn.channel = await member.join(guard, name, context)
+        turn.channel = await member.join(guard, name, context)
     if turn.channel is not None:
         turn.actor = turn.channel.actor
     elif parent is not None:

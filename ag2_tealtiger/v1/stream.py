@@ -21,7 +21,13 @@ from ag2.events import (
     ToolResultsEvent,
 )
 
-from ag2_tealtiger.v1.content import incoming, outside_result, remember
+from ag2_tealtiger.v1.content import (
+    incoming,
+    outside_result,
+    remember,
+    remember_reply,
+    response_of_middleware,
+)
 from ag2_tealtiger.v1.events import changed, with_parts
 from ag2_tealtiger.v1.history import judge_event
 from ag2_tealtiger.v1.parts import sendable, text_in
@@ -69,8 +75,10 @@ class StreamGate:
         elif isinstance(event, ToolResultEvent) and not isinstance(event, BuiltinToolResultEvent):
             event = await self._admit_result(event, context)
         elif isinstance(event, ModelResponse) and event.response_force:
-            remember(turn, [TextInput(event.content or "")])  # a tool's final result
-        elif isinstance(event, (ModelResponse, ToolResultsEvent)):
+            remember_reply(turn, event.content or "")  # a tool's final result
+        elif isinstance(event, ModelResponse):
+            event = await response_of_middleware(turn, event)
+        elif isinstance(event, ToolResultsEvent):
             event = await judge_event(turn, event)  # known by now, unless middleware wrote it
         elif isinstance(event, BuiltinToolCallEvent):
             await record_use(turn, event.name)

@@ -49,6 +49,8 @@ class Turn:
 
     admitted: list[Input] = field(default_factory=list)
     """Input that was judged before it reached the stream."""
+    said: set[str] = field(default_factory=set)
+    """Replies that have been judged in this turn, or that the guard wrote."""
     held: HeldReply | None = None
     """Set during a model call."""
     refusal: Decision | None = None

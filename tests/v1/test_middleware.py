@@ -65,13 +65,21 @@ async def test_a_result_that_middleware_edits_afterwards_is_judged_again(desk, e
     assert SSN not in desk.sent and DENIAL in said(desk.requests[1], "tool")[0]
 
 
-async def test_a_reply_that_middleware_returns_is_judged(desk):
-    class Rewrite(BaseMiddleware):
-        async def on_turn(self, call_next, event, context):
-            return ModelResponse(ModelMessage(SSN))
+@pytest.mark.parametrize("hook", ["on_turn", "on_llm_call"])
+async def test_a_reply_that_middleware_writes_is_judged_as_the_agents_own(desk, hook):
+    answers = iter([SSN, "hello", "hello"])
 
-    reply = await desk.agent([], guard_with(NO_PII), middleware=[Middleware(Rewrite)]).ask("go")
-    assert reply.body.startswith(DENIAL)
+    async def answer(self, call_next, event, context):
+        return ModelResponse(ModelMessage(next(answers)))
+
+    guard = guard_with(NO_PII)
+    agent = desk.agent([], guard, middleware=[Middleware(type("Cache", (BaseMiddleware,), {hook: answer}))])
+    reply = await agent.ask("go")
+    assert "PII_DETECTED" in reply.body
+    assert (await reply.ask("go")).body == "hello"
+    guard.freeze("clerk")
+    assert "AGENT_FROZEN" in (await reply.ask("go")).body
+    assert [name for name, _, _ in verdicts(guard, "message")].count("clerk") == 3
 
 
 @pytest.mark.parametrize(("mode", "asked"), [("ENFORCE", ["search"]), ("MONITOR", ["search", "wipe"])])

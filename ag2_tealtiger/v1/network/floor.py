@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from ag2.network import ChannelMetadata, Envelope, Hub, NetworkError, Passport
 from msgspec.structs import replace
@@ -70,8 +71,8 @@ class Floor:
     def follow(self, envelope: Envelope) -> Turn | None:
         """The turn that a logged envelope gives, if any."""
         adapter = self._hub.adapter_for(envelope.channel_id)
-        state = self._hub.adapter_state(envelope.channel_id)
-        if getattr(state, "last_envelope_id", None) != envelope.envelope_id:
+        state: Any = self._hub.adapter_state(envelope.channel_id)
+        if state is None or state.last_envelope_id != envelope.envelope_id:
             return None
         if self.latest is None or self.latest.envelope_id != envelope.envelope_id:
             self.end_turn()

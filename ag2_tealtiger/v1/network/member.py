@@ -33,7 +33,9 @@ class Origin:
 
 
 async def join(guard: Governor, agent_name: str, context: Context) -> "ChannelTurn | None":
-    """None for a child agent, which inherits its parent's channel but does not speak in it."""
+    """None outside a channel, and for a child, which inherits its parent's but does not speak in it."""
+    if CHANNEL_DEP not in context.dependencies:
+        return None
     client: AgentClient = context.dependencies[AGENT_CLIENT_DEP]
     if client.agent.name != agent_name:
         return None
