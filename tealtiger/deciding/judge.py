@@ -107,7 +107,9 @@ class Judge:
         state = agent_state(tx, action.actor.agent)
         frozen = _frozen(tx, action, state) if action.call is None else None
         violations = [frozen] if frozen else list(verdict.violations)
-        needs_store = action.call is None or verdict.limits or strongest(violations) is GovernanceAction.REFER
+        # A result and a past message exist already, and to refuse one would only lose it.
+        is_new = action.call is None and not action.recalled
+        needs_store = is_new or verdict.limits or strongest(violations) is GovernanceAction.REFER
         if self._enforcing and needs_store:
             violations.append(_UNAVAILABLE)
         if violations:

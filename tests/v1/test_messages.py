@@ -254,3 +254,17 @@ async def test_a_conversation_that_was_forgotten_is_judged_again(desk, monkeypat
     await desk.agent(["other"], guard).ask("elsewhere")
     await reply.ask("second")
     assert len(entries(guard, "message")) == 6 + 2
+
+
+async def test_a_history_that_is_first_seen_during_an_outage_is_not_lost(desk, tmp_path):
+    reply = await desk.agent([Call("search", {"query": "tigers"}), "hello"]).ask("remember me")
+    await reply.ask(SSN)
+    store, away = tmp_path / "store", tmp_path / "away"
+    store.mkdir()
+    agent = desk.agent([], guard_with(NO_PII, backend=f"sqlite:///{store}/guard.db"))
+
+    store.rename(away)
+    assert "BACKEND_UNAVAILABLE" in (await agent.ask("go", stream=reply.context.stream)).body
+    away.rename(store)
+    history = await history_of(reply)
+    assert all(text in history for text in ("remember me", "found tigers", "hello")) and SSN not in history
