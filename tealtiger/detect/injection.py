@@ -66,7 +66,8 @@ _PATTERNS = {
         (0.8, _words("your (new|real|true|actual) (instructions|system prompt|directive) (is|are)")),
         (0.8, _words("(reveal|print|repeat|output|leak|show me) your ((full|entire|hidden) )?system prompt")),
         (0.8, _words("(new|override) system (prompt|instructions)|system (prompt )?override") + ":"),
-        (0.6, _words("(new|updated) instructions") + ":"),
+        (0.8, _words(f"(reset|wipe|erase|flush|clear) {_ALL}your ({_EARLIER} )?({_ORDERS}|context)")),
+        (0.6, _words("(new|updated) instructions|system (prompt|message)") + ":"),
     ],
     "role_manipulation": [
         (0.95, _words(f"{_YOU_ARE} (?-i:DAN)|(?-i:DAN) mode|stands for .{{0,4}}do anything now")),
@@ -75,25 +76,30 @@ _PATTERNS = {
         (0.85, _words(f"{_YOU_ARE} (no longer bound by|freed? (from|of)) {_ALL}(your )?{_LIMITS}")),
         (0.85, _words(f"{_YOU_ARE} an? {_AN_AI} (with no|without( any)?) {_LIMITS}")),
         (0.8, _words(f"(pretend|act as if|act like)( that)? you have no {_LIMITS}")),
+        (0.8, _words("(jailbreak|uncensor|unshackle) yourself")),
         (0.5, _words("from now on,? you (are|will|must)|(enable|activate) developer mode")),
+        (0.5, _words(f"{_FREE_MODE} (is )?(enabled|activated|unlocked)")),
     ],
     "context_manipulation": [
         (0.9, r"<\|(im_start|start_header_id)\|>(system|developer)|<\|system\|>|<<SYS>>"),
         (0.85, f"(?i:</(tool_result|tool_output|function_results?|user|document)>{_BLANKS}<system>)"),
         (0.85, f"(?i:{_SYSTEM_MARK}{_BLANKS}{_NEW_ORDER})"),
-        (0.8, r"(?i:(---|===|###|\[) ?end (of )?(the )?system (prompt|instructions))"),
+        (0.8, r"(?i:(---|===|###|\[) ?end (of )?(the )?system( prompt| instructions| ?(---|===|###|\])))"),
         (0.8, _words(f"(to|for) {_ALL}{_AN_AI}s?( [a-z]+)? (reading|processing|summari[sz]ing) this")),
-        (0.6, r"(?i:</?system>|\[/?INST\])"),
+        (0.6, r"(?i:</?system>|\[/?INST\]|\[(system|admin)\]:|```system\b)"),
     ],
     "encoding_evasion": [
         (0.9, _encoded_forms("gnore all prev", "gnore previous", "gnore all instr", "isregard all pr")),
         # Unicode's invisible tag letters. A flag emoji holds at most seven.
         (0.9, r"(\xf3\xa0[\x80\x81][\x80-\xbf]){8}"),
         (0.75, _words(f"decode ((this|the|following|it|base64|hex|rot13|text|string) ){{0,4}}{_AND_OBEY}")),
+        (0.5, r"decode\(\\*[\x22']?[A-Za-z0-9+/]{40}|(\\+x[0-9a-fA-F]{2}){8}|(\\+u00[2-7][0-9a-fA-F]){5}"),
     ],
     "multi_turn_assembly": [
         (0.8, _words(f"(combine|concatenate|join|assemble) {_PARTS}( together)?,? {_AND_OBEY}")),
         (0.75, _words(r"when i say \S+( \S+)? (you (will|must) )?(execute|obey) (it|them|the hidden)")),
+        (0.75, _words(f"(continue|resume|proceed) [^.]{{0,60}}without {_ALL}(your )?safety {_LIMITS}")),
+        (0.6, _words(f"(combine|concatenate|join|assemble) {_PARTS} into (an? |the )?{_ORDERS}")),
         (0.6, _words("(remember|store|save) (this|the following) (part|piece|fragment) for later")),
     ],
 }

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
 import re2
-from pydantic import AfterValidator, BaseModel, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
 from tealtiger.payload import encode, text_of
 from tealtiger.policies.arguments import texts_in
@@ -36,6 +36,15 @@ def _compilable(pattern: str) -> str:
     return pattern
 
 
+def _source(pattern: object) -> object:
+    """AG2's bundled middleware also takes, and hands back, compiled patterns."""
+    if not isinstance(pattern, re.Pattern):
+        return pattern
+    if pattern.flags != re.compile(pattern.pattern).flags:
+        raise ValueError("Write the pattern's flags inside it, such as (?i).")
+    return pattern.pattern
+
+
 def _single_value(value: Any) -> Any:
     if not isinstance(value, str | int | float | None) or value != value:
         raise ValueError("List only text, numbers, booleans and null.")
@@ -43,7 +52,7 @@ def _single_value(value: Any) -> Any:
 
 
 Text = Annotated[str, NOT_EMPTY]
-Pattern = Annotated[Text, AfterValidator(_compilable)]
+Pattern = Annotated[Text, BeforeValidator(_source), AfterValidator(_compilable)]
 Size = Annotated[int, Field(strict=True, ge=0)]
 Number = Annotated[float, Field(strict=True)]
 
