@@ -1,7 +1,7 @@
 """Turns pydantic's findings into sentences that name the field and the way to mend it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import get_args
 
 from pydantic import BaseModel, ValidationError
@@ -10,19 +10,50 @@ from pydantic_core import ErrorDetails
 from tealtiger.names import suggest
 
 MAX_PROBLEMS_SHOWN = 5
-SYNONYMS = {"minimum": "min", "maximum": "max", "enum": "allowed_values", "expression": "when"}
-"""Names known from other tools, whose nearest name by spelling would be the wrong advice."""
+ALSO_CALLED = {
+    "action": ("effect", "decision", "verdict"),
+    "allowed_values": ("enum", "choices", "values"),
+    "args": ("arguments", "params", "input"),
+    "condition": ("cel", "expression", "rule"),
+    "cost_limit": ("budget", "cost"),
+    "deny": ("block", "reject", "forbid"),
+    "flag": ("warn", "log", "audit", "monitor"),
+    "float": ("number", "double"),
+    "id": ("name",),
+    "list": ("array",),
+    "dict": ("object",),
+    "max": ("maximum",),
+    "max_repeats": ("max_calls",),
+    "min": ("minimum",),
+    "pattern": ("regex",),
+    "pii_block": ("pii",),
+    "reason": ("message", "description"),
+    "redact": ("mask",),
+    "refer": ("approve", "ask", "escalate", "review"),
+    "tool_call": ("input", "arguments"),
+    "tool_result": ("output",),
+}
+"""What other tools call our names. For these, the nearest name by spelling would be the wrong advice."""
 
 
 class PolicyError(ValueError):
     """A policy or a policy file cannot be used as written."""
 
 
+def advise(mistyped: str, valid: Collection[str]) -> str:
+    """Names the valid name that is nearest in meaning, or else in spelling."""
+    meant = (name for name in valid if mistyped.lower() in ALSO_CALLED.get(name, ()))
+    return suggest(next(meant, mistyped), valid)
+
+
 def explain(error: ValidationError, model: type[BaseModel]) -> str:
     # A list whose items all failed is also reported as too short, which would only mislead.
     details = [detail for detail in error.errors() if not (detail["type"] == "too_short" and detail["input"])]
-    # A mistyped field is also reported as a missing one, so the typing mistake goes first.
-    details.sort(key=lambda detail: detail["type"] != "extra_forbidden")
+    missing = [detail for detail in details if detail["type"] == "missing"]
+    unknown = [detail for detail in details if detail["type"] == "extra_forbidden"]
+    if len(missing) == len(unknown) == 1 and missing[0]["loc"][:-1] == unknown[0]["loc"][:-1]:
+        return f"{_field(unknown[0])}There is no such field. Did you mean {missing[0]['loc'][-1]!r}?"
+    details.sort(key=lambda detail: detail not in unknown)
     return " ".join(_field(detail) + _problem(detail, model) for detail in details[:MAX_PROBLEMS_SHOWN])
 
 
@@ -40,9 +71,13 @@ def _problem(detail: ErrorDetails, model: type[BaseModel]) -> str:
             return f"There is no such field. {_nearest_field(detail['loc'], model)}"
         case "literal_error" if isinstance(given, str):
             choices = re.findall(r"'(.*?)'", detail["ctx"]["expected"])
-            return f"Unknown value {given!r:.60}. {suggest(given, choices)}"
+            return f"Unknown value {given!r:.60}. {advise(given, choices)}"
+        case "tuple_type" | "list_type" if isinstance(given, str):
+            return f"Write a list, such as {[item.strip() for item in given.split(',')]!r:.60}."
         case "tuple_type" | "list_type":
-            return f"Write a list, such as [{given!r:.60}]." if isinstance(given, str) else "Write a list."
+            return "Write a list."
+        case "model_type" | "dict_type":
+            return f"Write a mapping, not {_shown(given)}."
         case "too_short":
             return "It must not be empty."
         case "missing":
@@ -61,7 +96,7 @@ def _nearest_field(location: tuple[int | str, ...], model: type[BaseModel]) -> s
     *parents, name = map(str, location)
     if parents:
         model = next(_models_in(model.model_fields[parents[0]].annotation), model)
-    return suggest(SYNONYMS.get(name, name), model.model_fields)
+    return advise(name, model.model_fields)
 
 
 def _models_in(annotation: object) -> Iterator[type[BaseModel]]:

@@ -31,7 +31,7 @@ def fields_of(policy: Policy) -> dict[str, Any]:
 def split_document(document: object) -> tuple[list[object], Mapping[str, Any] | None]:
     """The policies and the TealState sections of something shaped like a policy file."""
     if not isinstance(document, Mapping):
-        raise PolicyError("Expected a mapping with the key 'policies' or 'state'.")
+        raise PolicyError("Expected a mapping, with the list of policies under the key 'policies'.")
     for key in document:
         if key not in DOCUMENT_KEYS:
             raise PolicyError(f"Unknown key {key!r:.60}. {suggest(str(key), DOCUMENT_KEYS)}")
@@ -68,7 +68,8 @@ def _validate(source: object) -> Policy:
     if isinstance(source, Policy):
         return source
     if not isinstance(source, Mapping):
-        raise ValueError(f"Expected a mapping with a 'type', not {type(source).__name__}.")
+        example = {"type": "pii_block"}
+        raise ValueError(f"Expected a mapping such as {example}, not a {type(source).__name__}.")
     name = source.get("type")
     if not isinstance(name, str):
         raise ValueError("Field 'type': It is required, and must name a type such as 'pii_block'.")

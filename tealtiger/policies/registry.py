@@ -3,8 +3,8 @@
 from pkgutil import resolve_name
 from typing import TypeVar
 
-from tealtiger.names import suggest
 from tealtiger.policies.base import Policy
+from tealtiger.policies.errors import advise
 
 # Named rather than imported, so that a program loads only the types that it uses.
 BUILT_IN = {
@@ -60,5 +60,5 @@ def _installed(name: str) -> type[Policy]:
     if name == "output_scan":
         hint = "Use pii_block and secret_detection with stages: [tool_result] and an action."
     else:
-        hint = suggest(name, [*BUILT_IN, *_registered, *installed.names])
+        hint = advise(name, [*BUILT_IN, *_registered, *installed.names])
     raise ValueError(f"Unknown type {name!r:.60}. {hint}")

@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from tealtiger.policies.condition import FUNCTIONS
+from tealtiger.policies.expression import FUNCTIONS
 from tests.policies.support import call, judge
 
 Payee = make_dataclass("Payee", ["country"])
@@ -27,6 +27,22 @@ def objections(when, arguments, **fields):
         ("args.to.filter(x, x > 1).size() > 1", {"to": [2, 3]}, {"to": [1, 2]}),
         ("args.a == 1 && args.size() > 1", {"a": 1, "b": 2}, {"a": 1}),
         ("args.exists(name, name == 'sudo')", {"sudo": 1}, {"a": 1}),
+        ("args.amount * 2 > 100", {"amount": 50.5}, {"amount": 49.5}),
+        ("args.amount * 1.2 > 100", {"amount": 84}, {"amount": 83}),
+        ("args.count * args.price - 1 > 1e+2", {"count": 3, "price": 34.5}, {"count": 2.5, "price": 40}),
+        (
+            "args.a[0][1] + 1 > 2 && args.b1 == '1'",
+            {"a": [[0, 1.5]], "b1": "1"},
+            {"a": [[0, 0.5]], "b1": "1"},
+        ),
+        ("args['a'][0] + 1 > 2", {"a": [1.5]}, {"a": [0.5]}),
+        ("args.items.exists(i, i.n * i.price > 9)", {"items": [{"n": 4, "price": 2.5}]}, {"items": []}),
+        ("args.a / 2 == 1", {"a": 3}, {"a": 3.0}),
+        (
+            "args.a * 2 > 1 && args.id == 9007199254740993",
+            {"a": 1.5, "id": 2**53 + 1},
+            {"a": 1.5, "id": 2**53 + 3},
+        ),
         ("type(args.a) == string", {"a": ""}, {"a": 1}),
     ],
 )
@@ -49,7 +65,8 @@ def test_a_value_that_breaks_a_condition_is_denied(when, amount):
 @pytest.mark.parametrize(
     ("when", "arguments", "cause"),
     [
-        ("args.amount > 100", {}, "missing"),
+        ("args.amount > 100", {}, "missing. It uses: amount."),
+        ("args.a * 2 > 1 && type(args.b) == int", {"a": 1.5, "b": 1}, "wrong type"),
         ("args.amount", {"amount": 0}, "not a boolean"),
         ("args.rows.map(x, x).size() > 1", {"rows": [1] * 50_000}, "too large"),
     ],

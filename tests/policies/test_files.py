@@ -123,7 +123,7 @@ REFUSED = [
         "Line 3: a value is missing",
     ),
     ("p.yaml", "[a]: b", "a key must be plain text"),
-    ("p.yaml", "- type: pii_block", "Expected a mapping with the key 'policies'"),
+    ("p.yaml", "- type: pii_block", "under the key 'policies'"),
     ("p.json", '{"policies": [],}', "line 1"),
     ("p.yaml", "# nothing yet\n", "It is empty"),
     ("p.toml", "", "It is empty"),

@@ -1,5 +1,7 @@
 """A policy that would do nothing, or something other than it says, is refused when it is loaded."""
 
+import re
+
 import pytest
 
 from tealtiger.engine import TealEngine
@@ -10,6 +12,10 @@ RATE = {"type": "rate_limit", "max_calls": 5, "window_seconds": 60}
 
 def constraint(**checks):
     return {"type": "arg_validation", "constraints": {"query": checks}}
+
+
+def when(expression):
+    return {"type": "condition", "when": expression}
 
 
 class Idle(Policy):
@@ -78,7 +84,26 @@ MISTAKES = [
     ({"type": "speaker", "blocked": ["a"], "tools": ["b"]}, "'tools' cannot narrow"),
     ({"type": "prompt_injection_block", "techniques": ["role_manip"]}, "Did you mean 'role_manipulation'?"),
     ({"type": "prompt_injection_block", "confidence_threshold": 70}, "'confidence_threshold'"),
-    ({"type": "condition", "when": "args.amount >"}, "'when': Failed to parse"),
+    (
+        {"type": "condition", "when": "args.amount >"},
+        "'when': This is not a CEL expression: it breaks at its end.",
+    ),
+    *(({"type": "condition", name: "true"}, "Did you mean 'when'?") for name in ("expr", "expression", "if")),
+    ({"type": "condition", "condition": "true"}, "'condition': There is no such field. Did you mean 'when'?"),
+    (when("args.a > 1 and args.b"), "breaks at 'and args.b'. For and, write &&."),
+    (when("args.a == 'x or y' &&\n args.b = 1"), "breaks at '= 1'. For =, write ==."),
+    (when("args.a == True"), "For True, write true."),
+    (when("len(args.a) > 1"), "For len, write size."),
+    (when("amount > 1"), "An argument is written args.NAME."),
+    (when("arguments.amount > 1"), "Did you mean 'args'?"),
+    ({**when("true"), "message": "No."}, "Did you mean 'reason'?"),
+    ({**when("true"), "action": "BLOCK"}, "Did you mean 'deny'?"),
+    ({"type": "budget"}, "Did you mean 'cost_limit'?"),
+    ({"type": "tool_blocklist", "denied": ["a"]}, "Did you mean 'blocked'?"),
+    ({"type": "tool_blocklist", "blocked": "a, b"}, "such as ['a', 'b']"),
+    ({"type": "arg_validation", "constraints": {"a": "str"}}, "Write a mapping, not the text 'str'"),
+    (constraint(type="number"), "Did you mean 'float'?"),
+    (constraint(blocked_patterns=[re.compile("drop", re.IGNORECASE)]), "such as (?i)"),
     ({"type": "condition", "when": "arg.amount > 1"}, "Unknown variable 'arg'. Did you mean 'args'?"),
     ({"type": "condition", "when": "tool.startswith('a')"}, "Did you mean 'startsWith'?"),
     ({"type": "condition", "when": "1+" * 5000 + "1 > 0"}, "at most 2000 characters"),
