@@ -1,13 +1,15 @@
 """Puts the commands together, and turns their errors into messages and exit codes."""
 
 from collections.abc import Sequence
+from functools import partial
+from typing import Annotated
 
 import typer
 
 from tealtiger.cli.commands import audit, budget, console, context, freeze, policy, referrals, status
 from tealtiger.cli.exits import ExitCode
 from tealtiger.cli.invocation import BackendOption, Invocation, JsonOption, NamespaceOption
-from tealtiger.cli.output import tell
+from tealtiger.cli.output import tell, tell_error_as_json
 from tealtiger.review.referrals import ReferralError
 from tealtiger.storage import BackendMisconfigured, BackendUnavailable
 
@@ -22,35 +24,50 @@ app.add_typer(policy.app, name="policy")
 app.add_typer(console.app)
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("ag2-tealtiger"))
+        raise typer.Exit
+
+
 @app.callback()
 def options_before_the_command(
     typer_context: typer.Context,
     backend: BackendOption = None,
     namespace: NamespaceOption = None,
     as_json: JsonOption = False,
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
 ) -> None:
     """Watch and steer governed agents, through the store that they share."""
     typer_context.obj = Invocation(backend, namespace, as_json)
 
 
 def run(arguments: Sequence[str]) -> int:
+    fail = partial(_fail, as_json="--json" in arguments)
     try:
         return app(arguments, prog_name="tealtiger", standalone_mode=False) or ExitCode.DONE
     except typer.TyperException as error:
-        problem = error.format_message()  # empty when the help was shown instead
-        return _fail(ExitCode.BAD_INPUT, f"{problem} Try --help.") if problem else ExitCode.BAD_INPUT
+        problem = error.format_message().replace("Value error, ", "")  # empty when the help was shown instead
+        return fail(ExitCode.BAD_INPUT, f"{problem} Try --help.") if problem else ExitCode.BAD_INPUT
     except typer.Abort:
         return ExitCode.INTERRUPTED
     except BackendMisconfigured as error:
-        return _fail(ExitCode.NO_STORE, error)
+        return fail(ExitCode.NO_STORE, error)
     except BackendUnavailable as error:
-        return _fail(ExitCode.STORE_DOWN, f"The store is unavailable, so nothing is confirmed. {error}")
+        return fail(ExitCode.STORE_DOWN, f"The store is unavailable, so nothing is confirmed. {error}")
     except ReferralError as error:
-        return _fail(ExitCode.NOT_PENDING, error)
+        return fail(ExitCode.NOT_PENDING, error)
     except (ValueError, OSError) as error:
-        return _fail(ExitCode.BAD_INPUT, error)
+        return fail(ExitCode.BAD_INPUT, error)
 
 
-def _fail(code: ExitCode, problem: object) -> int:
-    tell(f"Error: {problem}")
+def _fail(code: ExitCode, problem: object, *, as_json: bool) -> int:
+    if as_json:
+        tell_error_as_json(str(problem), code)
+    else:
+        tell(f"Error: {problem}")
     return code

@@ -39,6 +39,10 @@ def tell(message: str) -> None:
     print(printable(_PASSWORD.sub("***", message)), file=sys.stderr)
 
 
+def tell_error_as_json(message: str, exit_code: int) -> None:
+    print(json.dumps({"error": _PASSWORD.sub("***", message), "exit_code": exit_code}), file=sys.stderr)
+
+
 def warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
         tell(f"Warning: {warning}")

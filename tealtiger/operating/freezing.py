@@ -23,8 +23,11 @@ def freeze(controls: Controls, agent: str, reason: str) -> FreezeOutcome:
 
 
 def unfreeze(controls: Controls, agent: str, reason: str) -> FreezeOutcome:
+    was_frozen = controls.is_frozen(agent)
     controls.unfreeze(agent, reason)
     frozen, warnings = controls.is_frozen(agent), name_warnings(controls, agent)
+    if not (was_frozen or warnings):
+        warnings.append(f"There was no freeze on {agent!r}.")
     if agent == EVERYONE:
         if names := ", ".join(repr(status.agent_id) for status in controls.agents() if status.frozen):
             warnings.append(f"Still frozen by name: {shorten(names, _LONGEST_LIST)}.")
@@ -39,4 +42,6 @@ def name_warnings(controls: Controls, agent: str) -> list[str]:
         return []
     seen = [status.agent_id for status in controls.agents() if status.seen]
     hint = shorten(suggest(agent, seen), _LONGEST_LIST) if seen else "No agent has acted yet."
+    if "*" in agent:
+        hint = f"A name is not a glob here. {hint}"
     return [f"No agent named {agent!r} has been seen. {hint}"]

@@ -19,7 +19,9 @@ def test_tail_finds_the_newest_matches_across_pages(guard):
     assert positions("-n", 5000) == list(range(1, 3001))
     assert positions("--agent", "rare") == [1, 1001, 2001]
     assert positions("--agent", "rare", "-n", 2) == [1001, 2001]
-    assert tealtiger("audit", "tail", "--agent", "rar") == (0, "", "No entries match.\n")
+    assert tealtiger("audit", "tail", "--tool", "rare") == (0, "", "No entries match.\n")
+    assert tealtiger("audit", "tail", "--agent", "rar").out == ""
+    assert "'tool_call'" in tealtiger("audit", "tail", "--kind", "tool").err
 
 
 @pytest.mark.parametrize(
@@ -48,11 +50,11 @@ def test_a_filter_looks_at_its_own_field(local_guard, options, expected):
 def test_tail_tells_verdicts_from_an_operators_acts(local_guard):
     local_guard.check_tool("coder", "mail", {"body": SSN})
     local_guard.freeze("coder", "Leaks.")
-    local_guard.check_tool("coder", "read")
+    denied = local_guard.check_tool("coder", "read")
     assert [" ".join(line.split()[2:]) for line in tealtiger("audit", "tail").out.splitlines()] == [
         "ALLOW tool_call allowed 'coder' 'mail' Found ssn.",
         "event freeze executed 'coder' AGENT_FROZEN Leaks.",
-        "DENY tool_call blocked 'coder' 'read' AGENT_FROZEN Agent 'coder' is frozen.",
+        f"DENY tool_call blocked 'coder' 'read' AGENT_FROZEN Agent 'coder' is frozen. ({denied.decision_id})",
     ]
 
 

@@ -88,3 +88,18 @@ async def test_context_show(guard):
     row = tealtiger("context", "show", "bot").out.splitlines()[-1]
     assert row.split() == ["page", "scraper", "(fetch)", "untrusted", "medium", "90", "-"]
     assert tealtiger("context", "show", "bot", "--json").json["entries"][0]["content"] == HOSTILE
+
+
+def test_an_act_or_a_question_that_meets_nothing_says_so(local_guard):
+    local_guard.check_tool("coder", "read")
+    assert tealtiger("unfreeze", "coder").err == "Warning: There was no freeze on 'coder'.\n"
+    assert "not a glob" in tealtiger("freeze", "cod*").err
+    assert "Is that its name?" in tealtiger("budget", "show", "--session", "nihgt").err
+    assert "Did you mean 'coder'?" in tealtiger("audit", "tail", "--agent", "codr").err
+
+
+def test_values_are_taken_as_they_are_shown_and_pasted(local_guard):
+    assert tealtiger("budget", "set", "clerk", "$2.50", "--json").json["budget_limit"] == 2.5
+    decision_id = refer(local_guard, {})
+    assert decision_id in tealtiger("audit", "tail").out
+    assert tealtiger("referrals", "deny", f" {decision_id.upper()}\r", "--by", "me").code == 0

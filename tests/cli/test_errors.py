@@ -1,6 +1,8 @@
+import json
 import signal
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -153,3 +155,25 @@ def test_the_console_names_its_extra_when_that_is_missing(local_guard, monkeypat
     ran = tealtiger("console")
     assert ran.code == 2
     assert "ag2-tealtiger[console]" in ran.err
+
+
+@pytest.mark.parametrize(
+    ("command", "code"),
+    [
+        ("budget set coder", 2),
+        ("policy check missing.yaml", 2),
+        ("status redis://user:hunter2@localhost", 2),
+        ("status --namespace unused", 3),
+        ("referrals show unknown", 5),
+    ],
+)
+def test_with_json_an_error_is_json(local_guard, command, code):
+    ran = tealtiger(*command.split(), "--json")
+    error = json.loads(ran.err)
+    assert (ran.code, ran.out, error["exit_code"]) == (code, "", code)
+    assert tealtiger(*command.split()).err == f"Error: {error['error']}\n"
+    assert "hunter2" not in ran.err
+
+
+def test_the_version():
+    assert tealtiger("--version") == (0, f"{version('ag2-tealtiger')}\n", "")

@@ -9,7 +9,7 @@ from tealtiger.console import app
 from tealtiger.console.access import Secrets
 from tealtiger.console.chart import HEIGHT, WIDTH, spend_chart
 from tests.cli.support import HOSTILE, HOSTILE_AS_SHOWN, log_events, refer, tealtiger
-from tests.support.core import spend
+from tests.support.core import guard_with, spend
 
 SECRETS = Secrets()
 ORIGIN = "http://127.0.0.1:8642"
@@ -30,7 +30,7 @@ def reviewer(stranger):
 
 def test_nothing_is_served_without_the_token(stranger, local_guard):
     referral = f"/referrals/{refer(local_guard, {})}"
-    paths = ["/", "/agents", "/chart", "/audit", "/referrals", referral, "/static/console.js"]
+    paths = ["/", "/agents", "/spending", "/chart", "/audit", "/referrals", referral, "/static/console.js"]
     for path in [*paths, "/?token=", "/?token=wrong", "/?token=é"]:
         assert stranger.get(path).status_code == 401
     assert stranger.post("/freeze", json=FREEZE, headers={"x-csrf-token": SECRETS.csrf}).status_code == 401
@@ -148,3 +148,11 @@ def test_a_port_in_use_is_a_clear_error(local_guard):
         ran = tealtiger("console", "--port", taken.getsockname()[1])
     assert (ran.code, ran.out) == (2, "")
     assert "choose another" in ran.err
+
+
+def test_spend_is_shown_against_the_cost_limits_of_the_guards(reviewer):
+    with guard_with({"type": "cost_limit", "max_per_session": 5}) as guard, guard.scope(session=HOSTILE):
+        spend(guard, 4)
+    panel = reviewer.get("/spending").text
+    assert 'value="0.8"' in panel and "of $5.00" in panel and "then deny" in panel
+    assert "<img" not in panel and "\x1b" not in panel

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import msgspec
 import typer
 
+from tealtiger.actions import Kind
 from tealtiger.audit import search
 from tealtiger.audit.record import AuditEntry
 from tealtiger.audit.verify import Verification, verify_export
@@ -12,10 +13,12 @@ from tealtiger.cli import output
 from tealtiger.cli.exits import ExitCode
 from tealtiger.cli.invocation import Invocation, command
 from tealtiger.display import counted, dollars, grounds, moment, read_time, verdict
+from tealtiger.operating.freezing import name_warnings
 from tealtiger.storage import Backend
 
 app = typer.Typer(help="Read, export, verify and prune the audit trail.", no_args_is_help=True)
 
+EntryKind = Literal[Kind, "model_result", "freeze", "budget", "referral", "audit"]
 _TIME = "such as 2026-05-31T14:00 (UTC), or an age such as 12h or 30d"
 
 
@@ -30,7 +33,12 @@ def tail(
         Literal["allow", "deny", "refer", "modify"] | None,
         typer.Option(case_sensitive=False, help="Only this verdict."),
     ] = None,
-    kind: Annotated[str | None, typer.Option(help="Only this kind, such as tool_call or freeze.")] = None,
+    kind: Annotated[
+        EntryKind | None,
+        typer.Option(
+            case_sensitive=False, metavar="KIND", help="Only this kind, such as tool_call or freeze."
+        ),
+    ] = None,
     code: Annotated[str | None, typer.Option(help="Only with this reason code.")] = None,
     session: Annotated[str | None, typer.Option(help="Only this session.")] = None,
     conversation: Annotated[str | None, typer.Option(help="Only this conversation.")] = None,
@@ -60,6 +68,7 @@ def tail(
             asyncio.run(_follow(invocation, controls.store.backend, wanted, found.searched.stop))
         elif lines and not found.hits:
             output.tell("No entries match.")
+            output.warn(name_warnings(controls, agent) if agent else [])
 
 
 async def _follow(invocation: Invocation, backend: Backend, wanted: search.Filter, start: int) -> None:
@@ -87,6 +96,8 @@ def _describe(entry: AuditEntry) -> str:
         teec.approval_id and f"by {teec.approval_id!r}",
         ",".join(entry.reason_codes),
         grounds(entry),
+        # The model's denial line and a referral go by this id.
+        f"({entry.decision_id})" if entry.action in ("DENY", "REFER") else None,
     ]
     return " ".join(part for part in parts if part)
 

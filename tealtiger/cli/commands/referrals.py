@@ -10,7 +10,12 @@ from tealtiger.review.referrals import EscalationReceipt
 
 app = typer.Typer(help="Review the actions that wait for a person.", no_args_is_help=True)
 
-Id = Annotated[str, typer.Argument(metavar="ID", help="As 'referrals list' shows it.")]
+Id = Annotated[
+    str,
+    typer.Argument(
+        metavar="ID", callback=lambda text: text.strip().lower(), help="As 'referrals list' shows it."
+    ),
+]
 By = Annotated[str, typer.Option(help="Who decides. It is recorded as the approval_id.")]
 Note = Annotated[str, typer.Option(help="Goes into the audit trail, and with a rejection to the agent.")]
 
