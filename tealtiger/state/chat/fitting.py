@@ -57,13 +57,13 @@ class Request(Struct):
     """The numbers of those that must stay."""
     outside: list[Entry]
     """Other contexts' entries. They may be left out of this request, but are not evicted."""
-    added: list[Entry]
-    """The conversation's entries that are no messages."""
+    own: list[Entry]
+    """The entries that mutations added to this conversation."""
 
     def fit(self, live: dict[int, Entry], fixed_tokens: int) -> list[Entry] | Violation:
         """The entries to leave out, or why that cannot be enough."""
         max_tokens, max_entries = self.rules.max_tokens, self.rules.mutations.max_entries
-        understated = {entry.number: tokens_sent(entry) - entry.tokens for entry in self.added}
+        understated = {entry.number: tokens_sent(entry) - entry.tokens for entry in self.own}
         needed = fixed_tokens + _tokens(live.values()) + sum(understated.values())
         needed += sum(map(tokens_sent, self.outside))
         excess_tokens = needed - (max_tokens or needed)

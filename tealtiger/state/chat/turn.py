@@ -53,9 +53,9 @@ class Turn:
         pinned = {self._numbers[place] for place in self._pinned}
         self._drop_expired(pinned)
         outside = context_message.outside_entries(self._tx, self._actor)
-        added = context_message.entries_with_text(self._tx.store, self._live.values())
-        request = Request(self._rules, self._history, self._numbers, pinned, outside, added)
-        fixed = self._fixed_tokens() + (context_message.heading_tokens() if outside or added else 0)
+        own = context_message.entries_with_text(self._tx.store, self._live.values())
+        request = Request(self._rules, self._history, self._numbers, pinned, outside, own)
+        fixed = self._fixed_tokens() + (context_message.heading_tokens() if outside or own else 0)
         leaving = request.fit(self._live, fixed)
         if isinstance(leaving, Violation):
             self._refuse_newcomers(request, fixed)
@@ -65,12 +65,12 @@ class Turn:
         self._evict(leaving)
         left_out = set(map(id, leaving))
         outside = [entry for entry in outside if id(entry) not in left_out]
-        added = [entry for entry in added if entry.number in self._live]
-        self._count_untracked(fixed, outside, added)
+        own = [entry for entry in own if entry.number in self._live]
+        self._count_untracked(fixed, outside, own)
         self._save(self._held(arrivals, pinned, outside))
         if not self._enforcing:
             return View()
-        return View(None, self._kept(pinned), context_message.message(outside + added))
+        return View(None, self._kept(pinned), context_message.message(outside + own))
 
     @property
     def _enforcing(self) -> bool:
@@ -130,12 +130,12 @@ class Turn:
             taints += [arrivals.read, reading_of(self._tx, self._actor).ever]
         return worst([*taints, arrivals.arrived])
 
-    def _count_untracked(self, fixed: int, outside: list[Entry], added: list[Entry]) -> None:
+    def _count_untracked(self, fixed: int, outside: list[Entry], own: list[Entry]) -> None:
         """So that the conversation's total is the size of its last request."""
-        sent = sum(map(context_message.tokens_sent, [*outside, *added]))
+        sent = sum(map(context_message.tokens_sent, [*outside, *own]))
         standing = standing_contexts(self._actor.agent, self._actor.session)
         self._editor.change(
-            untracked=fixed + sent - sum(entry.tokens for entry in added),
+            untracked=fixed + sent - sum(entry.tokens for entry in own),
             borrowed=sum(entry.tokens for entry in outside if entry.context in standing),
         )
 
