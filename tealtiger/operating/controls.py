@@ -45,10 +45,8 @@ class Controls:
     def reset_budget(self, agent_id: str | None = None, *, session: str | None = None) -> None:
         """Start the spend of an agent, or of a session, from zero. Limits stay."""
         if session is not None and agent_id is None:
-            actor, account = (
-                operations.operator(EVERYONE, check_name("session", session)),
-                session_account(session),
-            )
+            actor = operations.operator(EVERYONE, check_name("session", session))
+            account = session_account(session)
         elif agent_id is not None and session is None:
             actor, account = operations.operator(agent_id), agent_account(agent_id)
         else:

@@ -22,6 +22,7 @@ from tealtiger.ledger.control import (
 from tealtiger.ledger.payload_text import keyed_hash
 from tealtiger.ledger.store import Transaction
 from tealtiger.names import check_name
+from tealtiger.operating.spending import with_parts
 from tealtiger.payload import encode
 from tealtiger.review import referrals
 from tealtiger.spend.accounts import SPENT, USED
@@ -72,12 +73,15 @@ def reset_spend(actor: Actor, account: str, tx: Transaction) -> None:
     namespace = join_namespace(tx)
     reset_ms = _later_than(namespace.reset_ms, tx)
     tx.put(NAMESPACE, NAMESPACE_KEY, replace(namespace, reset_ms=reset_ms))
-    tx.put(RESETS, account, reset_ms)
-    tx.put(WARNED, account, ())
-    (spent,) = tx.store.backend.counters([SPENT + account])
-    tx.add(SPENT + account, -spent)
-    tx.add(USED + account, -spent)
-    tx.log(event("budget", actor, "BUDGET_RESET", f"Spend was reset from ${to_dollars(spent):g}."))
+    accounts = list(with_parts(tx.store, account))
+    spent = dict(zip(accounts, tx.store.backend.counters([SPENT + name for name in accounts]), strict=True))
+    for name, amount in spent.items():
+        if amount or name == account:
+            tx.put(RESETS, name, reset_ms)
+            tx.put(WARNED, name, ())
+            tx.add(SPENT + name, -amount)
+            tx.add(USED + name, -amount)
+    tx.log(event("budget", actor, "BUDGET_RESET", f"Spend was reset from ${to_dollars(spent[account]):g}."))
 
 
 def resolution(

@@ -12,7 +12,7 @@ from tealtiger.audit.record import Row, read_row
 from tealtiger.audit.trail import read_lines
 from tealtiger.ledger.store import Store, Transaction
 from tealtiger.ledger.tables import Table
-from tealtiger.spend.accounts import SPENT, day_account, session_account
+from tealtiger.spend.accounts import SPENT, day_account, narrowed, session_account
 from tealtiger.spend.budgets import Limit, free_charge
 from tealtiger.spend.money import to_dollars
 
@@ -51,6 +51,16 @@ def publish_limits(engine: "TealEngine", tx: Transaction) -> None:
     ]
     if limits and tx.fetch(COST_LIMITS, engine.digest) is None:
         tx.put(COST_LIMITS, engine.digest, limits)
+
+
+def with_parts(store: Store, account: str) -> set[str]:
+    """An account, and each part of it that a limit on some agents or tools counts."""
+    written = (fields for _, limits in store.scan(COST_LIMITS) for fields in limits)
+    selections = ((fields.get("agents"), fields.get("tools")) for fields in written)
+    # A limit on each agent is narrowed by its tools alone.
+    return {account} | {
+        narrowed(account, some, tools) for agents, tools in selections for some in (agents, None)
+    }
 
 
 def recent_spending(store: Store) -> list[Spending]:

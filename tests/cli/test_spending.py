@@ -68,3 +68,14 @@ def test_the_queue_is_counted_without_loading_a_payload(guard, monkeypatch):
     monkeypatch.setattr("tealtiger.review.referrals.REFERRALS.decode", None)
     assert guard.pending_referral_ids() == [waiting]
     assert tealtiger("status", "--json").json["pending_referrals"] == 1
+
+
+@pytest.mark.parametrize("selection", [{"agents": ["code*"]}, {"tools": ["search"]}], ids=str)
+@pytest.mark.parametrize(
+    ("field", "whose"), [("max_per_session", "--session default"), ("max_per_agent", "coder")]
+)
+def test_a_reset_frees_a_limit_on_some_agents_or_tools(selection, field, whose):
+    with guard_with({"type": "cost_limit", field: 1, **selection}, tool_costs={"search": 1}) as guard:
+        for _ in range(2):
+            assert [guard.check_tool("coder", "search").allowed for _ in range(2)] == [True, False]
+            assert tealtiger("budget", "reset", *whose.split()).code == 0
