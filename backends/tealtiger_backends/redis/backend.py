@@ -92,12 +92,10 @@ class RedisBackend:
 
 
 def _flatten(batch: Batch) -> list[bytes]:
-    """The batch as store.lua takes it: sender, section lengths, sections, and last the names to delete."""
-    sections: list[bytes] = []
-    for name, amount in batch.adds.items():
-        sections += _counter_name(name), _terms(amount, batch.limits.get(name, HIGHEST))
-    for key, version in batch.expect.items():
-        sections += _record_name(key), to_bytes(version)
+    """The batch as store.lua takes it: its id, section lengths, the names to read, and then the sections."""
+    names = [*map(_counter_name, batch.adds), *map(_record_name, batch.expect), to_bytes(f"w:{batch.writer}")]
+    sections = [_terms(amount, batch.limits.get(name, HIGHEST)) for name, amount in batch.adds.items()]
+    sections += map(to_bytes, batch.expect.values())
     sections += batch.entries
     deleted = []
     for key, value in batch.writes.items():
@@ -106,8 +104,8 @@ def _flatten(batch: Batch) -> list[bytes]:
         else:
             sections += _record_name(key), value
     lengths = len(batch.adds), len(batch.expect), len(batch.entries), len(batch.writes) - len(deleted)
-    sender = to_bytes(f"w:{batch.writer}"), b"%d" % batch.sequence, to_bytes(batch.version)
-    return [*sender, b"%d %d %d %d %d" % (batch.after, *lengths), *sections, *deleted]
+    head = b"%d" % batch.sequence, to_bytes(batch.version), b"%d %d %d %d %d" % (batch.after, *lengths)
+    return [*head, *names, *sections, *deleted]
 
 
 def _terms(amount: int, limit: int) -> bytes:

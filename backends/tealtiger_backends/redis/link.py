@@ -78,8 +78,12 @@ class Link(ForkAware):
                 time.sleep(0.01)  # The slot is moving between nodes. The deadline ends this loop.
 
     def _take(self, deadline: float) -> Connection:
-        with suppress(IndexError):
+        try:
             return self._idle.pop()
+        except IndexError:
+            return self._open(deadline)
+
+    def _open(self, deadline: float) -> Connection:
         # No socket timeout covers a name lookup or a round of Sentinels, but a wait for a thread does.
         opening = in_background(self._connect)
         with suppress(TimeoutError):

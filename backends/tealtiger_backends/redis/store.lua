@@ -37,11 +37,11 @@ if greater(header[1] or LAYOUT, LAYOUT) then
 end
 
 -- Redis 7 can say beforehand whether its access rules would stop a batch half way.
-local function may_write()
+local function may_write(adds, has_records)
   local may = redis.acl_check_cmd
   return not may or may('XADD', log, '*', '', '') and may('HSET', state, '', '')
-    and may('HINCRBY', state, '', '1') and may('HDEL', values, '')
-    and may('ZADD', index, '0', '') and may('ZREM', index, '')
+    and (not next(adds) or may('HINCRBY', state, '', '1'))
+    and (not has_records or may('HDEL', values, '') and may('ZADD', index, '0', '') and may('ZREM', index, ''))
 end
 
 -- Redis cannot roll back, but once a script has written, it is not refused for want of memory.
@@ -70,13 +70,25 @@ local function apply(writer, sequence, version, adds, entries, puts)
   return position
 end
 
+-- Takes names, and returns them with what `state` holds under them. Lua can pass only so many at once.
+local function read_state(count)
+  local names, held = {}, {}
+  for i = 1, count do names[i] = take() end
+  for first = 1, count, 1000 do
+    for i, value in ipairs(call('HMGET', state, unpack(names, first, math.min(first + 999, count)))) do
+      held[first + i - 1] = value
+    end
+  end
+  return names, held
+end
+
 -- Returns the counters' values, the amounts to add by name, and whether all of them fit.
-local function read_counters(count)
+local function read_counters(count, names, held)
   local counters, adds, fits = {}, {}, true
   for i = 1, count do
-    local name = take()
+    local name = names[i]
     local amount, least, most = string.match(take(), '(%S+) (%S+) (%S+)')
-    counters[i] = call('HGET', state, name) or '0'
+    counters[i] = held[i] or '0'
     if amount then
       fits = fits and not greater(least, counters[i]) and not greater(counters[i], most)
       if amount ~= '0' then adds[name] = amount end
@@ -87,10 +99,11 @@ end
 
 -- Returns the outcome, the log position, and the counters as they were. Stale records go in `reply`.
 local function commit(reply)
-  local mode, writer, sequence, version = take(), take(), take(), take()
+  local mode, sequence, version = take(), take(), take()
   local after, counts, expects, entries, puts = string.match(take(), '(%d+) (%d+) (%d+) (%d+) (%d+)')
-  local counters, adds, fits = read_counters(tonumber(counts))
-  local last = call('HGET', state, writer)
+  local names, held = read_state(counts + expects + 1)
+  local counters, adds, fits = read_counters(tonumber(counts), names, held)
+  local writer, last = names[#names], held[#names]
   if last then
     local last_sequence, position = string.match(last, '(%S+) (%S+)')
     if not greater(sequence, last_sequence) then
@@ -102,13 +115,12 @@ local function commit(reply)
   elseif after ~= '0' then
     return 'forgotten', '0', counters
   end
-  for _ = 1, tonumber(expects) do
-    local name = take()
-    if take() ~= (call('HGET', state, name) or '') then add_record(reply, name) end
+  for i = counts + 1, counts + expects do
+    if take() ~= (held[i] or '') then add_record(reply, names[i]) end
   end
   if #reply > 0 or not fits then return 'refused', '0', counters end
   if mode == 'check' then return 'applied', '0', counters end
-  if not may_write() then return 'forbidden', '0', counters end
+  if not may_write(adds, #ARGV > taken + entries) then return 'forbidden', '0', counters end
   return 'applied', apply(writer, sequence, version, adds, tonumber(entries), tonumber(puts)), counters
 end
 

@@ -21,6 +21,13 @@ class RecordTests(StoreTests):
         assert store.scan("things") == [("one", new), ("two", other)]
         assert store.get([]) == []
 
+    def test_a_batch_may_expect_thousands_of_versions(self, store: Backend) -> None:
+        store.commit(Batch("w", 1, writes={KEY: b"value"}))
+        absent = {("things", str(number)): ABSENT for number in range(9000)}
+        refused = store.commit(Batch("w", 2, {**absent, KEY: ABSENT}, adds={"n": 1}))
+        assert refused.stale == {KEY: Record(b"value", "w.1")}
+        assert store.commit(Batch("w", 3, {**absent, KEY: "w.1"}, adds={"n": 1})).counters == {"n": 1}
+
     @pytest.mark.parametrize("size", [0, 1000, 32 << 20])
     def test_a_value_is_any_bytes(self, store: Backend, size: int) -> None:
         value = random.Random(size).randbytes(size)
