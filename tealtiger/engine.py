@@ -92,10 +92,11 @@ class TealEngine:
 
     def needs_to_see(self, agent: str, tool: str) -> bool:
         """For a tool that a provider runs: its name is refused, or a policy aimed at it reads each call."""
+        plans = (self._planner.plan("tool_call", agent, tool), self._planner.plan("tool_result", agent, tool))
         return not self.permits_name(agent, tool) or any(
-            policy.applies("tool_call", agent, tool) or policy.applies("tool_result", agent, tool)
-            for policy in self.policies
-            if policy.tool_scope and policy.action != "flag" and not policy.names_only
+            policy.tool_scope and policy.action != "flag" and not policy.names_only
+            for plan in plans
+            for policy in plan.policies
         )
 
     def scrub(self, text: str) -> str:
