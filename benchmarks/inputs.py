@@ -95,7 +95,7 @@ def deep_arguments(size):
 
 def batch(build, size, run):
     """Enough different arguments of one size to time as one round."""
-    return [build(size) for _ in range(run.count(max(1, min(300, 300_000 // size))))]
+    return [build(size) for _ in range(run.count(max(3, min(300, 1_000_000 // size))))]
 
 
 def sizes(run):

@@ -1,6 +1,7 @@
 """Three ways to send tool calls past governance. The tool's body is left out: it answers at once."""
 
 import json
+from itertools import cycle
 from typing import Any
 
 from ag2 import Context, MemoryStream, tool
@@ -14,7 +15,7 @@ from benchmarks.inputs import SSN
 from benchmarks.timing import for_each, on_loop
 
 ANSWER = "Three pages match. The first is a guide to the tigers of the northern hills."
-_RESULT = ToolResultEvent.from_call(ToolCallEvent("search"), ANSWER)
+_ANSWERS = [f"{ANSWER} ({number})" for number in range(500)]
 
 
 def search(query: str, limit: int, language: str = "en") -> str:
@@ -28,8 +29,13 @@ def any_tool(**arguments: Any) -> str:
 class _InstantTool(FunctionTool):
     """A real tool's signature, so that its arguments are converted before they are judged."""
 
+    def __init__(self, function):
+        super().__init__(tool(function).model, name="search", description="", schema={})
+        self.results = [ToolResultEvent.from_call(ToolCallEvent("search"), answer) for answer in _ANSWERS]
+        self._upcoming = cycle(self.results)
+
     async def __call__(self, event, context):
-        return _RESULT
+        return next(self._upcoming)
 
 
 class _Seam:
@@ -46,10 +52,11 @@ class _Middleware(_Seam):
     def __init__(self, factory, function):
         self._context = Context(stream=MemoryStream())
         self._middleware = factory(ToolCallEvent("search"), self._context)
-        self._tool = _InstantTool(tool(function).model, name="search", description="", schema={})
+        self._tool = _InstantTool(function)
 
     def allows(self, name, arguments):
-        return on_loop(self._send([_event(name, arguments)])) is _RESULT
+        answer = on_loop(self._send([_event(name, arguments)]))
+        return id(answer) in map(id, self._tool.results)
 
     def unchecked_job(self, calls):
         events = [_event(name, arguments) for name, arguments in calls]
@@ -72,12 +79,13 @@ def ours(guard, function=search):
     return _Middleware(lambda event, context: ToolGate(event, context, turn=turn), function)
 
 
-def bundled(function=search, allowed=("search", "read_*")):
+def bundled(function=search, allowed=("search", "read_*"), *, scans_results=False):
     policies = [
         GovernancePolicy.tool_allowlist(list(allowed)),
         GovernancePolicy.pii_block(),
         GovernancePolicy.secret_detection(),
         GovernancePolicy.cost_limit(1e6),
+        *([GovernancePolicy.output_scan()] if scans_results else []),
     ]
     return _Middleware(TealTigerMiddleware(policies, mode="ENFORCE"), function)
 
@@ -88,7 +96,8 @@ class Classic(_Seam):
 
         agent = ConversableAgent("assistant")
         agent.register_for_execution()(search)
-        agent.execute_function = lambda call, call_id: (True, {"content": ANSWER})
+        answers = cycle([(True, {"content": answer}) for answer in _ANSWERS])
+        agent.execute_function = lambda call, call_id: next(answers)
         guard.attach(agent)
         self._execute = agent.execute_function
 

@@ -11,6 +11,7 @@ from benchmarks.inputs import batch, read_rows, search_arguments, sizes, usual_g
 from benchmarks.timing import best_times
 
 TIMES_FASTER = {"200 B": 2, "10 KB": 20, "1 MB": 30}
+ROUNDS = {"200 B": 100, "10 KB": 20, "1 MB": 7}
 
 
 def measure(run):
@@ -19,20 +20,24 @@ def measure(run):
         calls = seams.searches(batch(search_arguments, size, run))
         sides = [seams.bundled(), seams.ours(usual_guard())]
         sides += [] if no_classic else [seams.Classic(usual_guard())]
-        rounds = run.count(60 if size < 1000 else 15)
+        rounds = run.count(ROUNDS[label])
         theirs, ours, *classic = best_times([side.job(calls) for side in sides], rounds, per=len(calls))
         yield Figure(f"AG2 1.x, {label}", ours, theirs, faster_by(TIMES_FASTER[label]))
         yield no_classic or Figure(f"Classic, {label}, beside our 1.x", *classic, ours, within(1.25))
-    yield priced_tool(run)
+    yield from variations(run)
     if run.data:
         yield from outside_calls(run)
 
 
-def priced_tool(run):
+def variations(run):
     calls = seams.searches(batch(search_arguments, 200, run))
-    sides = [seams.ours(usual_guard(tool_costs={"search": 0.002})), seams.bundled()]
-    times = best_times([side.job(calls) for side in sides], run.count(20), per=len(calls))
-    return Figure("AG2 1.x, 200 B, a tool with a price: held, then settled", *times)
+    pairs = {
+        "the bundled one scanning results too": (usual_guard(), seams.bundled(scans_results=True)),
+        "a tool with a price, held and settled": (usual_guard(tool_costs={"search": 0.002}), seams.bundled()),
+    }
+    for what, (guard, theirs) in pairs.items():
+        jobs = [seams.ours(guard).job(calls), theirs.job(calls)]
+        yield Figure(f"AG2 1.x, 200 B, {what}", *best_times(jobs, run.count(30), per=len(calls)))
 
 
 def outside_calls(run):
