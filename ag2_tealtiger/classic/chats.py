@@ -1,62 +1,163 @@
-"""What the adapter remembers of agents, their chats and their turns."""
+"""A conversation: who is in it, which guards govern it, and what has been judged in it."""
 
 import uuid
-from collections import OrderedDict
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from autogen import UserProxyAgent
-from autogen.io.base import IOStream
-
-from ag2_tealtiger.classic.texts import Message
-from tealtiger.actions import Actor
+from msgspec import Struct
+from tealtiger.actions import Action, Actor, Kind
 from tealtiger.governor import Governor
-from tealtiger.scope import Scope, current_scope
-from tealtiger.state.items import Item
+from tealtiger.scope import Scope
 
-Agent = Any
-"""AG2 passes its `Agent` protocol around, and relies on ConversableAgent's private members."""
+from ag2_tealtiger.classic.agents import Agent, guard_of, has_model
+from ag2_tealtiger.classic.pace import ON_LOOP, SYNC, Pace
+from ag2_tealtiger.classic.texts import Message
+from ag2_tealtiger.classic.turn import NO_SCOPE, Turn, enclosing_scope, enclosing_turn
 
-_NO_SCOPE = Scope()
-
-
-@dataclass(eq=False)
-class Seat:
-    """What is kept on an agent that is attached, or that has been in a governed chat."""
-
-    guard: Governor | None = None
-    chats: dict[Agent, "Chat"] = field(default_factory=dict)
-    """By peer. A group's chat is under its manager."""
-    loose: OrderedDict[object, tuple["Chat", Message]] = field(default_factory=OrderedDict)
-    """Recent conversations whose history the caller keeps."""
-    cleared: dict[Agent, str] = field(default_factory=dict)
-    """By recipient: the text that has been judged and is about to be sent."""
-    turns: dict[int, "Turn"] = field(default_factory=dict)
-    """Turns under way, by the id of their messages, which is all that AG2 hands to its model thread."""
-    standing: "Turn | None" = None
-    """Stands in for a turn when the caller runs a tool or a model call by hand."""
-    patches: list[tuple[object, str, object, object]] | None = None
+if TYPE_CHECKING:
+    from ag2_tealtiger.classic.context import Reading
+    from ag2_tealtiger.classic.proposals import Proposal
 
 
-def seat_of(agent: Agent) -> Seat:
-    seat: Seat = getattr(agent, "_tealtiger", None) or agent.__dict__.setdefault("_tealtiger", Seat())
-    return seat
+class Party(Struct):
+    """An agent in a chat, before one of its guards."""
+
+    guard: Governor
+    actor: Actor
+    works_for: tuple[str, ...] = ()
+    bound_by: tuple[str, ...] = ()
+
+    @property
+    def bound_names(self) -> tuple[str, ...]:
+        """The agents whose policies apply to it."""
+        return (self.actor.agent, *self.bound_by)
+
+    def action(self, kind: Kind, tool: str | None = None, payload: Any = None) -> Action:
+        return Action(kind, self.actor, tool, payload, works_for=self.works_for, bound_by=self.bound_by)
 
 
-def guard_of(agent: Agent) -> Governor | None:
-    seat: Seat | None = getattr(agent, "_tealtiger", None)
-    return seat.guard if seat else None
+class Chat:
+    """A conversation between two agents, in a group, or between an agent and its caller."""
+
+    def __init__(self, pair: list[Agent], manager: Agent = None, group_guard: Governor | None = None) -> None:
+        self.pair, self.manager, self.group_guard = pair, manager, group_guard
+        self.group = manager.name if manager else None
+        self.parent = enclosing_turn()
+        self.scope: Scope = self.parent.chat.scope if self.parent else NO_SCOPE
+        self.conversation = _conversation_id(self.parent, pair)
+        self.guards: list[Governor] = []
+        self.turns = 0
+        self.is_async = False
+        self.is_resuming = False
+        """AG2 is sending history round again that has just been checked."""
+        self.judged_elsewhere = False
+        """It is served to a caller whose guard judges the messages by the same rules."""
+        self.known: dict[str, str] = {"": "", "None": "None"}
+        """Each text that has been judged, and what stands for it. A group turns no content into "None"."""
+        self.checked: dict[object, list[Message]] = {}
+        """By the owner of a history: its start, as far as it has been checked."""
+        self.latest: Message | None = None
+        """The message by whose id a loose chat is found. Keeping it keeps that id from being reused."""
+        self.refusals: Counter[Agent] = Counter()
+        """How many turns running each agent has been unable to act."""
+        self.barred: dict[Agent, str] = {}
+        """Agents that may not speak but must answer a call, each with the reason code to answer."""
+        self.notices: dict[str, list[str]] = {}
+        """By name: lines of the guard's own, for that agent's next turn."""
+        self.proposals: list[Proposal] = []
+        self.private_to: dict[tuple[str | None, str], Agent] = {}
+        """By a call's id and arguments: the only agent whose model may read them, or None if any may."""
+        self.readings: dict[Agent, Reading] = {}
+        self.find_guards()
+        self.follow_scope()
+
+    @property
+    def members(self) -> list[Agent]:
+        if self.manager is None:
+            return self.pair
+        return list(dict.fromkeys([*self.pair, *self.manager.groupchat.agents]))
+
+    @property
+    def blocking_pace(self) -> Pace:
+        """The pace of a step that AG2 takes with a sync method."""
+        return ON_LOOP if self.is_async else SYNC
+
+    def find_guards(self) -> None:
+        inherited = self.parent.chat.guards if self.parent else []
+        self.guards = distinct([self.group_guard, *map(guard_of, self.members)]) or inherited
+
+    def follow_scope(self) -> None:
+        scope = enclosing_scope()
+        if scope not in (NO_SCOPE, self.scope):
+            if scope.conversation not in (None, self.scope.conversation):
+                self.conversation = str(scope.conversation)
+            self.scope = scope
+
+    def know(self, text: str) -> None:
+        """It has been judged, or the guard wrote it."""
+        self.known[text] = text
+
+    def is_known(self, text: str) -> bool:
+        return self.known.get(text) == text
+
+    def named(self, name: object) -> Agent:
+        return next((agent for agent in self.members if agent.name == name), None)
+
+    def guards_of(self, *agents: Agent) -> list[Governor]:
+        """An agent that was never attached answers to the guard that brought it into the chat."""
+        return distinct([*map(guard_of, agents), self.group_guard]) or self.guards[:1]
+
+    def actor(self, guard: Governor, agent: Agent | str) -> Actor:
+        """A name stands for an author who is not in this process."""
+        name = agent if isinstance(agent, str) else agent.name
+        return Actor(
+            name,
+            self.scope.session or guard.settings.session,
+            self.conversation,
+            self.turns,
+            "user" if is_user(agent) else "agent",
+            self.group,
+            self.parent.chat.conversation if self.parent else None,
+            self.scope.context,
+        )
+
+    def party(self, guard: Governor, agent: Agent | str) -> Party:
+        """In a nested chat, an unattached agent is bound by those above, up to the nearest attached one."""
+        party = Party(guard, self.actor(guard, agent))
+        is_bound = guard_of(agent) is None
+        for turn in self.outer_turns():
+            employer = turn.payer or turn.agent
+            if employer.name not in (party.actor.agent, *party.works_for):
+                party.works_for = (employer.name, *party.works_for)
+                party.bound_by = party.works_for if is_bound else party.bound_by
+            is_bound = is_bound and guard_of(employer) is None
+        return party
+
+    def parties(self, agent: Agent) -> list[Party]:
+        return [self.party(guard, agent) for guard in self.guards_of(agent)]
+
+    def outer_turns(self) -> Iterator[Turn]:
+        """The turns that this chat is nested in, from the inside out."""
+        turn = self.parent
+        while turn is not None:
+            yield turn
+            turn = turn.chat.parent
 
 
-def is_remote(agent: Agent) -> bool:
-    return hasattr(agent, "a_generate_remote_reply")
+def is_user(agent: Agent | str) -> bool:
+    return isinstance(agent, UserProxyAgent) or (
+        getattr(agent, "name", agent) == "user" and not has_model(agent)
+    )
 
 
-def has_model(agent: Agent) -> bool:
-    return getattr(agent, "client", None) is not None or is_remote(agent)
+def _conversation_id(parent: Turn | None, pair: list[Agent]) -> str:
+    """A nested chat's is the same each time, so that an approval finds its way back."""
+    if parent is None:
+        return str(uuid.uuid4())
+    names = [parent.chat.conversation, *(agent.name for agent in pair)]
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, repr(names)))
 
 
 def distinct(guards: Iterable[Governor | None]) -> list[Governor]:
@@ -69,147 +170,7 @@ def distinct(guards: Iterable[Governor | None]) -> list[Governor]:
 
 
 def _are_twins(one: Governor, other: Governor) -> bool:
-    same_url = one.settings.backend != "memory://" and not one.store.backend.in_process
-    same_store = same_url or one.store.backend is other.store.backend
+    is_shared_by_url = one.settings.backend != "memory://" and not one.store.backend.in_process
+    same_store = is_shared_by_url or one.store.backend is other.store.backend
     rules = [(guard.settings, guard.mode, guard.engine.digest) for guard in (one, other)]
     return same_store and rules[0] == rules[1]
-
-
-class Chat:
-    """A conversation between two agents, in a group, or between an agent and its caller."""
-
-    def __init__(self, pair: list[Agent], manager: Agent = None, group_guard: Governor | None = None) -> None:
-        self.pair, self.manager = pair, manager
-        self.parent = enclosing_turn()
-        self.scope: Scope = self.parent.chat.scope if self.parent else _NO_SCOPE
-        self.guards: list[Governor] = []
-        self.turns = 0
-        self.known: dict[str, str] = {"": "", "None": "None"}
-        """Each text that has been judged, and what stands for it. A group turns no content into "None"."""
-        self.checked: dict[object, list[Message]] = {}
-        self.replayed: dict[int, Message] = {}
-        self.refused: set[Agent] = set()
-        """The agents whose last turn was refused outright."""
-        self.barred: dict[Agent, str] = {}
-        """Agents that may not speak but must answer a call, each with the denial to answer."""
-        self.notices: dict[str, list[str]] = {}
-        self.conversation: str = str(uuid.uuid4())
-        self.group = manager.name if manager else None
-        self.group_guard = group_guard
-        self.items: dict[Agent, tuple[list[Message], list[Item]]] = {}
-        """By agent: its last request, and the same as TealState reads it."""
-        self.judged_elsewhere = False
-        if self.parent:  # the same each time, so that an approval finds its way back
-            names = [self.parent.chat.conversation, *(agent.name for agent in pair)]
-            self.conversation = str(uuid.uuid5(uuid.NAMESPACE_OID, repr(names)))
-        self.find_guards()
-        self.follow_scope()
-
-    @property
-    def members(self) -> list[Agent]:
-        if self.manager is None:
-            return self.pair
-        return list(dict.fromkeys([*self.pair, *self.manager.groupchat.agents]))
-
-    def find_guards(self) -> None:
-        inherited = self.parent.chat.guards if self.parent else []
-        self.guards = distinct([self.group_guard, *map(guard_of, self.members)]) or inherited
-
-    def follow_scope(self) -> None:
-        scope = current_scope.get()
-        if scope == _NO_SCOPE:
-            scope = _from_stream()[0]
-        if scope not in (_NO_SCOPE, self.scope):
-            if scope.conversation not in (None, self.scope.conversation):
-                self.conversation = str(scope.conversation)
-            self.scope = scope
-
-    def named(self, name: object) -> Agent:
-        return next((agent for agent in self.members if agent.name == name), None)
-
-    def actor(self, guard: Governor, agent: Agent | str) -> Actor:
-        """A name stands for an author who is not in this process."""
-        name = agent if isinstance(agent, str) else agent.name
-        is_user = isinstance(agent, UserProxyAgent) or (name == "user" and not has_model(agent))
-        return Actor(
-            name,
-            self.scope.session or guard.settings.session,
-            self.conversation,
-            self.turns,
-            "user" if is_user else "agent",
-            self.group,
-            self.parent.chat.conversation if self.parent else None,
-            self.scope.context,
-        )
-
-    def guards_of(self, *agents: Agent) -> list[Governor]:
-        """An agent that was never attached answers to the guard that brought it into the chat."""
-        return distinct([*map(guard_of, agents), self.group_guard]) or self.guards[:1]
-
-
-class Panel(NamedTuple):
-    """Who judges the calls that one agent proposed in a chat."""
-
-    chat: Chat
-    judges: list[tuple[Governor, Actor]]
-    executor: str | None
-
-
-@dataclass(eq=False, slots=True)
-class Turn:
-    """An agent working on one reply."""
-
-    agent: Agent
-    chat: Chat
-    sender: Agent = None
-    messages: list[Message] = field(default_factory=list)
-    given: list[Message] | None = None
-    """The caller's own list, of which `messages` may be a copy."""
-    payer: Agent = None
-    """Whose account hidden model calls go to, when it is not the agent's."""
-    internal: bool = False
-    """AG2 is doing work of its own, such as choosing a speaker, so there are no messages to judge."""
-    serving: bool = False
-    """This is a whole request to a server, in which each model call is a turn."""
-    panel: Panel | None = None
-    code_output: str | None = None
-    refusal: str | None = None
-    """The denial that took the place of the whole reply."""
-    denial: str | None = None
-    """The last denial of a tool call."""
-    approved_code: str | None = None
-    cancelled: bool = False
-
-    def add_notice(self, text: str) -> None:
-        """Put a line of the guard's own into every copy of the conversation."""
-        manager = self.chat.manager
-        histories = [self.messages, self.given]
-        if manager is not None:
-            histories.append(manager.groupchat.messages)
-            histories += [member._oai_messages.get(manager) for member in manager.groupchat.agents]
-        else:
-            histories.append(getattr(self.sender, "_oai_messages", {}).get(self.agent))
-        for history in {id(history): history for history in histories if history is not None}.values():
-            history.append({"role": "user", "content": text})
-        self.chat.known[text] = text
-
-
-current_turn: ContextVar[Turn | None] = ContextVar("tealtiger_classic_turn", default=None)
-
-
-@contextmanager
-def during(turn: Turn | None) -> Iterator[None]:
-    token = current_turn.set(turn)
-    try:
-        yield
-    finally:
-        current_turn.reset(token)
-
-
-def enclosing_turn() -> Turn | None:
-    return current_turn.get() or _from_stream()[1]
-
-
-def _from_stream() -> tuple[Scope, Turn | None]:
-    """`run` and its kin start a thread that inherits nothing but the event stream."""
-    return getattr(IOStream._default_io_stream.get(), "_tealtiger", (_NO_SCOPE, None))

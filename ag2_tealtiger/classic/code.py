@@ -5,12 +5,13 @@ from typing import Any
 
 from autogen.coding import CodeBlock, CodeResult
 
-from ag2_tealtiger.classic.chats import Agent, Turn, current_turn
+from ag2_tealtiger.classic.agents import Agent
 from ag2_tealtiger.classic.finding import turn_of
 from ag2_tealtiger.classic.pace import run_now
+from ag2_tealtiger.classic.patching import Original
 from ag2_tealtiger.classic.texts import text_in
 from ag2_tealtiger.classic.tools import author_of, convene, run_judged
-from tealtiger.actions import Action
+from ag2_tealtiger.classic.turn import Turn, current_turn
 
 CODE_TOOL = "execute_code"
 
@@ -18,12 +19,12 @@ Blocks = list[tuple[str, str]]
 """The language and the code of each."""
 
 
-def execute_legacy(agent: Agent, original: Callable[..., Any], code_blocks: Blocks) -> Any:
+def execute_legacy(original: Original, agent: Agent, code_blocks: Blocks) -> Any:
     turn = turn_of(agent)
     return original(code_blocks) if turn is None else _judged(turn, code_blocks, original)
 
 
-def execute(agent: Agent, original: Callable[..., Any], code_blocks: list[CodeBlock]) -> Any:
+def execute(original: Original, agent: Agent, code_blocks: list[CodeBlock]) -> Any:
     turn = current_turn.get()
     if turn is None or turn.agent is not agent:  # agents can share an executor
         return original(code_blocks)
@@ -53,8 +54,8 @@ def _judged(
     source = next((m for m in reversed(turn.messages) if blocks and blocks[0][1] in text_in(m)), {})
     panel = convene(turn, author_of(turn, source), turn.chat)
     arguments = {"blocks": [{"language": language, "code": code} for language, code in blocks]}
-    action = Action("tool_call", panel.judges[0][1], CODE_TOOL, arguments, panel.executor)
-    succeeded, turn.code_output = run_now(run_judged(True, turn, panel, action, run))
+    action = panel.call(CODE_TOOL, arguments)
+    succeeded, turn.code_output = run_now(run_judged(turn.chat.blocking_pace, turn, panel, action, run))
     return (0 if succeeded else exit_code or 1), str(turn.code_output)
 
 

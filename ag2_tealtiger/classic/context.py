@@ -1,18 +1,27 @@
 """Hands a request's messages to TealState, and keeps those that the model may receive."""
 
-from ag2_tealtiger.classic.chats import Turn
-from ag2_tealtiger.classic.texts import Message, calls_in, is_result, text_in, tool_answered
-from tealtiger.actions import Actor
-from tealtiger.governor import Governor
+from typing import NamedTuple
+
 from tealtiger.state.items import Item
 
+from ag2_tealtiger.classic.chats import Party, is_user
+from ag2_tealtiger.classic.texts import Message, calls_in, is_result, text_in, tool_answered
+from ag2_tealtiger.classic.turn import Turn
 
-def within_limits(turn: Turn, guard: Governor, actor: Actor, messages: list[Message]) -> list[Message] | str:
+
+class Reading(NamedTuple):
+    """An agent's last request, and the same as TealState reads it."""
+
+    messages: list[Message]
+    items: list[Item]
+
+
+def within_limits(turn: Turn, party: Party, messages: list[Message]) -> list[Message] | str:
     """The messages to send, or a denial."""
-    state = guard.engine.state
+    state = party.guard.engine.state
     if state is None:
         return messages
-    view = state.view(guard, actor, _items(turn, messages))
+    view = state.view(party.guard, party.actor, _items(turn, messages))
     if view.denial is not None:
         return view.denial
     kept = messages if view.keep is None else [messages[position] for position in view.keep]
@@ -24,11 +33,11 @@ def within_limits(turn: Turn, guard: Governor, actor: Actor, messages: list[Mess
 
 def _items(turn: Turn, messages: list[Message]) -> list[Item]:
     """Only what is new since the last turn is read, and the system message, which AG2 edits in place."""
-    earlier, items = turn.chat.items.get(turn.agent, ([], []))
+    earlier, items = turn.chat.readings.get(turn.agent) or Reading([], [])
     start = len(earlier) if messages[: len(earlier)] == earlier else 0
     items = items[:start] + [_item(turn, messages, index) for index in range(start, len(messages))]
     items[0] = _item(turn, messages, 0)
-    turn.chat.items[turn.agent] = (list(messages), items)
+    turn.chat.readings[turn.agent] = Reading(list(messages), items)
     return items
 
 
@@ -49,7 +58,5 @@ def _item(turn: Turn, messages: list[Message], index: int) -> Item:
 
 
 def _author(turn: Turn, message: Message) -> str | None:
-    chat, name = turn.chat, message.get("name")
-    if name in (None, turn.agent.name):
-        return None
-    return None if chat.actor(chat.guards[0], chat.named(name) or str(name)).role == "user" else str(name)
+    name = message.get("name")
+    return None if name in (None, turn.agent.name) or is_user(turn.chat.named(name) or name) else str(name)

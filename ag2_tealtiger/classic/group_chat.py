@@ -5,12 +5,13 @@ from typing import Any
 
 from autogen import Agent, ConversableAgent, GroupChat
 from autogen.exception_utils import NoEligibleSpeakerError
+from tealtiger.governor import Governor
 
-from ag2_tealtiger.classic.chats import Chat, current_turn
-from ag2_tealtiger.classic.pace import run_now
+from ag2_tealtiger.classic.chats import Chat
+from ag2_tealtiger.classic.pace import ASYNC, SYNC, Pace, run_now
 from ag2_tealtiger.classic.seams import hook_classes
 from ag2_tealtiger.classic.speakers import Selection
-from tealtiger.governor import Governor
+from ag2_tealtiger.classic.turn import current_turn
 
 
 @dataclass
@@ -28,17 +29,17 @@ class GovernedGroupChat(GroupChat):
 
     def select_speaker(self, last_speaker: Agent, selector: ConversableAgent | None = None) -> Any:
         """With no `selector` to ask, "auto" means the next in order. None when nobody may speak."""
-        return run_now(self._select(True, last_speaker, selector))
+        return run_now(self._select(SYNC, last_speaker, selector))
 
     async def a_select_speaker(self, last_speaker: Agent, selector: ConversableAgent | None = None) -> Any:
-        return await self._select(False, last_speaker, selector)
+        return await self._select(ASYNC, last_speaker, selector)
 
-    async def _select(self, blocking: bool, last_speaker: Agent, selector: ConversableAgent | None) -> Any:
+    async def _select(self, pace: Pace, last_speaker: Agent, selector: ConversableAgent | None) -> Any:
         turn = current_turn.get()
         if turn is not None and turn.agent is selector:
-            return await Selection(blocking, self, turn.chat, last_speaker, selector).choose()
+            return await Selection(pace, self, turn.chat, last_speaker, selector).choose()
         self._unmanaged.follow_scope()
         try:
-            return await Selection(blocking, self, self._unmanaged, last_speaker, selector).choose()
+            return await Selection(pace, self, self._unmanaged, last_speaker, selector).choose()
         except NoEligibleSpeakerError:
             return None

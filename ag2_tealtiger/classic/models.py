@@ -1,51 +1,24 @@
 """Model calls: a hold before each request that a provider could bill, and the real cost after it."""
 
-import json
-from collections.abc import Callable
-from types import SimpleNamespace
+from functools import partial
 from typing import Any
 
 from autogen import ConversableAgent
 from autogen.oai.client import PlaceHolderClient
-
-from ag2_tealtiger.classic.arguments import as_text
-from ag2_tealtiger.classic.chats import Turn, current_turn, guard_of
-from ag2_tealtiger.classic.code import CODE_TOOL, as_markdown
-from ag2_tealtiger.classic.context import within_limits
-from ag2_tealtiger.classic.finding import turn_of
-from ag2_tealtiger.classic.providers import Params, hosted_tools, request_for, usage_of
-from ag2_tealtiger.classic.texts import Message
-from tealtiger.actions import Action, Actor, Decision, GovernanceMode, ModelRequest, Outcome, Resumed, Usage
+from tealtiger.actions import Decision, GovernanceMode, ModelRequest, Outcome, Resumed, Usage
 from tealtiger.governor import Governor
 
-_RUN_ON_THIS_MACHINE = ("shell", "apply_patch", "apply_patch_async")
+from ag2_tealtiger.classic import answers, hosted
+from ag2_tealtiger.classic.agents import attached_owner_of, guard_of
+from ag2_tealtiger.classic.context import within_limits
+from ag2_tealtiger.classic.finding import turn_of
+from ag2_tealtiger.classic.patching import Original
+from ag2_tealtiger.classic.providers import Params, request_for
+from ag2_tealtiger.classic.stopped_calls import hidden_from
+from ag2_tealtiger.classic.turn import Turn, current_turn
+from ag2_tealtiger.classic.usage import Meter
 
-
-def create(original: Callable[..., Any], wrapper: Any, **config: Any) -> Any:
-    """Takes the place of `OpenAIWrapper.create`."""
-    caller, turn = config.get("agent"), current_turn.get()
-    if isinstance(caller, ConversableAgent) and guard_of(caller) and not (turn and turn.internal):
-        turn = turn_of(caller)
-    if turn is None or not turn.chat.guards or isinstance(wrapper, _MeteredWrapper):
-        return original(wrapper, **config)
-    call = _ModelCall(turn, is_own=caller in (turn.agent, turn.agent.name) and not turn.internal)
-    while True:
-        try:
-            return call.attempt(original, wrapper, config)
-        except _Refused as refused:
-            if call.is_own:
-                turn.refusal = str(refused)
-            return _response(_refusal_for(wrapper, str(refused)))
-        except _Resumed as resumption:
-            for notice in resumption.resumed.notices:
-                turn.add_notice(notice)
-                config["messages"] = [*config["messages"], {"role": "user", "content": notice}]
-            if (reply := _approved_reply(turn, resumption.resumed)) is not None:
-                return _response(reply)
-
-
-class _Refused(Exception):
-    """Its text is the denial."""
+Holds = list[tuple[Governor, Decision]]
 
 
 class _Resumed(Exception):
@@ -53,143 +26,143 @@ class _Resumed(Exception):
         self.resumed = resumed
 
 
+def create(original: Original, wrapper: Any, **config: Any) -> Any:
+    """Takes the place of `OpenAIWrapper.create`."""
+    caller = config.get("agent")
+    turn = None if isinstance(wrapper, _Overlay) else _turn_for(wrapper, caller)
+    if turn is None or not turn.chat.guards:
+        return original(wrapper, **config)
+    call = _ModelCall(turn, caller)
+    while True:
+        try:
+            return call.attempt(original, wrapper, config)
+        except answers.Refused as refused:
+            if call.is_from_history:
+                turn.refusal = str(refused)
+            return answers.denied(wrapper, str(refused))
+        except _Resumed as resumption:
+            for notice in resumption.resumed.notices:
+                turn.add_notice(notice)
+                config["messages"] = [*config["messages"], {"role": "user", "content": notice}]
+            if completion := answers.approved(turn, resumption.resumed):
+                return completion
+
+
+def _turn_for(wrapper: Any, caller: object) -> Turn | None:
+    turn = current_turn.get()
+    if turn is not None and (turn.internal or turn.summarising):
+        return turn
+    if isinstance(caller, ConversableAgent) and guard_of(caller):
+        return turn_of(caller)
+    if turn is None and (owner := attached_owner_of(wrapper)):
+        return turn_of(owner)
+    return turn
+
+
 class _ModelCall:
     """One `create`, which may ask several providers in turn, or none if its cache answers."""
 
-    def __init__(self, turn: Turn, *, is_own: bool) -> None:
-        self.turn, self.is_own = turn, is_own
-        payer = turn.agent if is_own else turn.payer or turn.agent
-        self.panel = [(guard, turn.chat.actor(guard, payer)) for guard in turn.chat.guards_of(payer)]
+    def __init__(self, turn: Turn, caller: object) -> None:
+        self.turn = turn
+        is_hidden = turn.internal or turn.summarising
+        self.is_own_turn = caller in (turn.agent, turn.agent.name) and not is_hidden
+        self.is_from_history = self.is_own_turn or turn.summarising
+        self.parties = turn.chat.parties(turn.agent if self.is_own_turn else turn.payer or turn.agent)
         self.was_sent = False
 
-    def attempt(self, original: Callable[..., Any], wrapper: Any, config: Params) -> Any:
-        turn = self.turn
-        if config.get("messages") and (self.is_own or (turn.internal and turn.payer is None)):
-            for guard, actor in self.panel:
-                messages = within_limits(turn, guard, actor, config["messages"])
-                if isinstance(messages, str):
-                    raise _Refused(messages)
-                config = {**config, "messages": messages}
-        response = original(_MeteredWrapper(wrapper, self), **config)
+    def attempt(self, original: Original, wrapper: Any, config: Params) -> Any:
+        if config.get("messages"):
+            config = {**config, "messages": self._readable(config["messages"])}
+        clients = [
+            client if isinstance(client, PlaceHolderClient) else self._metered(client, entry)
+            for client, entry in zip(wrapper._clients, wrapper._config_list, strict=False)
+        ]
+        try:
+            response = original(_Overlay(wrapper, _clients=clients), **config)
+        finally:
+            for client in clients:  # AG2 keeps recent clients, which must not keep their chats
+                vars(client).pop("create", None)
         if not self.was_sent:
             free = ModelRequest(str(getattr(response, "model", "unknown")), tuple, 1, price_per_1k=(0, 0))
             _settle(self._admit(free), None, "cached")
         return response
 
-    def send(self, client: Any, config: Params, params: Params) -> Any:
+    def _readable(self, messages: Any) -> Any:
+        turn = self.turn
+        for party in self.parties if self.is_from_history else ():
+            messages = within_limits(turn, party, messages)
+            if isinstance(messages, str):
+                raise answers.Refused(messages)
+        chat = turn.chat.parent.chat if turn.internal and turn.chat.parent else turn.chat
+        return hidden_from(turn.agent, chat, messages)
+
+    def _metered(self, client: Any, entry: Params) -> "_Overlay":
+        return _Overlay(client, create=partial(self._send, client, entry))
+
+    def _send(self, client: Any, entry: Params, params: Params) -> Any:
         self.was_sent = True
-        for guard, actor in self.panel:
-            if guard.mode is GovernanceMode.ENFORCE:
-                _refuse_hosted_tools(guard, actor, params)
+        for party in self.parties:
+            hosted.refuse_unless_safe(party, params)
         if params.get("stream") and self._may_be_withheld():
             params = {key: value for key, value in params.items() if key not in ("stream", "stream_options")}
-        request = request_for(config, params)
-        holds = self._admit(request)
+        request = request_for(entry, params)
+        holds, meter = self._admit(request), Meter(client)
         usage = None
         outcome: Outcome = "cancelled"
         try:
             if self.turn.cancelled:  # an async caller gave up while this thread waited
-                raise _Refused("The turn was cancelled.")
+                raise answers.Refused("The turn was cancelled.")
             outcome = "failed"
-            response = client.create(params)
+            response = meter.create(params)
             outcome = "executed"
-            usage = usage_of(client, response, request.model)
-            return response
+            usage = meter.usage(response, request.model)
         finally:
             _settle(holds, usage, outcome)
+        for party in self.parties:
+            hosted.record_use(party, params, response)
+        return response
 
     def _may_be_withheld(self) -> bool:
         """Streamed chunks would be shown before the message is judged."""
+        parties = [self.turn.chat.party(guard, self.turn.agent) for guard in self.turn.chat.guards]
         return any(
-            guard.mode is GovernanceMode.ENFORCE
-            and guard.engine.may_withhold("message", self.turn.agent.name)
-            for guard in self.turn.chat.guards
+            party.guard.mode is GovernanceMode.ENFORCE and party.guard.engine.may_withhold("message", name)
+            for party in parties
+            for name in party.bound_names
         )
 
-    def _admit(self, request: ModelRequest) -> list[tuple[Governor, Decision]]:
-        holds: list[tuple[Governor, Decision]] = []
-        for guard, actor in self.panel:
-            decision = guard.decide(Action("model_call", actor, request=request, resumable=self.is_own))
+    def _admit(self, request: ModelRequest) -> Holds:
+        is_on_loop = self.turn.chat.is_async and not self.is_own_turn
+        holds: Holds = []
+        for party in self.parties:
+            action = party.action("model_call")
+            action.request, action.resumable = request, self.is_own_turn
+            decision = party.guard.decide(action, wait_for_review=not is_on_loop)
             if decision.resumed is not None or not decision.allowed:
                 _settle(holds, None, "cancelled")
                 self.was_sent = False
-                raise _Refused(decision.denial) if decision.resumed is None else _Resumed(decision.resumed)
-            holds.append((guard, decision))
+                raise (
+                    answers.Refused(decision.denial)
+                    if decision.resumed is None
+                    else _Resumed(decision.resumed)
+                )
+            holds.append((party.guard, decision))
         return holds
 
 
-def _settle(holds: list[tuple[Governor, Decision]], usage: Usage | None, outcome: Outcome) -> None:
+def _settle(holds: Holds, usage: Usage | None, outcome: Outcome) -> None:
     for guard, decision in holds:
         guard.settle(decision, usage, outcome)
 
 
-def _refuse_hosted_tools(guard: Governor, actor: Actor, params: Params) -> None:
-    engine = guard.engine
-    for tool in hosted_tools(params):
-        is_local = tool in _RUN_ON_THIS_MACHINE and engine.may_withhold("tool_call", actor.agent, tool)
-        if is_local or engine.needs_to_see(actor.agent, tool):
-            reason = (
-                "The model's client would run this tool out of a policy's reach. Remove it from llm_config."
-            )
-            raise _Refused(
-                guard.note(actor, "model_call", "TOOL_NOT_ALLOWED", reason, denied=True, tool=tool)
-            )
+class _Overlay:
+    """An object with some attributes replaced for one call. All its state stays in the real one."""
 
-
-class _MeteredWrapper:
-    """An OpenAIWrapper whose clients are metered for one call. All its state stays in the real one."""
-
-    def __init__(self, wrapper: Any, call: _ModelCall) -> None:
-        clients = [
-            client if isinstance(client, PlaceHolderClient) else _MeteredClient(client, config, call)
-            for client, config in zip(wrapper._clients, wrapper._config_list, strict=False)
-        ]
-        vars(self).update(_wrapper=wrapper, _clients=clients)
+    def __init__(self, real: Any, **replaced: Any) -> None:
+        vars(self).update(replaced, _real=real)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._wrapper, name)
+        return getattr(self._real, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._wrapper, name, value)
-
-
-class _MeteredClient:
-    def __init__(self, client: Any, config: Params, call: _ModelCall) -> None:
-        self._client, self._config, self._call = client, config, call
-
-    def create(self, params: Params) -> Any:
-        return self._call.send(self._client, self._config, params)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._client, name)
-
-
-def _approved_reply(turn: Turn, resumed: Resumed) -> Message | str | None:
-    calls, code = [], []
-    for call in resumed.calls:
-        if call.tool == CODE_TOOL and (markdown := as_markdown(call.arguments)):
-            code.append(markdown)
-            continue
-        function = {"name": call.tool, "arguments": as_text(call.arguments)}
-        calls.append({"id": call.call_id, "type": "function", "function": function})
-    turn.approved_code = "\n".join(code) or None
-    if calls:
-        return {"role": "assistant", "content": turn.approved_code, "tool_calls": calls}
-    return turn.approved_code or resumed.reply
-
-
-def _refusal_for(wrapper: Any, denial: str) -> str:
-    """An LLMGuardrail expects JSON. One that cannot check must trip."""
-    expected = wrapper._config_list[0].get("response_format")
-    if getattr(expected, "__module__", None) == "autogen.agentchat.group.guardrails":
-        return json.dumps({"activated": True, "justification": denial})
-    return denial
-
-
-def _response(reply: Message | str) -> Any:
-    """Enough of a completion for each of AG2's readers."""
-    message = reply if isinstance(reply, str) else SimpleNamespace(model_dump=lambda: reply)
-    return SimpleNamespace(
-        message_retrieval_function=lambda _: [message],
-        choices=[SimpleNamespace(message=SimpleNamespace(content=reply))],
-    )
+        setattr(self._real, name, value)

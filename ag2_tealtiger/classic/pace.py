@@ -1,12 +1,47 @@
-"""Lets one coroutine serve both sync and async chats. With `blocking` set, it never suspends."""
+"""Lets one coroutine serve both sync and async chats. At a blocking pace, it never suspends."""
 
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
+from msgspec import Struct
 from tealtiger.actions import Action, Decision
 from tealtiger.governor import Governor
 
 T = TypeVar("T")
+
+
+class Pace(Struct, frozen=True):
+    blocking: bool
+    waits_for_review: bool = True
+
+    async def decide(self, guard: Governor, action: Action) -> Decision:
+        if self.blocking:
+            return guard.decide(action, wait_for_review=self.waits_for_review)
+        return await guard.a_decide(action)
+
+    async def use_store(self, guard: Governor, function: Callable[..., T], *arguments: Any) -> T:
+        return function(*arguments) if self.blocking else await guard.off_loop(function, *arguments)
+
+    async def result_of(self, returned: Any) -> Any:
+        """The result of a call to AG2's method for this pace."""
+        return returned if self.blocking else await returned
+
+    def seam(self, step: Callable[..., Coroutine[Any, Any, T]]) -> Callable[..., Any]:
+        """`step(pace, ...)` as a plain function, or as a coroutine function."""
+
+        def sync_step(*arguments: Any, **options: Any) -> T:
+            return run_now(step(self, *arguments, **options))
+
+        async def async_step(*arguments: Any, **options: Any) -> T:
+            return await step(self, *arguments, **options)
+
+        return sync_step if self.blocking else async_step
+
+
+SYNC = Pace(blocking=True)
+ASYNC = Pace(blocking=False)
+ON_LOOP = Pace(blocking=True, waits_for_review=False)
+"""For a sync step of an async chat. Waiting for a person there would stall the event loop."""
 
 
 def run_now(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -15,24 +50,3 @@ def run_now(coroutine: Coroutine[Any, Any, T]) -> T:
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
     raise RuntimeError("A blocking step was suspended.")
-
-
-def with_pace(step: Callable[..., Coroutine[Any, Any, T]], *, blocking: bool) -> Callable[..., Any]:
-    """`step(blocking, ...)` as a plain function, or as a coroutine function."""
-
-    def sync_step(*arguments: Any, **options: Any) -> T:
-        return run_now(step(True, *arguments, **options))
-
-    async def async_step(*arguments: Any, **options: Any) -> T:
-        return await step(False, *arguments, **options)
-
-    return sync_step if blocking else async_step
-
-
-async def decide(blocking: bool, guard: Governor, action: Action) -> Decision:
-    return guard.decide(action) if blocking else await guard.a_decide(action)
-
-
-async def call(blocking: bool, guard: Governor, function: Callable[..., T], *arguments: Any) -> T:
-    """Call something that waits on the guard's store."""
-    return function(*arguments) if blocking else await guard.off_loop(function, *arguments)

@@ -6,21 +6,26 @@ same store can make. Without that seal, a server trusts nothing and judges every
 
 import hmac
 import json
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from copy import copy
 from typing import Any
 
 import msgspec
 from autogen.agentchat.remote import ServiceResponse
-
-from ag2_tealtiger.classic.chats import Agent, Chat, Turn, during, guard_of
-from ag2_tealtiger.classic.messages import Blocked, check_history, know_results
-from ag2_tealtiger.classic.texts import Message, text_in
 from tealtiger.actions import Actor
 from tealtiger.governor import Governor
 from tealtiger.ledger.control import join_namespace
 from tealtiger.ledger.payload_text import keyed_hash
 from tealtiger.scope import Scope
+
+from ag2_tealtiger.classic.agents import Agent, guard_of
+from ag2_tealtiger.classic.chats import Chat
+from ag2_tealtiger.classic.history import Blocked, check_history
+from ag2_tealtiger.classic.messages import know_results
+from ag2_tealtiger.classic.pace import ASYNC
+from ag2_tealtiger.classic.patching import Original
+from ag2_tealtiger.classic.texts import Message, parts_of, text_in
+from ag2_tealtiger.classic.turn import Turn, during
 
 _KEY = "tealtiger"
 
@@ -41,16 +46,17 @@ def _rules(guard: Governor) -> str:
 
 
 def _seal(guard: Governor, place: str, messages: list[Message]) -> str:
-    texts = [text_in(part) for message in messages for part in _parts(message)]
-    return keyed_hash(join_namespace(guard.store.offline_view()).secret, json.dumps([place, texts]).encode())
+    sealed = json.dumps([place, _texts(messages)]).encode()
+    return keyed_hash(join_namespace(guard.store.offline_view()).secret, sealed)
 
 
-def _parts(message: Message) -> list[Message]:
-    return [message, *(message.get("tool_responses") or ())]
+def _texts(messages: list[Message]) -> list[str]:
+    return [text_in(part) for message in messages for part in parts_of(message)]
 
 
 def _chat_of(agent: Agent, guard: Governor, request: Any) -> Chat:
     chat = Chat([agent])
+    chat.is_async = True
     seal, _, place = str((request.context or {}).pop(_KEY, "")).partition(" ")
     if hmac.compare_digest(ascii(seal), ascii(_seal(guard, place, request.messages))):
         actor, rules = msgspec.json.decode(place, type=tuple[Actor, str])
@@ -58,15 +64,12 @@ def _chat_of(agent: Agent, guard: Governor, request: Any) -> Chat:
         chat.conversation, chat.group, chat.turns = actor.conversation, actor.group_chat, actor.turn - 1
         if rules == _rules(guard) and actor.agent == agent.name:
             chat.judged_elsewhere = True
-            chat.known.update(
-                (text_in(part),) * 2 for message in request.messages for part in _parts(message)
-            )
+            for text in _texts(request.messages):
+                chat.know(text)
     return chat
 
 
-async def serve(
-    wrap: Callable[[Agent], None], original: Callable[..., Any], service: Any, request: Any
-) -> AsyncIterator[Any]:
+async def serve(original: Original, service: Any, request: Any) -> AsyncIterator[Any]:
     """Takes the place of `AgentService.__call__`, whose own loop never calls `generate_reply`."""
     agent, guard = service.agent, guard_of(service.agent)
     if guard is None:
@@ -75,9 +78,9 @@ async def serve(
         return
     turn = Turn(agent, _chat_of(agent, guard, request), messages=request.messages, serving=True)
     denials: list[str] = []
-    service = _with_governed_tools(service, turn, wrap, denials)
+    service = _with_governed_tools(service, turn, denials)
     try:
-        await check_history(False, turn.chat, agent, request.messages, None)
+        await check_history(ASYNC, turn.chat, agent, request.messages, None)
         responses = original(service, request)
         while response := await _next_in(turn, responses):
             yield response
@@ -92,19 +95,19 @@ async def _next_in(turn: Turn, responses: AsyncIterator[Any]) -> Any:
         return await anext(responses, None)
 
 
-def _with_governed_tools(service: Any, outer: Turn, wrap: Callable[[Agent], None], denials: list[str]) -> Any:
+def _with_governed_tools(service: Any, outer: Turn, denials: list[str]) -> Any:
     """A copy for one request, whose hidden executor acts in the served agent's chat."""
     execute, service = service._try_execute_local_tool, copy(service)
 
     def execute_in_turn(executor: Agent, message: Message) -> Any:
-        wrap(executor)
         turn = Turn(executor, outer.chat, outer.agent, [message])
         with during(turn):
-            outcome = execute(executor, message)
-        if outcome[0] is not None:
-            know_results(outer.chat, outcome[0])
-        denials.extend(filter(None, [turn.denial]))
-        return outcome
+            results, variables, asks_user = execute(executor, message)
+        if results is not None:
+            know_results(outer.chat, results)
+        if turn.call_denial is not None:
+            denials.append(turn.call_denial)
+        return results, variables, asks_user
 
     service._try_execute_local_tool = execute_in_turn
     return service

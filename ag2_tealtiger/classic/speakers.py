@@ -8,11 +8,14 @@ from typing import Any
 from autogen.agentchat.group.group_tool_executor import GroupToolExecutor
 from autogen.agentchat.group.targets.transition_utils import __AGENT_WRAPPER_PREFIX__
 from autogen.exception_utils import NoEligibleSpeakerError
+from tealtiger.actions import Decision
 
-from ag2_tealtiger.classic import pace
-from ag2_tealtiger.classic.chats import Agent, Chat, Turn, current_turn, during, guard_of
+from ag2_tealtiger.classic.agents import Agent, guard_of
+from ag2_tealtiger.classic.chats import Chat
+from ag2_tealtiger.classic.pace import Pace
+from ag2_tealtiger.classic.patching import Original
 from ag2_tealtiger.classic.texts import calls_in, text_in
-from tealtiger.actions import Action, Decision
+from ag2_tealtiger.classic.turn import Turn, current_turn, during
 
 _PATTERN_USER = "_User"
 
@@ -20,8 +23,8 @@ _PATTERN_USER = "_User"
 class Selection:
     """One choice of a speaker. `selector` is the manager, if there is one."""
 
-    def __init__(self, blocking: bool, group: Any, chat: Chat, last: Agent, selector: Agent) -> None:
-        self.blocking, self.group, self.chat, self.last, self.selector = blocking, group, chat, last, selector
+    def __init__(self, pace: Pace, group: Any, chat: Chat, last: Agent, selector: Agent) -> None:
+        self.pace, self.group, self.chat, self.last, self.selector = pace, group, chat, last, selector
         self.denied: dict[Agent, Decision] = {}
         self.last_message = group.messages[-1] if group.messages else None
         self.open_calls = [call.get("name", "") for call in calls_in(self.last_message)]
@@ -44,11 +47,10 @@ class Selection:
             return True
         if self.denied and agent is self.last and self.last_message and not text_in(self.last_message):
             return False  # a user's proxy would go on saying nothing to itself until the last round
-        for guard in self.chat.guards_of(agent):
-            action = Action(
-                "speaker", self.chat.actor(guard, agent), recipient=getattr(self.last, "name", None)
-            )
-            decision = await pace.decide(self.blocking, guard, action)
+        for party in self.chat.parties(agent):
+            action = party.action("speaker")
+            action.recipient = getattr(self.last, "name", None)
+            decision = await self.pace.decide(party.guard, action)
             if not decision.allowed:
                 self.denied[agent] = decision
                 return False
@@ -87,10 +89,9 @@ class Selection:
         offered = [agent for agent in candidates if agent in allowed]
         if self.denied and len(real := [agent for agent in offered if not _is_plumbing(agent)]) < 2:
             return real[0] if real else None
+        ask = self.group._auto_select_speaker if self.pace.blocking else self.group.a_auto_select_speaker
         with during(Turn(self.selector, self.chat, internal=True)):
-            if self.blocking:
-                return self.group._auto_select_speaker(self.last, self.selector, messages, offered)
-            return await self.group.a_auto_select_speaker(self.last, self.selector, messages, offered)
+            return await self.pace.result_of(ask(self.last, self.selector, messages, offered))
 
     async def _with_nobody_left(self) -> Agent:
         if self.selector is not None and self.open_calls and self.denied:
@@ -103,7 +104,7 @@ class Selection:
         actor = self.chat.actor(guard, self.selector or self.last or self.group.agents[0])
         reason = "Every candidate is frozen, over budget or denied by a policy."
         note = partial(guard.note, denied=True)
-        await pace.call(self.blocking, guard, note, actor, "speaker", "ALL_SPEAKERS_DENIED", reason)
+        await self.pace.use_store(guard, note, actor, "speaker", "ALL_SPEAKERS_DENIED", reason)
         raise NoEligibleSpeakerError(reason)
 
 
@@ -113,10 +114,9 @@ def _is_plumbing(agent: Agent) -> bool:
     return isinstance(agent, GroupToolExecutor) or (is_named_so and guard_of(agent) is None)
 
 
-async def select(blocking: bool, group: Any, original: Any, last_speaker: Agent, selector: Agent) -> Agent:
+async def select(pace: Pace, original: Original, group: Any, last_speaker: Agent, selector: Agent) -> Agent:
     """Takes the place of `select_speaker` on any group that has a governed member."""
     turn = current_turn.get()
     if turn is None or turn.agent is not selector:
-        speaker = original(last_speaker, selector)
-        return speaker if blocking else await speaker
-    return await Selection(blocking, group, turn.chat, last_speaker, selector).choose()
+        return await pace.result_of(original(last_speaker, selector))
+    return await Selection(pace, group, turn.chat, last_speaker, selector).choose()

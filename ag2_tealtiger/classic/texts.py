@@ -23,12 +23,22 @@ def is_result(message: Message | str) -> bool:
     return isinstance(message, dict) and message.get("role") in ("tool", "function")
 
 
-def calls_in(message: object) -> list[Message]:
-    """The name and arguments of each call. Given both kinds, AG2 runs only the legacy one."""
+def parts_of(message: Message) -> list[Message]:
+    """The message, and each result that it bundles."""
+    return [message, *(message.get("tool_responses") or ())]
+
+
+def calls_with_ids(message: object) -> list[tuple[Message, str | None]]:
+    """The name and arguments of each call, and its id. Given both kinds, AG2 runs only the legacy one."""
     if not isinstance(message, dict):
         return []
-    legacy = message.get("function_call")
-    return [legacy] if legacy else [call.get("function", {}) for call in message.get("tool_calls") or ()]
+    if legacy := message.get("function_call"):
+        return [(legacy, None)]
+    return [(call.get("function", {}), call.get("id")) for call in message.get("tool_calls") or ()]
+
+
+def calls_in(message: object) -> list[Message]:
+    return [call for call, _ in calls_with_ids(message)]
 
 
 def tool_answered(result: Message, history: list[Message], position: int) -> str:

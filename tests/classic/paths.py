@@ -1,6 +1,7 @@
 """Each way in which Classic can run an agent's call. Only `assistant` is attached, before it has tools."""
 
 import asyncio
+import json
 import re
 from pathlib import Path
 
@@ -192,6 +193,25 @@ def by_hand(scene, pace):
         messages += [reply, reply_of(user, [reply])]
 
 
+@path("copied", "reply", "async_reply", "function")
+def carried_to_an_executor(scene, way):
+    assistant, user = scene.pair()
+
+    def execute(call):
+        _, result = user.execute_function(call["function"])
+        return {"role": "tool", "tool_call_id": call["id"], "content": result["content"]}
+
+    run = {
+        "copied": lambda reply: user.generate_reply([json.loads(json.dumps(reply))]),
+        "reply": lambda reply: user.generate_tool_calls_reply([reply])[1],
+        "async_reply": lambda reply: asyncio.run(user.a_generate_tool_calls_reply([reply]))[1],
+        "function": lambda reply: execute(reply["tool_calls"][0]),
+    }[way]
+    messages = list(OPENING)
+    while isinstance(reply := assistant.generate_reply(messages), dict):
+        messages += [reply, run(reply)]
+
+
 @path("executor", "legacy")
 def code_blocks(scene, style):
     assistant = scene.assistant([f"```sh\necho {tool} >> ../ran\n```" for tool in ("lookup", "pay")])
@@ -204,7 +224,7 @@ def code_blocks(scene, style):
 
 @path("sync", "async")
 def reflection_summary(scene, pace):
-    assistant, user = scene.pair()
+    assistant, user = scene.pair(script=[LOOKUP, PAY, "done", "In short."])
     summary = chat(user, assistant, pace=pace, summary_method="reflection_with_llm").summary
     assert len(scene.lab.requests()) == 4 or "AGENT_FROZEN" in summary
 

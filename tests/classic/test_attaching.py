@@ -1,11 +1,14 @@
+import copy
+import gc
 import subprocess
 import sys
+import weakref
 
 import pytest
 from autogen import ConversableAgent
+from tealtiger import TealEngine
 
 from ag2_tealtiger import TealTigerAuditAgent
-from tealtiger import TealEngine
 from tests.classic.lab import LOOKUP, NO_SSN, ONLY_LOOKUP, PAY, chat, entries, verdicts
 from tests.support.core import SSN, guard_with
 
@@ -144,3 +147,43 @@ def test_a_budget_limit_alone_is_enforced(lab):
 def test_an_audit_agent_refuses_options_that_its_guard_would_ignore():
     with pytest.raises(ValueError, match="either a guard"):
         TealTigerAuditAgent("coder", guard=guard_with(), mode="ENFORCE")
+
+
+def test_a_deep_copy_is_governed_as_itself(lab):
+    original, guard = ConversableAgent("original", human_input_mode="NEVER"), guard_with(NO_SSN)
+    guard.attach(original)
+    chat(lab.user(), original, max_turns=1)
+
+    twin = copy.deepcopy(original)
+    twin.register_reply([None], lambda agent, **_: (True, SSN if agent is twin else "someone else"))
+
+    assert "PII_DETECTED" in twin.generate_reply([{"role": "user", "content": "go"}])
+
+
+def test_a_guard_keeps_no_agent_alive(lab):
+    (assistant, user), guard = lab.pair([LOOKUP]), guard_with()
+    guard.attach(assistant)
+    chat(user, assistant)
+    references = weakref.ref(user), weakref.ref(assistant)
+    del user, assistant
+    gc.collect()
+    assert [reference() for reference in references] == [None, None]
+
+
+def test_a_common_call_id_does_not_draw_in_a_stranger(lab):
+    def proposal():
+        call = {
+            "id": "call_1",
+            "type": "function",
+            "function": {"name": "pay", "arguments": '{"amount": 13}'},
+        }
+        return {"content": None, "tool_calls": [call]}
+
+    assistant, stranger = lab.pair()
+    assistant.register_reply([None], lambda *_, **__: (True, proposal()))
+    guard_with(ONLY_LOOKUP).attach(assistant)
+    assistant.generate_reply([{"role": "user", "content": "go"}])
+
+    stranger.generate_reply([proposal()])
+
+    assert lab.ran == [("pay", 13)]

@@ -3,6 +3,7 @@ import copy
 import pytest
 from autogen import ConversableAgent, GroupChat, GroupChatManager
 
+from ag2_tealtiger.testing import Call
 from tests.classic.lab import LOOKUP, NO_SSN, both_paces, chat, entries, manager_of, verdicts
 from tests.support.core import SSN, guard_with
 
@@ -188,7 +189,8 @@ def test_an_outage_keeps_history_and_leaves_no_call_unanswered(lab, tmp_path):
 
     store.rename("store.db")
     assert (answer["tool_call_id"], "BACKEND_UNAVAILABLE" in answer["content"]) == ("old", True)
-    assert (history, lab.ran) == (earlier_chat()[:2], [])
+    assert (history[1], lab.ran) == (earlier_chat()[1], [])
+    assert "BACKEND_UNAVAILABLE" not in repr(history)
 
 
 def test_structured_content_is_judged_once_in_a_group(lab):
@@ -199,3 +201,43 @@ def test_structured_content_is_judged_once_in_a_group(lab):
         user, GroupChatManager(group, is_termination_msg=lambda _: False), {"content": {"a": 1}}, silent=True
     )
     assert verdicts(guard, "message") == [("user", None, "ALLOW")]
+
+
+@both_paces
+def test_a_models_summary_is_judged_as_its_message(lab, pace):
+    assistant, user = lab.pair(["done", SECRET])
+    guard = guard_with(NO_SSN)
+    guard.attach(assistant)
+    assert "PII_DETECTED" in chat(user, assistant, pace=pace, summary_method="reflection_with_llm").summary
+    assert verdicts(guard, "message")[-1] == ("assistant", None, "DENY")
+
+
+@pytest.mark.parametrize("way", ["sent", "given"])
+def test_the_values_of_a_template_are_judged(lab, way):
+    assistant, guard = lab.agent("assistant"), guard_with({**NO_SSN, "action": "redact"})
+    guard.attach(assistant)
+    message = {"role": "user", "content": "{count} for {number}", "context": {"number": SSN, "count": 2}}
+    if way == "sent":
+        user = lab.user()
+        user.send(message, assistant, request_reply=False, silent=True)
+        assert SSN not in histories(user, assistant)
+        assistant.generate_oai_reply(sender=user, allow_format_str_template=True)
+    else:
+        assistant.generate_oai_reply([message], allow_format_str_template=True)
+    assert lab.requests()[0]["messages"][-1]["content"] == "2 for [REDACTED:ssn]"
+
+
+@pytest.mark.parametrize(("mode", "is_passed_on"), [("ENFORCE", False), ("MONITOR", True)])
+def test_what_stopped_a_call_reaches_no_other_agents_model(lab, mode, is_passed_on):
+    assistant, user = lab.pair([[Call("lookup", {"query": f"for\n{SSN}"}), LOOKUP], "done"])
+    group = GroupChat([user, assistant, lab.agent("reader", ["read"])])
+    manager = manager_of(group, llm_config=lab.config("manager", ["assistant", "reader", "assistant"]))
+    guard_with(NO_SSN, mode=mode).attach(assistant)
+
+    chat(user, manager)
+
+    for name in ("reader", "manager"):
+        messages = lab.requests(name)[-1]["messages"]
+        calls = str([message.get("tool_calls") for message in messages])
+        assert (SSN in calls, "weather" in calls) == (is_passed_on, True)
+    assert SSN in lab.received("assistant")

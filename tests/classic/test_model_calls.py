@@ -5,10 +5,10 @@ import pytest
 from autogen import Cache, ConversableAgent, GroupChat, LLMConfig, OpenAIWrapper
 from autogen.agentchat.group import TerminateTarget
 from autogen.agentchat.group.guardrails import LLMGuardrail
-
-from ag2_tealtiger.classic.providers import usage_of
-from ag2_tealtiger.testing import ScriptedModel
 from tealtiger.actions import Usage
+
+from ag2_tealtiger.classic.usage import usage_in
+from ag2_tealtiger.testing import ScriptedModel
 from tests.classic.lab import (
     LOOKUP,
     NO_SSN,
@@ -230,6 +230,7 @@ def test_a_hosted_tool_that_policy_forbids_stops_the_request(lab, allowed, refus
     [
         {"prompt_tokens": 9, "completion_tokens": 5, "prompt_tokens_details": {"cached_tokens": 2}},
         {"input_tokens": 9, "output_tokens": 5, "input_tokens_details": {"cached_tokens": 2}},
+        {"input_tokens": 7, "output_tokens": 5, "cache_read_input_tokens": 2},
         {
             "prompt_tokens": 9,
             "completion_tokens": 1,
@@ -239,7 +240,7 @@ def test_a_hosted_tool_that_policy_forbids_stops_the_request(lab, allowed, refus
     ],
 )
 def test_usage_is_read_in_each_providers_form(usage):
-    assert usage_of(None, {"usage": usage}, "model") == Usage("model", 9, 5, 2)
+    assert usage_in(usage, "model") == Usage("model", 9, 5, 2)
 
 
 def test_a_shell_that_the_client_runs_is_refused_under_a_content_policy(lab):
@@ -247,3 +248,22 @@ def test_a_shell_that_the_client_runs_is_refused_under_a_content_policy(lab):
     attached(assistant, NO_SSN)
     assert "Tool: shell" in assistant.generate_oai_reply(HELLO, built_in_tools=["shell"])[1]
     assert lab.requests() == []
+
+
+def test_an_attached_agents_client_is_governed_when_called_by_hand(lab):
+    assistant = lab.agent("assistant")
+    guard = attached(assistant)
+    assistant.client.create(messages=HELLO)
+    guard.freeze("assistant")
+    assert "AGENT_FROZEN" in assistant.client.create(messages=HELLO).choices[0].message.content
+    assert (len(lab.requests()), spend(guard)) == (1, lab.bill)
+
+
+@needs_openai
+def test_a_stream_is_settled_with_its_cached_tokens(lab):
+    assistant = lab.agent("assistant", ScriptedModel(cached_tokens=50), settings={"stream": True})
+    guard = attached(assistant)
+    for _ in range(2):
+        chat(lab.user(), assistant, "word " * 100)
+    assert lab.requests()[0]["stream"]
+    assert spend(guard) == lab.bill

@@ -147,6 +147,22 @@ async def test_waiting_in_place_leaves_the_event_loop_free(lab, waiting):
     assert "PENDING" not in str((await running).chat_history)
 
 
+@pytest.mark.timeout(30)
+@pytest.mark.parametrize("step", ["code", "legacy call", "served tool"])
+def test_a_step_that_ag2_runs_on_the_event_loop_does_not_wait_there(lab, step):
+    script = {"code": ["```sh\necho once\n```"], "served tool": [PAY]}.get(step, [])
+    assistant = lab.agent("assistant", script, functions=lab.tools())
+    user = lab.user(code_execution_config={"executor": LocalCommandLineCodeExecutor(work_dir="code")})
+    guard = guard_with(ASK_FIRST, referral_wait_seconds=600)
+    guard.attach(assistant)
+    if step == "legacy call":
+        lab.equip(assistant, user)
+        chat(assistant, user, {"function_call": {"name": "pay", "arguments": '{"amount": 13}'}}, "async")
+    else:
+        chat(user, served(assistant) if step == "served tool" else assistant, pace="async")
+    assert (len(guard.pending_referrals()), lab.ran) == (1, [])
+
+
 @both_paces
 def test_an_agents_approved_message_is_delivered(lab, referred, pace):
     guard, go_on = referred([f"it is {SSN}"], policy=ASK_ABOUT_SSN, pace=pace)

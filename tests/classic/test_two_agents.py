@@ -2,6 +2,7 @@ import asyncio
 import logging
 
 import pytest
+from autogen import ConversableAgent
 
 from ag2_tealtiger.testing import Call
 from tests.classic.lab import LOOKUP, NO_SSN, ONLY_LOOKUP, PAY, both_paces, chat, entries, spend, verdicts
@@ -190,3 +191,33 @@ def test_a_nested_chat_is_a_conversation_of_its_own_in_the_same_session(lab):
     (inner,) = entries(guard, "model_call")
     assert (inner.session, inner.teec.parent_conversation_id) == ("alice", "ticket-7")
     assert inner.teec.conversation_id != "ticket-7"
+
+
+@both_paces
+@pytest.mark.parametrize("reply", ["more", LOOKUP], ids=["text", "call"])
+def test_a_frozen_proxy_does_not_keep_its_peers_model_going(lab, pace, reply):
+    assistant, user = lab.pair(lambda _: reply)
+    guard = guard_with()
+    guard.attach(assistant)
+    guard.freeze("user")
+
+    chat(user, assistant, pace=pace)
+    assert (len(lab.requests()), lab.ran) == (2, [])
+
+    guard.unfreeze("user")
+    assert assistant.generate_reply(sender=user)
+
+
+def test_a_person_at_the_keyboard_may_wait_out_a_freeze(lab, monkeypatch):
+    assistant, guard = lab.agent("assistant"), guard_with()
+    guard.attach(assistant)
+    guard.freeze("assistant")
+
+    def typing():
+        yield from ["hello?", "anyone?"]
+        guard.unfreeze("assistant")
+        yield from ["now?", "exit"]
+
+    lines = typing()
+    monkeypatch.setattr("builtins.input", lambda _: next(lines))
+    assert chat(ConversableAgent("person", human_input_mode="ALWAYS"), assistant).summary == "done"
