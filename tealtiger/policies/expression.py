@@ -75,7 +75,7 @@ class Expression:
     def _plain(self, value: Any, floats: bool) -> Any:
         value = unwrap(value)
         if not isinstance(value, Mapping | list):
-            return float(value) if floats and type(value) is int and abs(value) <= MAX_EXACT_FLOAT else value
+            return float(value) if floats and type(value) is int and abs(value) < MAX_EXACT_FLOAT else value
         if self._max_items and len(value) > self._max_items:
             raise OverflowError
         if isinstance(value, Mapping):
@@ -84,7 +84,7 @@ class Expression:
 
 
 def _as_float(token: str) -> str:
-    return f"{token}.0" if token.isdecimal() and int(token) <= MAX_EXACT_FLOAT else token
+    return f"{token}.0" if token.isdecimal() and int(token) < MAX_EXACT_FLOAT else token
 
 
 def _compile(source: str) -> cel.Program:

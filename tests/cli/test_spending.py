@@ -1,9 +1,11 @@
 """The command knows no policies, yet shows spend against the cost limits of the guards."""
 
+import time
+
 import pytest
 
 from tealtiger.operating import spending
-from tests.cli.support import HOSTILE, refer, tealtiger
+from tests.cli.support import HOSTILE, REFER_PAYMENTS, refer, tealtiger
 from tests.support.core import guard_with, spend
 
 CAPS = {"type": "cost_limit", "id": "caps", "max_per_day": 50, "max_per_session": 5}
@@ -79,3 +81,10 @@ def test_a_reset_frees_a_limit_on_some_agents_or_tools(selection, field, whose):
         for _ in range(2):
             assert [guard.check_tool("coder", "search").allowed for _ in range(2)] == [True, False]
             assert tealtiger("budget", "reset", *whose.split()).code == 0
+
+
+def test_an_expired_referral_leaves_the_queue():
+    with guard_with(REFER_PAYMENTS, referral_seconds=0.01) as guard:
+        refer(guard, {})
+        time.sleep(0.03)
+        assert guard.pending_referral_ids() == []

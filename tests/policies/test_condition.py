@@ -39,9 +39,9 @@ def objections(when, arguments, **fields):
         ("args.items.exists(i, i.n * i.price > 9)", {"items": [{"n": 4, "price": 2.5}]}, {"items": []}),
         ("args.a / 2 == 1", {"a": 3}, {"a": 3.0}),
         (
-            "args.a * 2 > 1 && args.id == 9007199254740993",
-            {"a": 1.5, "id": 2**53 + 1},
-            {"a": 1.5, "id": 2**53 + 3},
+            "args.a * 2 > 1 && args.id == 1152921504606846977",
+            {"a": 1.5, "id": 2**60 + 1},
+            {"a": 1.5, "id": 2**60 + 2},
         ),
         ("type(args.a) == string", {"a": ""}, {"a": 1}),
     ],
