@@ -33,6 +33,7 @@ OnReferral = TypeVar("OnReferral", bound=Callable[[EscalationReceipt], object])
 
 _SMALL_PAYLOAD = 64 * 1024
 _SMALL_COUNT = 2000
+_NUMBERS = frozenset({int, float, bool, type(None)})
 
 logger = logging.getLogger("tealtiger")
 
@@ -233,6 +234,8 @@ def _in_thread(blocking: Callable[..., T], *arguments: Any) -> "asyncio.Future[T
 
 def _is_small(payload: object) -> bool:
     """Whether scanning it is quicker than a hop to a thread would be worth. Looks at a few values only."""
+    if type(payload) is str:
+        return len(payload) <= _SMALL_PAYLOAD
     size, level = 0, [payload]
     for value in level:
         if type(value) is str:
@@ -241,6 +244,6 @@ def _is_small(payload: object) -> bool:
             if len(level) + len(value) > _SMALL_COUNT:
                 return False
             level += value.values() if type(value) is dict else value
-        elif value is not None and type(value) not in (int, float, bool):
+        elif type(value) not in _NUMBERS:
             return False
     return size <= _SMALL_PAYLOAD

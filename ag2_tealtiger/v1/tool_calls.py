@@ -37,7 +37,7 @@ class ToolGate(Gate):
         if call_id in turn.malformed:
             event = _with_arguments(event, turn.malformed[call_id], None)
         proposed = event.__dict__.get("_serialized_arguments") or _parse(event)
-        arguments = proposed if profile.parameters is None else profile.effective(proposed)
+        arguments = profile.effective(proposed)
         differing = None if arguments is proposed else proposed
         action = Action("tool_call", turn.actor, name, arguments, None, call_id, differing, profile.plumbing)
         action.works_for, action.bound_by = turn.works_for, turn.bound_by

@@ -1,5 +1,6 @@
 """What a tool is, and the arguments that it will really get once AG2 has converted and completed them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -15,7 +16,7 @@ _MASKED = str(SecretStr("secret"))
 
 @dataclass(slots=True, frozen=True)
 class Profile:
-    parameters: type[BaseModel] | None = None
+    validate: Callable[[Any], BaseModel] | None = None
     plumbing: bool = False
     delegates: bool = False
     """It passes its arguments to another agent as a message."""
@@ -24,10 +25,10 @@ class Profile:
 
     def effective(self, arguments: Any) -> Any:
         """`arguments` itself if nothing changes, or if the tool will refuse them."""
-        if self.parameters is None:
+        if self.validate is None:
             return arguments
         try:
-            values = self.parameters.__pydantic_validator__.validate_python(arguments).__dict__
+            values = self.validate(arguments).__dict__
         except Exception:  # a user's validator may raise anything
             return arguments
         effective = arguments
@@ -58,8 +59,9 @@ def _describe(tool: FunctionTool, signature: type[BaseModel]) -> Profile:
     module = getattr(tool.model.call, "__module__", None) or ""
     runs_subtasks = module == "ag2.agent" and tool.name.startswith("run_subtask")
     builds_agents = runs_subtasks or module.startswith("ag2.tools.dynamic.")
+    parameters = create_model("Parameters", __config__=signature.model_config, **_fields(tool.model))
     return Profile(
-        create_model("Parameters", __config__=signature.model_config, **_fields(tool.model)),
+        parameters.__pydantic_validator__.validate_python,
         plumbing=runs_subtasks or module.startswith("ag2.network."),
         delegates=builds_agents or module.startswith("ag2.tools.subagents."),
         builds_agents=builds_agents,

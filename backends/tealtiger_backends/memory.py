@@ -48,7 +48,7 @@ class MemoryBackend(ForkAware):
                 record = self._records.get(key)
                 if version != (ABSENT if record is None else record.version):
                     stale[key] = record
-            if stale or not adds_fit(batch, counters):
+            if stale or (counters and not adds_fit(batch, counters)):
                 return Commit(False, now_ms, counters, stale=stale)
             return Commit(True, now_ms, counters, self._apply(batch, counters))
 

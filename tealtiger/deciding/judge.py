@@ -35,7 +35,7 @@ _UNAVAILABLE = Violation("backend", "deny", "BACKEND_UNAVAILABLE", "The governan
 _REVIEW_POLL_SECONDS = 0.1
 
 
-class Case(Struct):
+class Case(Struct, gc=False):
     """One action on its way to a decision."""
 
     action: Action

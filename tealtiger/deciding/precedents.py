@@ -83,8 +83,10 @@ class Precedents:
             return
         if len(self._known) >= _MAX_REMEMBERED:
             self._known.clear()
+        # A result has no limit to fit, and its call's commit has just read the agent's spend.
+        counters = tx.adds if action.call is None else {}
         self._known[shape] = Precedent(
-            Batch("", 0, tx.expect, {}, tx.adds, tx.limits),
+            Batch("", 0, tx.expect, {}, counters, tx.limits),
             charge,
             decision.policy_digest,
             join_namespace(tx).secret,

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -11,7 +10,7 @@ import msgspec
 from tealtiger.detect.catalog import PII_CATEGORIES, SECRET_CATEGORIES
 from tealtiger.detect.custom import CustomPatterns
 from tealtiger.detect.leaves import by_leaf, leaves_of
-from tealtiger.detect.matcher import Matcher, matcher_for
+from tealtiger.detect.matcher import matcher_for
 from tealtiger.detect.redaction import cut_out, placeholder, substitute
 from tealtiger.detect.rule import Finding
 from tealtiger.forks import no_fork
@@ -34,6 +33,7 @@ class Scanner:
         if taken := sorted(self._names.intersection(_BUILT_IN)):
             raise ValueError(f"Pattern {taken[0]!r} has the name of a built-in category")
         self._custom = CustomPatterns(patterns or {}, _BUILT_IN)
+        self._matcher = matcher_for(self._built_in)
 
     def scan(self, text: str) -> list[Finding]:
         """The findings in `text`, in order. Those of different categories may overlap."""
@@ -77,10 +77,6 @@ class Scanner:
             for leaf in leaves_of(encoded):
                 leaves[leaf] += self._custom.find(leaf, names)
         return {leaf: findings for leaf, findings in leaves.items() if findings}
-
-    @cached_property
-    def _matcher(self) -> Matcher:
-        return matcher_for(self._built_in)
 
 
 def _known(categories: Iterable[str], known: tuple[str, ...]) -> frozenset[str]:
