@@ -39,7 +39,7 @@ def objections(when, arguments, **fields):
         ("args.items.exists(i, i.n * i.price > 9)", {"items": [{"n": 4, "price": 2.5}]}, {"items": []}),
         ("args.a / 2 == 1", {"a": 3}, {"a": 3.0}),
         (
-            "args.a * 2 > 1 && args.id == 1152921504606846977",
+            "args.a * 2 > 1 && args.id != 1152921504606846978",
             {"a": 1.5, "id": 2**60 + 1},
             {"a": 1.5, "id": 2**60 + 2},
         ),
