@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 from ag2.config import LLMClient
 from ag2.events import ModelResponse
 
+from ag2_tealtiger.providers import OUTPUT_CAPS, price_list_name
 from tealtiger import actions
 from tealtiger.state.items import Item
 
 _MODEL_NAMES = ("model", "_model", "_model_name")
-_CAP_NAMES = ("max_completion_tokens", "max_output_tokens", "max_tokens", "num_predict")
-_PRICE_LIST_NAMES = {"bedrock": "aws", "gemini": "google", "vertexai": "google", "xai": "x-ai"}
 _INPUT_WITHOUT_CACHE = ("anthropic", "bedrock")
 _OUTPUT_WITHOUT_THINKING = ("google", "xai")
 # A test double, or a remote agent or MCP client that pays for its own model.
@@ -27,13 +26,12 @@ class Model(NamedTuple):
 
 def request_for(model: Model, items: list[Item], options: dict[str, Any]) -> actions.ModelRequest:
     setting = partial(_setting, _settings_of(model.client), model.config)
-    name, cap, provider = setting(_MODEL_NAMES, str), setting(_CAP_NAMES, int), setting(("provider",), str)
-    provider = getattr(provider, "value", provider)
+    name, cap, provider = setting(_MODEL_NAMES, str), setting(OUTPUT_CAPS, int), setting(("provider",), str)
     return actions.ModelRequest(
         name or type(model.config).__name__,
         partial(_input_parts, items, options),
         cap and cap * (setting(("n",), int) or 1),
-        _PRICE_LIST_NAMES.get(provider, provider),
+        price_list_name(getattr(provider, "value", provider or "")),
         unbilled=name is None and type(model.client).__module__.startswith(_UNBILLED),
     )
 

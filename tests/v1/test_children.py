@@ -1,7 +1,8 @@
 """What a child agent takes over from the agent that it works for."""
 
 import pytest
-from ag2 import TaskConfig
+from ag2 import MemoryStream, TaskConfig
+from ag2.events import ModelMessageChunk
 from ag2.tools import WebSearchTool
 
 from ag2_tealtiger import TealTigerGuard
@@ -79,6 +80,15 @@ async def test_the_parents_policies_cover_what_a_child_reads_and_says(desk):
     ]
     assert denied == [("child", "tool_result", "clerk"), ("child", "message", "clerk")]
     assert SSN not in desk.sent
+
+
+async def test_a_childs_chunks_wait_for_its_parents_policy(desk):
+    stream, chunks = MemoryStream(), []
+    stream.where(ModelMessageChunk).subscribe(lambda event: chunks.append(event.content))
+    child = desk.agent(name="child", config=desk.config([SSN], streaming=True))
+    helper, guard = child.as_tool(description="Helps.", stream=stream), guard_with({**NO_PII, **FOR_CLERK})
+    await desk.agent([Call("task_child", {"objective": "work"})], guard, tools=[helper]).ask("go")
+    assert "PII_DETECTED" in "".join(chunks) and SSN not in "".join(chunks)
 
 
 async def test_a_child_is_not_offered_a_provider_side_tool_that_its_parent_may_not_use(desk):

@@ -65,6 +65,20 @@ async def test_a_result_that_middleware_edits_afterwards_is_judged_again(desk, e
     assert SSN not in desk.sent and DENIAL in said(desk.requests[1], "tool")[0]
 
 
+async def test_a_result_that_middleware_gives_to_a_second_call_is_on_record_again(desk):
+    kept = []
+
+    async def cache(call_next, event, context):
+        kept.append(kept[0] if kept else await call_next(event, context))
+        answer = copy(kept[0])
+        answer.parent_id = event.id
+        return answer
+
+    guard, desk.tools = guard_with(NO_PII), [tool(desk.tools[0], middleware=[cache])]
+    await desk.agent([Call("search"), Call("search")], guard).ask("go")
+    assert len(desk.ran) == 1 and len(verdicts(guard, "tool_result")) == 2
+
+
 @pytest.mark.parametrize("hook", ["on_turn", "on_llm_call"])
 async def test_a_reply_that_middleware_writes_is_judged_as_the_agents_own(desk, hook):
     answers = iter([SSN, "hello", "hello"])
