@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
-from tealtiger.governor import Governor
-
 from ag2_tealtiger.classic.patching import Patch
+from tealtiger.governor import Governor
 
 if TYPE_CHECKING:
     from ag2_tealtiger.classic.chats import Chat

@@ -4,12 +4,11 @@ import json
 from types import SimpleNamespace
 from typing import Any
 
-from tealtiger.actions import Resumed
-
 from ag2_tealtiger.classic.arguments import as_text
 from ag2_tealtiger.classic.code import CODE_TOOL, as_markdown
 from ag2_tealtiger.classic.texts import Message
 from ag2_tealtiger.classic.turn import Turn
+from tealtiger.actions import Resumed
 
 
 class Refused(Exception):

@@ -3,12 +3,12 @@
 from typing import Any
 
 from autogen import ConversableAgent
+
+from ag2_tealtiger.guard import TealTigerGuard
 from tealtiger.actions import GovernanceMode
 from tealtiger.audit.trail import AgentTrail, summarize
 from tealtiger.engine import TealEngine
 from tealtiger.storage import Backend
-
-from ag2_tealtiger.guard import TealTigerGuard
 
 
 class TealTigerAuditAgent(ConversableAgent):

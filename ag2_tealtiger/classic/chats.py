@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from autogen import UserProxyAgent
 from msgspec import Struct
-from tealtiger.actions import Action, Actor, Kind
-from tealtiger.governor import Governor
-from tealtiger.scope import Scope
 
 from ag2_tealtiger.classic.agents import Agent, guard_of, has_model
 from ag2_tealtiger.classic.pace import ON_LOOP, SYNC, Pace
 from ag2_tealtiger.classic.texts import Message
 from ag2_tealtiger.classic.turn import NO_SCOPE, Turn, enclosing_scope, enclosing_turn
+from tealtiger.actions import Action, Actor, Kind
+from tealtiger.governor import Governor
+from tealtiger.scope import Scope
 
 if TYPE_CHECKING:
     from ag2_tealtiger.classic.context import Reading

@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-from tealtiger.state.items import Item
-
 from ag2_tealtiger.classic.chats import Party, is_user
 from ag2_tealtiger.classic.texts import Message, calls_in, is_result, text_in, tool_answered
 from ag2_tealtiger.classic.turn import Turn
+from tealtiger.state.items import Item
 
 
 class Reading(NamedTuple):

@@ -1,13 +1,13 @@
 """Finds the chat that an action belongs to, or opens it. None means that nobody in it is governed."""
 
 from autogen import ConversableAgent, GroupChatManager
-from tealtiger.scope import current_scope
 
 from ag2_tealtiger.classic.agents import Agent, guard_of, seat_if_any, seat_of
 from ag2_tealtiger.classic.chats import Chat
 from ag2_tealtiger.classic.proposals import proposed_in
 from ag2_tealtiger.classic.texts import Message, text_in
 from ag2_tealtiger.classic.turn import NO_SCOPE, Turn, current_turn, enclosing_turn
+from tealtiger.scope import current_scope
 
 _MAX_LOOSE_CHATS = 1024
 

@@ -5,13 +5,13 @@ from typing import Any
 
 from autogen import Agent, ConversableAgent, GroupChat
 from autogen.exception_utils import NoEligibleSpeakerError
-from tealtiger.governor import Governor
 
 from ag2_tealtiger.classic.chats import Chat
 from ag2_tealtiger.classic.pace import ASYNC, SYNC, Pace, run_now
 from ag2_tealtiger.classic.seams import hook_classes
 from ag2_tealtiger.classic.speakers import Selection
 from ag2_tealtiger.classic.turn import current_turn
+from tealtiger.governor import Governor
 
 
 @dataclass

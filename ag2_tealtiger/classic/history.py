@@ -3,13 +3,13 @@
 from typing import Any
 
 from msgspec import Struct
-from tealtiger.names import MAX_NAME_LENGTH
 
 from ag2_tealtiger.classic.agents import Agent
 from ag2_tealtiger.classic.chats import Chat
 from ag2_tealtiger.classic.messages import Ruling, judge
 from ag2_tealtiger.classic.pace import Pace
 from ag2_tealtiger.classic.texts import Message, is_result, parts_of, text_in, tool_answered
+from tealtiger.names import MAX_NAME_LENGTH
 
 
 class Blocked(Exception):

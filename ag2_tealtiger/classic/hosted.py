@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from tealtiger.actions import GovernanceMode
-
 from ag2_tealtiger.classic.answers import Refused
 from ag2_tealtiger.classic.chats import Party
 from ag2_tealtiger.classic.providers import Params, field_of
+from tealtiger.actions import GovernanceMode
 
 _RUN_ON_THIS_MACHINE = ("shell", "apply_patch", "apply_patch_async")
 

@@ -5,8 +5,6 @@ from typing import Any
 
 from autogen import ConversableAgent
 from autogen.oai.client import PlaceHolderClient
-from tealtiger.actions import Decision, GovernanceMode, ModelRequest, Outcome, Resumed, Usage
-from tealtiger.governor import Governor
 
 from ag2_tealtiger.classic import answers, hosted
 from ag2_tealtiger.classic.agents import attached_owner_of, guard_of
@@ -17,6 +15,8 @@ from ag2_tealtiger.classic.providers import Params, request_for
 from ag2_tealtiger.classic.stopped_calls import hidden_from
 from ag2_tealtiger.classic.turn import Turn, current_turn
 from ag2_tealtiger.classic.usage import Meter
+from tealtiger.actions import Decision, GovernanceMode, ModelRequest, Outcome, Resumed, Usage
+from tealtiger.governor import Governor
 
 Holds = list[tuple[Governor, Decision]]
 
@@ -37,7 +37,7 @@ def create(original: Original, wrapper: Any, **config: Any) -> Any:
         try:
             return call.attempt(original, wrapper, config)
         except answers.Refused as refused:
-            if call.is_from_history:
+            if call.sends_history:
                 turn.refusal = str(refused)
             return answers.denied(wrapper, str(refused))
         except _Resumed as resumption:
@@ -66,7 +66,7 @@ class _ModelCall:
         self.turn = turn
         is_hidden = turn.internal or turn.summarising
         self.is_own_turn = caller in (turn.agent, turn.agent.name) and not is_hidden
-        self.is_from_history = self.is_own_turn or turn.summarising
+        self.sends_history = self.is_own_turn or turn.summarising
         self.parties = turn.chat.parties(turn.agent if self.is_own_turn else turn.payer or turn.agent)
         self.was_sent = False
 
@@ -89,10 +89,11 @@ class _ModelCall:
 
     def _readable(self, messages: Any) -> Any:
         turn = self.turn
-        for party in self.parties if self.is_from_history else ():
+        for party in self.parties if self.sends_history else ():
             messages = within_limits(turn, party, messages)
             if isinstance(messages, str):
                 raise answers.Refused(messages)
+        # The agent that chooses a speaker has a chat of its own, but reads the group's messages.
         chat = turn.chat.parent.chat if turn.internal and turn.chat.parent else turn.chat
         return hidden_from(turn.agent, chat, messages)
 
@@ -141,11 +142,9 @@ class _ModelCall:
             if decision.resumed is not None or not decision.allowed:
                 _settle(holds, None, "cancelled")
                 self.was_sent = False
-                raise (
-                    answers.Refused(decision.denial)
-                    if decision.resumed is None
-                    else _Resumed(decision.resumed)
-                )
+                if decision.resumed is not None:
+                    raise _Resumed(decision.resumed)
+                raise answers.Refused(decision.denial)
             holds.append((party.guard, decision))
         return holds
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 from msgspec import Struct
+
 from tealtiger.actions import Action, Decision
 from tealtiger.governor import Governor
 

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from tealtiger.actions import ModelRequest
-
 from ag2_tealtiger.classic.texts import calls_in, text_of
 from ag2_tealtiger.providers import OUTPUT_CAPS, price_list_name
+from tealtiger.actions import ModelRequest
 
 Params = dict[str, Any]
 

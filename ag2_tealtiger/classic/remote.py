@@ -12,11 +12,6 @@ from typing import Any
 
 import msgspec
 from autogen.agentchat.remote import ServiceResponse
-from tealtiger.actions import Actor
-from tealtiger.governor import Governor
-from tealtiger.ledger.control import join_namespace
-from tealtiger.ledger.payload_text import keyed_hash
-from tealtiger.scope import Scope
 
 from ag2_tealtiger.classic.agents import Agent, guard_of
 from ag2_tealtiger.classic.chats import Chat
@@ -26,6 +21,11 @@ from ag2_tealtiger.classic.pace import ASYNC
 from ag2_tealtiger.classic.patching import Original
 from ag2_tealtiger.classic.texts import Message, parts_of, text_in
 from ag2_tealtiger.classic.turn import Turn, during
+from tealtiger.actions import Actor
+from tealtiger.governor import Governor
+from tealtiger.ledger.control import join_namespace
+from tealtiger.ledger.payload_text import keyed_hash
+from tealtiger.scope import Scope
 
 _KEY = "tealtiger"
 

@@ -11,9 +11,6 @@ from typing import Any
 from autogen import ConversableAgent, GroupChat, GroupChatManager, OpenAIWrapper
 from autogen.agentchat.remote import AgentService
 from autogen.io.thread_io_stream import ThreadIOStream
-from tealtiger.forks import new_lock
-from tealtiger.governor import Governor
-from tealtiger.names import check_name
 
 from ag2_tealtiger.classic import (
     code,
@@ -34,6 +31,9 @@ from ag2_tealtiger.classic.pace import ASYNC, SYNC
 from ag2_tealtiger.classic.patching import Handler, Original, hook, patch, require
 from ag2_tealtiger.classic.proposals import proposal_of, proposed_in
 from ag2_tealtiger.classic.turn import enclosing_turn, new_stream
+from tealtiger.forks import new_lock
+from tealtiger.governor import Governor
+from tealtiger.names import check_name
 
 _ON_AGENTS: dict[str, Handler] = {
     "generate_reply": SYNC.seam(replies.generate_reply),

@@ -8,7 +8,6 @@ from typing import Any
 from autogen.agentchat.group.group_tool_executor import GroupToolExecutor
 from autogen.agentchat.group.targets.transition_utils import __AGENT_WRAPPER_PREFIX__
 from autogen.exception_utils import NoEligibleSpeakerError
-from tealtiger.actions import Decision
 
 from ag2_tealtiger.classic.agents import Agent, guard_of
 from ag2_tealtiger.classic.chats import Chat
@@ -16,6 +15,7 @@ from ag2_tealtiger.classic.pace import Pace
 from ag2_tealtiger.classic.patching import Original
 from ag2_tealtiger.classic.texts import calls_in, text_in
 from ag2_tealtiger.classic.turn import Turn, current_turn, during
+from tealtiger.actions import Decision
 
 _PATTERN_USER = "_User"
 

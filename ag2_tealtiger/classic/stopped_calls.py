@@ -3,9 +3,6 @@
 from copy import deepcopy
 from typing import Any
 
-from tealtiger.actions import GovernanceMode
-from tealtiger.governor import Governor
-
 from ag2_tealtiger.classic import arguments
 from ag2_tealtiger.classic.agents import Agent, has_model
 from ag2_tealtiger.classic.chats import Chat
@@ -13,6 +10,8 @@ from ag2_tealtiger.classic.finding import existing_chat
 from ag2_tealtiger.classic.patching import Original
 from ag2_tealtiger.classic.proposals import proposal_of
 from ag2_tealtiger.classic.texts import Message, calls_in, calls_with_ids
+from tealtiger.actions import GovernanceMode
+from tealtiger.governor import Governor
 
 
 def show(original: Original, agent: Agent, message: Any, sender: Agent, *rest: Any, **options: Any) -> None:

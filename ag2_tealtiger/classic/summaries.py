@@ -3,8 +3,6 @@
 from collections import deque
 from typing import Any, NamedTuple
 
-from tealtiger.actions import Actor
-
 from ag2_tealtiger.classic.agents import Agent
 from ag2_tealtiger.classic.chats import Chat
 from ag2_tealtiger.classic.finding import existing_chat, turn_of
@@ -13,6 +11,7 @@ from ag2_tealtiger.classic.pace import Pace, run_now
 from ag2_tealtiger.classic.patching import Original
 from ag2_tealtiger.classic.texts import text_in
 from ag2_tealtiger.classic.turn import Turn, during
+from tealtiger.actions import Actor
 
 _DISTINCTIVE_LENGTH = 20
 """Any chat could end with a shorter text."""

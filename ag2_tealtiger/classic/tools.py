@@ -8,14 +8,14 @@ from autogen.agentchat.group import ReplyResult
 from autogen.agentchat.group.targets.transition_target import TransitionTarget
 from msgspec import Struct
 from msgspec.structs import replace
-from tealtiger.actions import Action, Decision, Outcome
-from tealtiger.governor import Governor
 
 from ag2_tealtiger.classic.agents import Agent
 from ag2_tealtiger.classic.chats import Chat, Party
 from ag2_tealtiger.classic.pace import Pace
 from ag2_tealtiger.classic.texts import Message
 from ag2_tealtiger.classic.turn import Turn
+from tealtiger.actions import Action, Decision, Outcome
+from tealtiger.governor import Governor
 
 Run = Callable[[Any], Awaitable[tuple[bool, Any]]]
 """Takes the arguments if they were changed, or else None. Gives whether it succeeded, and its result."""

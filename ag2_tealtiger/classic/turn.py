@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from autogen.io.base import IOStream
-from tealtiger.scope import Scope, current_scope
 
 from ag2_tealtiger.classic.agents import Agent
 from ag2_tealtiger.classic.pace import SYNC, Pace
 from ag2_tealtiger.classic.patching import Original
 from ag2_tealtiger.classic.texts import Message
+from tealtiger.scope import Scope, current_scope
 
 if TYPE_CHECKING:
     from ag2_tealtiger.classic.chats import Chat

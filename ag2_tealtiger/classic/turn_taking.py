@@ -5,8 +5,6 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
-from tealtiger.storage import BackendUnavailable
-
 from ag2_tealtiger.classic import proposals, remote
 from ag2_tealtiger.classic.agents import is_remote, seat_of
 from ag2_tealtiger.classic.history import Blocked, check_history
@@ -14,6 +12,7 @@ from ag2_tealtiger.classic.messages import judge, know_results
 from ag2_tealtiger.classic.sending import judge_outgoing
 from ag2_tealtiger.classic.texts import Message, calls_in, is_result, text_in
 from ag2_tealtiger.classic.turn import Turn, during
+from tealtiger.storage import BackendUnavailable
 
 Reply = Any
 Generate = Callable[[list[Message]], Awaitable[Reply]]

@@ -4,9 +4,8 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from tealtiger.actions import Usage
-
 from ag2_tealtiger.classic.providers import Params, field_of
+from tealtiger.actions import Usage
 
 _overheard: ContextVar[dict[str, Any] | None] = ContextVar("tealtiger_classic_usage", default=None)
 

@@ -6,9 +6,9 @@ import weakref
 
 import pytest
 from autogen import ConversableAgent
-from tealtiger import TealEngine
 
 from ag2_tealtiger import TealTigerAuditAgent
+from tealtiger import TealEngine
 from tests.classic.lab import LOOKUP, NO_SSN, ONLY_LOOKUP, PAY, chat, entries, verdicts
 from tests.support.core import SSN, guard_with
 

@@ -5,10 +5,10 @@ import pytest
 from autogen import Cache, ConversableAgent, GroupChat, LLMConfig, OpenAIWrapper
 from autogen.agentchat.group import TerminateTarget
 from autogen.agentchat.group.guardrails import LLMGuardrail
-from tealtiger.actions import Usage
 
 from ag2_tealtiger.classic.usage import usage_in
 from ag2_tealtiger.testing import ScriptedModel
+from tealtiger.actions import Usage
 from tests.classic.lab import (
     LOOKUP,
     NO_SSN,
