@@ -3,9 +3,11 @@
 import logging
 import string
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import compress, repeat
+from operator import is_
 from typing import TYPE_CHECKING
 
 from tealtiger.forks import no_fork
@@ -37,9 +39,10 @@ def count_tokens(text: str) -> int:
     return count
 
 
-def uncounted_length(texts: Iterable[str]) -> int:
-    """How many characters `count_tokens` would have to tokenise."""
-    return sum([len(text) for text in texts if hash(text) not in _counts])
+def recall_tokens(texts: Sequence[str]) -> tuple[int, list[str]]:
+    """The tokens of the texts already counted, and the other texts. A history is long, so C loops over it."""
+    counts = list(map(_counts.get, map(hash, texts)))
+    return sum(filter(None, counts)), list(compress(texts, map(is_, counts, repeat(None))))
 
 
 def _count(text: str) -> int:

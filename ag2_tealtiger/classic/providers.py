@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from ag2_tealtiger.classic.texts import calls_in, text_of
+from ag2_tealtiger.classic.texts import calls_with_ids, text_of
 from ag2_tealtiger.providers import OUTPUT_CAPS, price_list_name
 from tealtiger.actions import ModelRequest
 
@@ -31,7 +31,8 @@ def _input_parts(params: Params) -> Iterator[str]:
         content = message.get("content")
         yield content if type(content) is str else text_of(content)
         if "tool_calls" in message or "function_call" in message:
-            yield from [str(call.get("arguments")) for call in calls_in(message)]
+            for call, _ in calls_with_ids(message):
+                yield str(call.get("arguments"))
     yield from map(str, [*(params.get("tools") or ()), *(params.get("functions") or ())])
 
 

@@ -14,7 +14,7 @@ from tealtiger.spend.accounts import DAY_MS
 from tealtiger.spend.budgets import Charge, free_charge
 from tealtiger.spend.money import to_nanos
 from tealtiger.spend.pricing import cost_of, how_to_price
-from tealtiger.tokens import count_tokens, uncounted_length
+from tealtiger.tokens import count_tokens, recall_tokens
 
 if TYPE_CHECKING:
     from tealtiger.policies.cost_limit import CostLimit
@@ -92,9 +92,10 @@ class Quoter:
 
     def _input_tokens(self, request: ModelRequest, on_loop: bool) -> int:
         parts = list(request.input_parts())
-        if on_loop and (request.model not in self._quoted or uncounted_length(parts) > _QUICK_TO_COUNT):
+        known, new = recall_tokens(parts)
+        if on_loop and (request.model not in self._quoted or sum(map(len, new)) > _QUICK_TO_COUNT):
             raise WouldBlock
-        return int((sum(map(count_tokens, parts)) + len(parts) * _TOKENS_PER_PART) * _INPUT_MARGIN)
+        return int((known + sum(map(count_tokens, new)) + len(parts) * _TOKENS_PER_PART) * _INPUT_MARGIN)
 
     def learn(self, agent: str, request: ModelRequest, charge: Charge, usage: Usage) -> None:
         """Input that only the provider sees, such as images, is added to the agent's next quote."""
