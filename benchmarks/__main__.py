@@ -4,6 +4,7 @@ import argparse
 import inspect
 import os
 import platform
+import sys
 import time
 from importlib import import_module
 from importlib.metadata import PackageNotFoundError, version
@@ -66,6 +67,7 @@ def main():
     began = time.monotonic()
     for name in arguments.sections or SECTIONS:
         section = import_module(f"benchmarks.{name}")
+        print(f"Measuring {name}...", file=sys.stderr)
         results = list(section.measure(Run(arguments.data, arguments.quick)))
         print(f"\n{markdown(inspect.getdoc(section), results)}", flush=True)
     print(f"\nThe run took {time.monotonic() - began:.0f} s.")

@@ -14,9 +14,10 @@ from benchmarks.inputs import batch, search_arguments, sizes, usual_guard
 from benchmarks.timing import best_times
 from tealtiger import TealEngine
 
+full_of_findings = partial(search_arguments, piece=inputs.finding)
 SHAPES = {
     "Digit-heavy text": partial(search_arguments, piece=inputs.number),
-    "Text full of findings": partial(search_arguments, piece=inputs.finding),
+    "Text full of findings": full_of_findings,
     "Wide": inputs.wide_arguments,
     "Deep": inputs.deep_arguments,
 }
@@ -28,15 +29,11 @@ def measure(run):
             sides = seams.ours(usual_guard(), seams.any_tool), seams.bundled(seams.any_tool)
             yield Figure(f"{shape}, {label}", *times(run, sides, build, size))
     sides = seams.ours(usual_guard()), seams.bundled()
-    yield Figure(
-        "`a.a.a.`, 10 KB", *times(run, sides, partial(search_arguments, piece=lambda: "a." * 5000), 10_000)
-    )
+    dotted = partial(search_arguments, piece=lambda: "a." * 5000)
+    yield Figure("`a.a.a.`, 10 KB", *times(run, sides, dotted, 10_000))
     redacting = TealTigerGuard(TealEngine([{"type": "pii_block", "action": "redact"}]))
     sides = seams.ours(redacting), seams.ours(usual_guard())
-    for shape, build in (
-        ("one finding", with_one_finding),
-        ("text full of findings", SHAPES["Text full of findings"]),
-    ):
+    for shape, build in (("one finding", with_one_finding), ("text full of findings", full_of_findings)):
         for label, size in sizes(run):
             yield Figure(f"Redacting {shape}, {label}", *times(run, sides, build, size))
 

@@ -22,12 +22,7 @@ def measure(run):
     with bare.shared_stores() as urls:
         for store, url in urls.items():
             yield from times(run, store, url)
-            trips, count = (
-                ("round trips", round_trips) if store == "Redis" else ("transactions", transactions)
-            )
-            show = "{:g}".format
-            yield Figure(f"{store}: {trips} a decision", count(url, actions.decision), 1, within(1), show)
-            yield Figure(f"{store}: {trips} a model call", count(url, actions.model_call), 2, within(1), show)
+            yield from counts(store, url)
         yield from bare.notes(urls)
 
 
@@ -39,6 +34,12 @@ def times(run, store, url):
         decision, model_call, baseline = best_times(jobs, run.count(60), WALL, per=calls)
     yield Figure(f"{store}: a decision", decision, baseline, within(DECISION_WITHIN[store]))
     yield Figure(f"{store}: a model call held and settled, beside two operations", model_call, 2 * baseline)
+
+
+def counts(store, url):
+    trips, count = ("round trips", round_trips) if store == "Redis" else ("transactions", transactions)
+    for what, operation, least in (("decision", actions.decision, 1), ("model call", actions.model_call, 2)):
+        yield Figure(f"{store}: {trips} a {what}", count(url, operation), least, within(1), "{:g}".format)
 
 
 def repeated(operation, count):

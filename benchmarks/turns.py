@@ -22,6 +22,8 @@ from benchmarks.timing import all_times, on_loop
 from tests.support.model_server import ModelServer
 
 ACCESS = {"api_key": "none", "max_tokens": 500}
+SAMPLES = ((10, 30, 3), (500, 1, 31))
+"""The turn, how many conversations reach it, and how many turns around it are timed in each."""
 
 
 def measure(run):
@@ -31,11 +33,9 @@ def measure(run):
     kinds = {"AG2 1.x": Conversation} | ({} if missing("autogen") else {"Classic": ClassicConversation})
     with model_server() as url:
         for name, kind in kinds.items():
-            yield Figure(f"{name}, turn 10", *times(kind, url, 10, run.count(40), 3), adds_at_most(0.05))
-            turn = run.count(500, 12)
-            yield Figure(
-                f"{name}, turn {turn}", *times(kind, url, turn, 1, run.count(21)), adds_at_most(0.05)
-            )
+            for turn, conversations, rounds in SAMPLES[: run.count(2)]:
+                medians = times(kind, url, turn, run.count(conversations), rounds)
+                yield Figure(f"{name}, turn {turn}", *medians, adds_at_most(0.05))
     yield from filter(None, [missing("autogen")])
 
 
