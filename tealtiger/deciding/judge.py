@@ -271,7 +271,9 @@ def _frozen(tx: Transaction, action: Action, state: AgentState) -> Violation | N
     for other in (action.executor, *action.works_for):
         if freeze is None and other is not None:
             agent, freeze = other, agent_state(tx, other).freeze
-    return freeze and Violation("freeze", "deny", "AGENT_FROZEN", f"Agent {agent!r} is frozen.", 100)
+    if freeze is None:
+        return None
+    return Violation("freeze", "deny", "AGENT_FROZEN", f"Agent {agent!r} is frozen.", 100)
 
 
 def _worth_waiting(violations: list[Violation], waited: float) -> float:
