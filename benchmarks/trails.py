@@ -1,8 +1,8 @@
 """A million entries.
 
-The baseline is the same store with 100,000 entries, filled with copies of real ones; wall time. Export and
-verify run once, in a fresh process whose peak memory is reported. The command and the console show the
-slowest of their pages.
+The baseline is the same kind of store with 100,000 entries. Both hold copies of real ones. Export and verify
+run once, in a fresh process whose CPU time and peak memory are reported; the rest is wall time. A search that
+finds nothing reads the whole trail.
 """
 
 import multiprocessing
@@ -15,7 +15,7 @@ from functools import partial
 
 from benchmarks import bare
 from benchmarks.figures import Figure, missing, within
-from benchmarks.timing import WALL, best_times, process
+from benchmarks.timing import CPU, WALL, best_times, for_each, process
 from tealtiger import Governor
 
 AGENTS = [f"agent-{number}" for number in range(20)]
@@ -43,10 +43,11 @@ def compare(run, guards, urls):
     yield "export, an entry", *exports, THE_SAME
     yield "verify, an entry", *verifies, THE_SAME
     yield "peak memory", *peaks, THE_SAME, lambda size: f"{size / 1e6:.0f} MB"
-    if not run.quick:
-        yield "the command", *slowest([commands(url) for url in urls], 2)
+    for words in COMMANDS[: run.count(len(COMMANDS), 0)]:
+        jobs = [process("-m", "tealtiger", *words.split(), "--backend", url) for url in urls]
+        yield f"`tealtiger {words}`", *best_times(jobs, 1, WALL)
     if not missing("starlette", "httpx"):
-        yield "the console", *slowest([pages(guard) for guard in guards], run.count(3))
+        yield "all the console's pages", *best_times([pages(guard) for guard in guards], run.count(3), WALL)
 
 
 def filled(url, entries):
@@ -76,18 +77,14 @@ def in_fresh_process(url):
 def export_and_verify(url):
     """The seconds of each for one entry, and the process's peak memory in bytes."""
     with Governor(backend=url) as guard, tempfile.TemporaryDirectory() as folder:
-        began = WALL()
+        began = CPU()
         entries = guard.export_audit_trail(f"{folder}/trail.jsonl")
-        exported = WALL()
+        exported = CPU()
         if not guard.verify_audit_trail().ok:
             raise RuntimeError("The trail does not verify.")
-        verified = WALL()
+        verified = CPU()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return (exported - began) / entries, (verified - exported) / entries, peak
-
-
-def commands(url):
-    return [process("-m", "tealtiger", *words.split(), "--backend", url) for words in COMMANDS]
 
 
 def pages(guard):
@@ -99,9 +96,4 @@ def pages(guard):
     secrets = Secrets()
     browser = TestClient(build_app(guard, "benchmark", secrets), "http://127.0.0.1")
     browser.get("/", params={"token": secrets.token})
-    return [lambda page=page: browser.get(page).raise_for_status() for page in PAGES]
-
-
-def slowest(jobs_by_side, rounds):
-    times = [best_times(pair, rounds, WALL) for pair in zip(*jobs_by_side, strict=True)]
-    return map(max, zip(*times, strict=True))
+    return for_each(lambda page: browser.get(page).raise_for_status(), PAGES)
