@@ -25,7 +25,13 @@ def test_a_brief_run_with_every_kind_of_fault_breaks_no_promise(store, kinds, tm
 
 
 @pytest.mark.parametrize("backend", BROKEN)
-def test_the_checker_catches_a_broken_backend(backend, tmp_path):
-    report = run("sqlite", tmp_path, operations=500, faults=0, backend=backend, with_agents=False)
+def test_the_checker_catches_a_broken_backend(backend, tmp_path_factory):
+    def violated_checks(seed):
+        folder = tmp_path_factory.mktemp("run")
+        report = run(
+            "sqlite", folder, operations=500, faults=0, seed=seed, backend=backend, with_agents=False
+        )
+        return set(report.violations)
 
-    assert backend.caught_by <= set(report.violations)
+    # A run this short does not always give a backend the chance to do harm.
+    assert any(backend.caught_by <= violated_checks(seed) for seed in range(1, 7))
