@@ -44,17 +44,17 @@ class MemoryBackend(ForkAware):
             if batch.after and batch.after > (last[0] if last else 0):
                 return Commit(False, now_ms, counters, forgotten=True)
             stale = {}
-            for key, version in batch.expect.items():
+            for key in batch.expect:
                 record = self._records.get(key)
-                if version != (ABSENT if record is None else record.version):
+                if batch.expect[key] != (ABSENT if record is None else record.version):
                     stale[key] = record
             if stale or (counters and not adds_fit(batch, counters)):
                 return Commit(False, now_ms, counters, stale=stale)
             return Commit(True, now_ms, counters, self._apply(batch, counters))
 
     def _apply(self, batch: Batch, counters: dict[str, int]) -> int:
-        for name, amount in batch.adds.items():
-            if amount:
+        for name in counters:
+            if amount := batch.adds[name]:
                 counters[name] = self._counters[name] = counters[name] + amount
         if batch.writes:
             self._write(batch.writes, batch.version)

@@ -22,7 +22,9 @@ class PackedLog:
         self._newest += entries
         self.last += len(entries)
         while len(self._newest) >= _BLOCK:
-            packed = lz4.block.compress(msgspec.msgpack.encode(self._newest[:_BLOCK]))
+            packed = lz4.block.compress(
+                msgspec.msgpack.encode(self._newest[:_BLOCK]), "fast", acceleration=16
+            )
             self._blocks[(self.last - len(self._newest)) // _BLOCK] = packed
             del self._newest[:_BLOCK]
 

@@ -25,11 +25,11 @@ def check_at_start(first_call: Callable[[], object]) -> None:
 
 def adds_fit(batch: Batch, counters: dict[str, int]) -> bool:
     """Whether each counter would stay within its limit and within 64 bits."""
-    for name, amount in batch.adds.items():
-        total = counters[name] + amount
-        if name in batch.limits and total > batch.limits[name]:
+    for name in counters:
+        amount = batch.adds[name]
+        if name in batch.limits and counters[name] + amount > batch.limits[name]:
             return False
-        if amount and not (LOWEST <= total <= HIGHEST and LOWEST <= amount <= HIGHEST):
+        if amount and not (LOWEST <= counters[name] + amount <= HIGHEST and LOWEST <= amount <= HIGHEST):
             return False
     return True
 

@@ -4,6 +4,7 @@ Such a decision depends only on the records and limits that its commit checked. 
 the same shape sends the same checks with its own entry. If any of them fails, it is judged in full.
 """
 
+from math import floor
 from time import monotonic
 
 from msgspec import Struct
@@ -59,7 +60,7 @@ class Precedents:
         if precedent is None or store.backlog.waiting:
             return None
         now = monotonic()
-        now_ms = int(now * 1000 + store.clock_offset)
+        now_ms = floor(now * 1000 + store.clock_offset)
         decision = Decision(
             case.decision_id,
             action,
@@ -69,7 +70,7 @@ class Precedents:
         )
         params_hash = keyed_hash(precedent.secret, verdict.encoded)
         row = decision.row = self._describer.row(decision, verdict.findings, params_hash)
-        row.timestamp_ms, row.evaluation_us = now_ms, int((now - case.started) * 1e6) + 1
+        row.timestamp_ms, row.evaluation_us = now_ms, floor((now - case.started) * 1e6) + 1
         row.cumulative_cost = store.counters.get(precedent.spent_counter, 0)
         if now_ms < precedent.until_ms and store.log_if(precedent.checks, row):
             return decision

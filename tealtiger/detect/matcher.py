@@ -70,7 +70,7 @@ class Matcher:
         while match := self._search(data, position):
             start = match.start()
             position = start + 1
-            for index in self._triggered(data[start : start + _LONGEST_CANDIDATE]) or ():
+            for index in self._triggered(data[start : start + _LONGEST_CANDIDATE]):
                 if start < read_up_to.get(index, 0):
                     continue
                 if index < len(self._rules):

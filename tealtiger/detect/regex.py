@@ -6,7 +6,7 @@ from typing import Any
 import re2
 
 Search = Callable[[bytes, int], Any]
-SetMatch = Callable[[bytes], list[int] | None]
+SetMatch = Callable[[bytes], list[int]]
 
 
 def compile_search(pattern: bytes) -> Search:
@@ -21,7 +21,7 @@ def compile_set(patterns: Iterable[bytes], *, anchored: bool) -> SetMatch:
     for pattern in patterns:
         regexes.Add(pattern)
     regexes.Compile()
-    match: SetMatch = regexes.Match
+    match: SetMatch = regexes._set.Match  # The wrapper around it adds a quarter to a short scan.
     return match
 
 

@@ -228,7 +228,7 @@ class Store:
             if self._can_lose_data and batch.changes_anything:
                 writer.stored, writer.restores = batch.sequence, self._recovery.restores
             self.idle_writers.append(writer)
-            self.counters.update(commit.counters)
+            self.counters |= commit.counters
         return commit
 
     def _cache_changes(self, tx: Transaction) -> None:
