@@ -109,9 +109,9 @@ _PHRASES = [_Phrase(technique, *entry) for technique, entries in _PATTERNS.items
 
 def techniques_in(encoded: bytes) -> dict[str, float]:
     """Each technique seen in an encoded payload, with the fixed confidence of its strongest phrase."""
-    matched = _match_phrases()(encoded) or []
+    matched = _match_phrases()(encoded)
     if len(_PHRASES) in matched:
-        matched += _match_phrases()(fold(encoded)) or []
+        matched += _match_phrases()(fold(encoded))
     phrases = sorted(_PHRASES[index] for index in matched if index < len(_PHRASES))
     return {phrase.technique: phrase.confidence for phrase in phrases}
 
