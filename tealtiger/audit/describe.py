@@ -39,7 +39,7 @@ class Describer:
             trace_id=telemetry.trace_id(),
         )
         if (call := action.call) is not None:
-            row.tool = call.row and call.row.tool
+            row.tool = call.row.tool if call.row else None
             row.correlation_id, row.approval_id, row.outcome = (
                 call.decision_id,
                 call.approval_id,

@@ -58,7 +58,8 @@ class Proceedings:
         elif case.awaiting is not None:
             decision.modified |= decision.allowed and case.action.payload is not case.awaiting.subject.payload
         if decision.action is GovernanceAction.REFER and not decision.allowed and self._review_seconds:
-            return self._start_waiting(case, decision)
+            self._start_waiting(case, decision)
+            return None
         return decision
 
     def _open(self, case: Case) -> None:
@@ -133,7 +134,7 @@ class Proceedings:
         taken = [referral.request.decision_id for referral in case.resolved]
         if approvals.is_resumed(case.action):
             taken.append(approvals.resumed_id(case.action))
-        give_back = [partial(announce_again, referral_id) for referral_id in taken]
+        give_back: list[Step] = [partial(announce_again, referral_id) for referral_id in taken]
         steps = [*self.judge.late_steps(decision), *give_back]
         vital = bool(taken or (decision.row and decision.row.cost))
         self._store.backlog.keep(error, steps, [*if_applied, *give_back], vital=vital)

@@ -147,7 +147,7 @@ def is_behind(stored: Control | None, seen: Control | None) -> bool:
     """Whether a record lacks something that an earlier reading of it had."""
     if seen is None:
         return False
-    if isinstance(seen, Namespace) and (stored is None or stored.secret != seen.secret):
+    if isinstance(seen, Namespace) and not (isinstance(stored, Namespace) and stored.secret == seen.secret):
         return True
     return any(_is_older(stored, seen, fields[0]) for fields in _CHANGED_TOGETHER)
 
