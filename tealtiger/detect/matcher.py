@@ -90,13 +90,10 @@ class Matcher:
         around = data[low : end + _STRETCH]
         folded = fold(around)
         # Padding, or a very long token, could carry part of a value past the margins.
-        if len(around) - len(folded) > _STRETCH // 4:
-            return False
-        if (low and b" " not in data[low:start]) or (
-            end < len(data) and b" " not in data[end : end + _STRETCH]
-        ):
-            return False
-        return not any(self._findings(folded, is_folded=True))
+        is_padded = len(around) - len(folded) > _STRETCH // 4
+        starts_inside = low == 0 or b" " in data[low:start]
+        ends_inside = end >= len(data) or b" " in data[end : end + _STRETCH]
+        return starts_inside and ends_inside and not is_padded and not any(self._findings(folded, True))
 
     @cached_property
     def _search(self) -> Search:

@@ -191,9 +191,17 @@ def test_a_long_text_is_not_folded_whole_for_a_disguise_that_hides_nothing(monke
     assert 0 < sum(sizes) < 10_000
 
 
-def test_a_disguise_far_into_a_long_token_is_seen():
-    token = f"eyJ{noise(6000)}\u200b{noise(20)}.{noise(30)}.{noise(30)}"
-    assert found_in(f"{PROSE}{token} {PROSE}") == [("jwt", token)]
+@pytest.mark.parametrize(
+    ("category", "value"),
+    [
+        ("jwt", f"eyJ{noise(6000)}\u200b{TOKEN}.{TOKEN}.{TOKEN}"),
+        ("jwt", f"ey\u200bJ{noise(6000)}.{TOKEN}.{TOKEN}"),
+        ("credit_card", "4539{0} 1488{0} 0343 6467".format("\u200b" * 800)),
+    ],
+    ids=["starts far before", "ends far after", "padded"],
+)
+def test_a_value_that_reaches_far_from_its_disguise_is_found_in_a_long_text(category, value):
+    assert found_in(f"{PROSE}{value} {PROSE}") == [(category, value)]
 
 
 def test_a_key_that_was_cut_short_ends_with_its_last_line():
