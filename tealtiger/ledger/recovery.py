@@ -6,8 +6,9 @@ it holds an older freeze or budget than this process has read.
 
 import logging
 from heapq import nsmallest
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from tealtiger.actions import Actor
@@ -41,7 +42,7 @@ _CHANGED_TOGETHER = (("freeze_ms", "freeze"), ("budget_ms", "budget"), ("reset_m
 logger = logging.getLogger("tealtiger")
 
 
-class Sighting(NamedTuple):
+class Sighting(Struct, frozen=True, order=True, gc=False):
     """Spend only rises between resets, so of two sightings the greater is the later."""
 
     reset_ms: int

@@ -201,7 +201,7 @@ class Store:
         return commit.applied
 
     def _is_current(self, versions: dict[Key, str]) -> bool:
-        return all(self.cache.get(where, MISSING)[0] == version for where, version in versions.items())
+        return versions == {where: self.cache.get(where, MISSING)[0] for where in versions}
 
     def _new_writer(self) -> Writer:
         return Writer(self.sealer, self.mode)

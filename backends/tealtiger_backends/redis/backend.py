@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import quote
 
@@ -108,6 +108,7 @@ def _flatten(batch: Batch) -> list[bytes]:
     return [*head, *names, *sections, *deleted]
 
 
+@lru_cache(maxsize=256)
 def _terms(amount: int, limit: int) -> bytes:
     """The amount, and the least and most that its counter may start at: Lua cannot add 64-bit numbers."""
     if not LOWEST <= amount <= HIGHEST:
@@ -117,6 +118,7 @@ def _terms(amount: int, limit: int) -> bytes:
     return b"%d %d %d" % (amount, LOWEST - amount, min(limit, HIGHEST) - amount)
 
 
+@lru_cache(maxsize=256)
 def _counter_name(name: str) -> bytes:
     return to_bytes(f"c:{name}")
 
