@@ -39,12 +39,9 @@ class Describer:
             trace_id=telemetry.trace_id(),
         )
         if (call := action.call) is not None:
-            row.tool = call.row.tool if call.row else None
-            row.correlation_id, row.approval_id, row.outcome = (
-                call.decision_id,
-                call.approval_id,
-                action.outcome,
-            )
+            assert call.row is not None
+            row.tool, row.params_hash, row.outcome = call.row.tool, call.row.params_hash, action.outcome
+            row.correlation_id, row.approval_id = call.decision_id, call.approval_id
         elif action.tool is not None:
             arguments = action.payload if isinstance(action.payload, dict) else {}
             signature = (action.tool, *arguments, *map(type, arguments.values()))

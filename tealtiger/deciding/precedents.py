@@ -68,7 +68,7 @@ class Precedents:
             policy_digest=precedent.policy_digest,
             charge=precedent.charge,
         )
-        params_hash = keyed_hash(precedent.secret, verdict.encoded)
+        params_hash = None if action.call else keyed_hash(precedent.secret, verdict.encoded)
         row = decision.row = self._describer.row(decision, verdict.findings, params_hash)
         row.timestamp_ms, row.evaluation_us = now_ms, floor((now - case.started) * 1e6) + 1
         row.cumulative_cost = store.counters.get(precedent.spent_counter, 0)
