@@ -43,6 +43,7 @@ class Case(Struct, gc=False):
     on_loop: bool = False
     """It is being attempted on the caller's event loop, so it raises WouldBlock rather than be slow."""
     verdict: Verdict = field(default_factory=Verdict)
+    payload_hash: str = ""
     began: float = 0.0
     started: float = 0.0
     """When the first attempt began, and when this one did."""
@@ -74,15 +75,14 @@ class Judge:
         """None when there is no decision yet: the case says why."""
         action, verdict = case.action, case.verdict
         case.opened, case.resolved, case.pause = None, (), 0.0
-        decision = Decision(case.decision_id, action, payload=action.payload, policy_digest=self._digest)
-        params_hash = keyed_hash(join_namespace(tx).secret, verdict.encoded) if verdict.encoded else None
+        decision = self._draft(case, tx)
         violations = list(verdict.violations)
         # A result is never held up by a freeze: its tool has run, and hiding that invites a repeat.
         if action.call is None:
             state = self._acting_agent(tx, action.actor.agent)
             if frozen := _frozen(tx, action, state):
                 self._conclude(decision, verdict, [frozen], binding=True)
-                return self._record(tx, case, decision, params_hash)
+                return self._record(tx, case, decision)
             if action.resumable and state.inbox and self._enforcing:
                 if case.on_loop:  # delivering a resolution may wait on a rate limit
                     raise WouldBlock
@@ -92,18 +92,18 @@ class Judge:
             if action.kind in _PRICED_KINDS:
                 decision.charge = self._quote(tx, case, state, violations)
         for policy in verdict.limits:
-            if violation := policy.check_state(action, params_hash or "", tx):
+            if violation := policy.check_state(action, case.payload_hash, tx):
                 violations.append(violation)
         if self._context and action.kind == "tool_result" and not self._observing:
             violations += self._context.objections_to_result(action, verdict.encoded)
         if violations or case.preliminary or approvals.is_resumed(action):
-            return self._rule_on_objections(tx, case, decision, violations, params_hash)
-        return self._record(tx, case, decision, params_hash)
+            return self._rule_on_objections(tx, case, decision, violations)
+        return self._record(tx, case, decision)
 
     def rule_offline(self, case: Case, tx: Transaction) -> Decision:
         """Decide from the last freezes seen. `tx` is only read."""
         action, verdict = case.action, case.verdict
-        decision = Decision(case.decision_id, action, payload=action.payload, policy_digest=self._digest)
+        decision = self._draft(case, tx)
         state = agent_state(tx, action.actor.agent)
         frozen = _frozen(tx, action, state) if action.call is None else None
         violations = [frozen] if frozen else list(verdict.violations)
@@ -116,9 +116,7 @@ class Judge:
             self._conclude(decision, verdict, violations, binding=self._enforcing or frozen is not None)
         if decision.allowed and action.kind in _PRICED_KINDS:
             decision.charge = self._quote(tx, case, state, [])
-        secret = join_namespace(tx).secret
-        params_hash = keyed_hash(secret, verdict.encoded) if verdict.encoded else None
-        decision.row = self._row(tx, case, decision, params_hash)
+        decision.row = self._row(tx, case, decision)
         return decision
 
     def late_steps(self, decision: Decision) -> list[Step]:
@@ -128,6 +126,11 @@ class Judge:
         if self._context and self._enforcing and decision.allowed:
             steps.append(partial(self._context.record_allowed, decision))
         return steps
+
+    def _draft(self, case: Case, tx: Transaction) -> Decision:
+        action, encoded = case.action, case.verdict.encoded
+        case.payload_hash = keyed_hash(join_namespace(tx).secret, encoded) if encoded else ""
+        return Decision(case.decision_id, action, payload=action.payload, policy_digest=self._digest)
 
     def _acting_agent(self, tx: Transaction, agent: str) -> AgentState:
         state = agent_state(tx, agent)
@@ -147,12 +150,7 @@ class Judge:
         return charge
 
     def _rule_on_objections(
-        self,
-        tx: Transaction,
-        case: Case,
-        decision: Decision,
-        violations: list[Violation],
-        params_hash: str | None,
+        self, tx: Transaction, case: Case, decision: Decision, violations: list[Violation]
     ) -> Decision | None:
         action = case.action
         if self._enforcing and (pause := _worth_waiting(violations, time.monotonic() - case.began)):
@@ -163,18 +161,13 @@ class Judge:
             return None
         referred = verdict is GovernanceAction.REFER or approvals.is_resumed(action)
         if self._enforcing and referred and verdict is not GovernanceAction.DENY:
-            return self._rule_on_referral(tx, case, decision, violations, params_hash)
+            return self._rule_on_referral(tx, case, decision, violations)
         if violations:
             self._conclude(decision, case.verdict, violations, binding=self._enforcing)
-        return self._record(tx, case, decision, params_hash)
+        return self._record(tx, case, decision)
 
     def _rule_on_referral(
-        self,
-        tx: Transaction,
-        case: Case,
-        decision: Decision,
-        violations: list[Violation],
-        params_hash: str | None,
+        self, tx: Transaction, case: Case, decision: Decision, violations: list[Violation]
     ) -> Decision | None:
         referral = approvals.referral_for(tx, case.action)
         if obstacle := approvals.obstacle(tx, case.action, referral):
@@ -190,7 +183,7 @@ class Judge:
             case.pause = _REVIEW_POLL_SECONDS
             return None
         self._conclude(decision, case.verdict, violations, binding=True)
-        self._record(tx, case, decision, params_hash, referral)
+        self._record(tx, case, decision, referral)
         if decision.action is GovernanceAction.REFER:
             if referral is None:
                 case.opened = approvals.refer(tx, decision, self._settings.referral_seconds)
@@ -210,17 +203,12 @@ class Judge:
             decision.payload, decision.modified = verdict.redacted, True
 
     def _record(
-        self,
-        tx: Transaction,
-        case: Case,
-        decision: Decision,
-        params_hash: str | None,
-        referral: Referral | None = None,
+        self, tx: Transaction, case: Case, decision: Decision, referral: Referral | None = None
     ) -> Decision:
         action, charge = case.action, decision.charge
         if decision.action is not GovernanceAction.REFER:
             for policy in case.verdict.limits:
-                policy.record(action, params_hash or "", tx, decision.action is not GovernanceAction.DENY)
+                policy.record(action, case.payload_hash, tx, decision.action is not GovernanceAction.DENY)
         if self._context and decision.allowed:
             self._context.record_allowed(decision, tx)
         if (
@@ -232,14 +220,14 @@ class Judge:
         ):
             charge.hold(tx, decision.decision_id, action.actor, self._settings.hold_seconds)
             decision.charge = replace(charge, held=True)
-        row = decision.row = self._row(tx, case, decision, params_hash)
+        row = decision.row = self._row(tx, case, decision)
         if referral is not None:
             row.correlation_id = referral.request.decision_id
         write(row, action.call, tx)
         return decision
 
-    def _row(self, tx: Transaction, case: Case, decision: Decision, params_hash: str | None) -> Row:
-        row = self.describer.row(decision, case.verdict.findings, params_hash)
+    def _row(self, tx: Transaction, case: Case, decision: Decision) -> Row:
+        row = self.describer.row(decision, case.verdict.findings, case.payload_hash or None)
         row.timestamp_ms = tx.now
         row.evaluation_us = int((time.monotonic() - case.started) * 1e6) + 1
         call = case.action.call

@@ -13,7 +13,8 @@ from tealtiger.spend.money import to_dollars
 def active() -> bool:
     """Whether the program has set a provider. Spans for nobody would double the cost of a decision."""
     # The public getters read the environment on each call, which is too slow here.
-    return trace._TRACER_PROVIDER is not None or metrics_state._METER_PROVIDER is not None
+    # Should these names go away, the answer is yes, which only costs time.
+    return bool(getattr(trace, "_TRACER_PROVIDER", True) or getattr(metrics_state, "_METER_PROVIDER", True))
 
 
 def trace_id() -> str | None:
