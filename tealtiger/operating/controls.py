@@ -16,7 +16,7 @@ from tealtiger.names import check_name
 from tealtiger.operating import operations, reports
 from tealtiger.operating.reports import AgentStatus, BudgetState
 from tealtiger.review.referrals import PENDING, REFERRALS, EscalationReceipt, pending
-from tealtiger.spend.accounts import agent_account, day_account, session_account
+from tealtiger.spend.accounts import DAY_MS, agent_account, day_account, session_account
 from tealtiger.spend.money import check_dollars
 
 
@@ -61,7 +61,7 @@ class Controls:
 
     def day_spend(self, days_ago: int = 0) -> float:
         """What all agents spent in one UTC day."""
-        return reports.spend(self.store, day_account(self.store.now() - days_ago * 86_400_000))
+        return reports.spend(self.store, day_account(self.store.now() - days_ago * DAY_MS))
 
     def agents(self) -> list[AgentStatus]:
         """Every agent that has acted, been frozen or been given a budget, by name."""
