@@ -62,6 +62,16 @@ def test_every_field_is_filled_in(store_url):
     }
 
 
+def test_a_results_entry_has_the_hash_of_its_calls_arguments():
+    guard = guard_with()
+    for page in range(4):  # the later ones follow a precedent
+        call = guard.check_tool("coder", "search", {"page": page})
+        guard.decide(Action("tool_result", call.subject.actor, "search", "found", call=call))
+
+    hashes = [entry.teec.params_hash for entry in guard.audit_trail]
+    assert hashes[::2] == hashes[1::2] and len(set(hashes)) == 4
+
+
 def test_a_new_process_knows_the_cumulative_cost(shared_url):
     spend(guard_with(backend=shared_url), 2)
     guard = guard_with(backend=shared_url)
