@@ -16,6 +16,8 @@ Kind = Literal["tool_call", "tool_result", "message", "model_call", "speaker", "
 Effect = Literal["deny", "refer", "redact", "flag"]
 _STRENGTH = get_args(Effect)
 Outcome = Literal["executed", "failed", "cancelled", "cached"]
+Labels = tuple[tuple[str, str], ...]
+"""Names and values, such as `("user", "u-17")`, sorted by name."""
 
 
 class GovernanceMode(StrEnum):
@@ -43,6 +45,7 @@ class Actor(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     parent_conversation: str | None = None
     context: str | None = None
     """The TealState context that this agent shares with others, if any."""
+    labels: Labels = ()
 
 
 class ModelRequest(Struct):

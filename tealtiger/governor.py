@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextvars import copy_context
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar, Unpack
 
@@ -17,12 +18,14 @@ from tealtiger.deciding.judge import Case
 from tealtiger.deciding.proceedings import Proceedings
 from tealtiger.deciding.settlement import Settler
 from tealtiger.engine import TealEngine
+from tealtiger.ledger.control import join_namespace
 from tealtiger.ledger.opening import open_store
+from tealtiger.ledger.payload_text import keyed_hash
 from tealtiger.names import check_name
 from tealtiger.operating.controls import Controls
 from tealtiger.operating.spending import publish_limits
 from tealtiger.review.referrals import EscalationReceipt, announce_again
-from tealtiger.scope import current_scope, scope
+from tealtiger.scope import Scope, current_scope, scope
 from tealtiger.settings import Options, load_settings
 from tealtiger.spend.quotes import WouldBlock
 from tealtiger.storage import Backend
@@ -36,6 +39,12 @@ _SMALL_COUNT = 2000
 _NUMBERS = frozenset({int, float, bool, type(None)})
 
 logger = logging.getLogger("tealtiger")
+
+
+@dataclass(frozen=True, eq=False)
+class PolicySet:
+    engine: TealEngine
+    mode: GovernanceMode
 
 
 class Governor(Controls):
@@ -57,21 +66,43 @@ class Governor(Controls):
             engine = TealEngine.from_file(settings.policy_file) if settings.policy_file else TealEngine()
         elif not isinstance(engine, TealEngine):
             raise ValueError(f"engine must be a TealEngine, not a {type(engine).__name__}.")
-        self.engine = engine
         # Policies that silently block nothing are a trap.
-        self.mode = settings.mode or (
+        mode = settings.mode or (
             GovernanceMode.ENFORCE if engine.policies or engine.state else GovernanceMode.OBSERVE
         )
         if opened is None and engine.state is not None:
             opened = engine.state.backend_for(settings)
-        super().__init__(open_store(settings, self.mode, opened, partial(publish_limits, engine)))
+        super().__init__(open_store(settings, mode, opened, partial(publish_limits, engine)))
         self._in_process = self.store.backend.in_process
-        self._proceedings = Proceedings(engine, self.store, settings)
-        self._settler = Settler(self.store, self._proceedings.judge.quoter, settings)
+        self._use(engine, mode)
         self._on_decision: Hooks[AuditEntry] = Hooks()
         self._on_referral: Hooks[EscalationReceipt] = Hooks()
+
+    def _use(self, engine: TealEngine, mode: GovernanceMode) -> None:
         if engine.state is not None:
             engine.state.bind(self)
+        self.store.mode = mode
+        self.store.idle_writers.clear()
+        self._proceedings = Proceedings(engine, self.store, self.settings)
+        self._settler = Settler(self.store, self._proceedings.judge.quoter, self.settings)
+        self.policy_set = PolicySet(engine, mode)
+        """A new value whenever the engine or the mode changes, so a cache of verdicts can tell."""
+
+    @property
+    def engine(self) -> TealEngine:
+        return self.policy_set.engine
+
+    @engine.setter
+    def engine(self, engine: TealEngine) -> None:
+        self._use(engine, self.mode)
+
+    @property
+    def mode(self) -> GovernanceMode:
+        return self.policy_set.mode
+
+    @mode.setter
+    def mode(self, mode: GovernanceMode | str) -> None:
+        self._use(self.engine, GovernanceMode(mode.upper()))
 
     def on_decision(self, callback: OnDecision) -> OnDecision:
         """Call this with the entry of each decision. It may be async, and its failures are only logged."""
@@ -100,13 +131,20 @@ class Governor(Controls):
             self.settle(decision)
         return decision
 
-    def actor(self, agent: str) -> Actor:
-        """An agent in the current `scope`."""
-        named = current_scope.get()
-        session = named.session or self.settings.session
+    def actor(self, agent: str, scope: Scope | None = None, conversation: str = "default") -> Actor:
+        """An agent in a scope, by default the current one. A conversation that the scope names wins."""
+        named = current_scope.get() if scope is None else scope
         return Actor(
-            check_name("agent_id", agent), session, named.conversation or "default", context=named.context
+            check_name("agent_id", agent),
+            named.session or self.settings.session,
+            named.conversation or conversation,
+            context=named.context,
+            labels=named.labels,
         )
+
+    def keyed_hash(self, data: bytes) -> str:
+        """A hash that only the guards on this store can compute. It needs no round trip."""
+        return keyed_hash(join_namespace(self.store.offline_view()).secret, data)
 
     def decide(self, action: Action, *, wait_for_review: bool = True) -> Decision:
         """Without `wait_for_review`, a referral is answered as pending at once, whatever the settings."""

@@ -104,6 +104,7 @@ class AuditEntry:
     metadata: dict[str, Any]
     session: str
     policy_ids: list[str]
+    labels: dict[str, str]
 
     @classmethod
     def from_row(cls, row: Row) -> "AuditEntry":
@@ -146,4 +147,5 @@ class AuditEntry:
             metadata=dict(row.metadata or {}),
             session=actor.session,
             policy_ids=list(row.policy_ids),
+            labels=dict(actor.labels),
         )

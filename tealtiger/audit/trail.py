@@ -131,7 +131,10 @@ def summarize(entries: Iterable[AuditEntry]) -> dict[str, Any]:
 
 def exported(position: int, line: bytes) -> dict[str, Any]:
     """An entry's fields, with the stored line that they come from, which is what the chain covers."""
-    return {**msgspec.to_builtins(entry_of(line)), "position": position, "sealed": line.decode()}
+    fields = msgspec.to_builtins(entry_of(line))
+    if not fields["labels"]:  # Exports from before there were labels must still equal their stored lines.
+        del fields["labels"]
+    return {**fields, "position": position, "sealed": line.decode()}
 
 
 def export(backend: Backend, path: str | os.PathLike[str], progress: Progress | None = None) -> int:

@@ -19,7 +19,7 @@ PII = {"type": "pii_block", "categories": ["ssn"], "id": "pii"}
 def test_every_field_is_filled_in(store_url):
     guard = guard_with(PII, backend=store_url)
     spend(guard, 0.25)
-    actor = Actor("coder", "tenant", "talk", 3, "assistant", "group", "parent")
+    actor = Actor("coder", "tenant", "talk", 3, "assistant", "group", "parent", labels=(("user", "u-17"),))
 
     decision = guard.decide(Action("tool_call", actor, "send", {"to": SSN, "copies": 2}))
 
@@ -46,6 +46,7 @@ def test_every_field_is_filled_in(store_url):
         "metadata": {},
         "session": "tenant",
         "policy_ids": ["pii"],
+        "labels": {"user": "u-17"},
     }
     assert teec == {
         "namespace": "teec.ag2",
