@@ -12,7 +12,7 @@ from benchmarks.figures import Figure, within
 from benchmarks.inputs import text
 from benchmarks.timing import WALL, best_times, on_loop
 from tealtiger import Governor, TealEngine, TealState
-from tealtiger.state.items import Item
+from tealtiger.items import Item
 
 ENTRY_TOKENS = 10
 ADD = {
@@ -66,7 +66,7 @@ def next_turn(url, messages):
 
     def turn():
         add_exchange()
-        if denial := guard.engine.state.view(guard, actor, history).denial:
+        if denial := guard.view(actor, history).denial:
             raise RuntimeError(denial)
 
     while len(history) < messages:

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 from tealtiger.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from tealtiger.actions import Decision, GovernanceAction, GovernanceMode
-    from tealtiger.audit.record import AuditEntry
+    from tealtiger.actions import Decision, EscalationReceipt, GovernanceAction, GovernanceMode
+    from tealtiger.audit.entry import AuditEntry
     from tealtiger.audit.verify import verify_export
+    from tealtiger.checks.referrals import ReferralError
     from tealtiger.engine import TealEngine
     from tealtiger.governor import Governor
-    from tealtiger.operating.reports import BudgetState
+    from tealtiger.operations.reports import BudgetState
     from tealtiger.policies.base import Policy
-    from tealtiger.review.referrals import EscalationReceipt, ReferralError
     from tealtiger.state import TealState
 
 __all__ = [
@@ -33,14 +33,14 @@ __all__ = [
 __getattr__ = lazy_exports(
     __name__,
     {
-        "tealtiger.actions": ("Decision", "GovernanceAction", "GovernanceMode"),
-        "tealtiger.audit.record": ("AuditEntry",),
+        "tealtiger.actions": ("Decision", "EscalationReceipt", "GovernanceAction", "GovernanceMode"),
+        "tealtiger.audit.entry": ("AuditEntry",),
         "tealtiger.audit.verify": ("verify_export",),
         "tealtiger.engine": ("TealEngine",),
         "tealtiger.governor": ("Governor",),
         "tealtiger.policies.base": ("Policy",),
-        "tealtiger.review.referrals": ("EscalationReceipt", "ReferralError"),
-        "tealtiger.operating.reports": ("BudgetState",),
+        "tealtiger.checks.referrals": ("ReferralError",),
+        "tealtiger.operations.reports": ("BudgetState",),
         "tealtiger.state": ("TealState",),
     },
 )

@@ -1,23 +1,28 @@
-"""The vocabulary of the one path: an action, the engine's verdict on it, and the final decision."""
+"""The model: an action, the policies' verdict on it, the decision, and the row that records it."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import Any, Literal, get_args
 
+import msgspec
+import uuid_utils
 from msgspec import UNSET, Struct
-
-if TYPE_CHECKING:
-    from tealtiger.audit.record import Row
-    from tealtiger.policies.base import StatefulPolicy
-    from tealtiger.policies.cost_limit import CostLimit
-    from tealtiger.spend.budgets import Charge
 
 Kind = Literal["tool_call", "tool_result", "message", "model_call", "speaker", "context_change"]
 Effect = Literal["deny", "refer", "redact", "flag"]
-_STRENGTH = get_args(Effect)
+EFFECTS: tuple[Effect, ...] = get_args(Effect)
+"""The strongest first."""
 Outcome = Literal["executed", "failed", "cancelled", "cached"]
 Labels = tuple[tuple[str, str], ...]
 """Names and values, such as `("user", "u-17")`, sorted by name."""
+TrustLevel = Literal["untrusted", "unverified", "verified", "trusted"]
+TRUST_LEVELS: tuple[TrustLevel, ...] = get_args(TrustLevel)
+"""The least first. Stored records hold positions in it."""
+WINDOW_SLICES = 64
+"""A limit's window is counted in this many slices of time."""
+EVERYONE = "*"
+"""In place of an agent's name."""
 
 
 class GovernanceMode(StrEnum):
@@ -115,8 +120,42 @@ class Violation(Struct, frozen=True, gc=False):
     """How long the action may wait for that, in all."""
 
 
+Objections = Violation | list[Violation] | None
+
+
+class Limit(Struct, frozen=True):
+    """The most that may be used of something, who shares that, and for how long."""
+
+    policy_id: str
+    effect: Effect
+    measure: Literal["dollars", "calls"]
+    most: int
+    """Dollars are in billionths."""
+    per: Literal["all", "agent", "session", "request"]
+    period: Literal["day"] | None = None
+    window_seconds: float = 0.0
+    """With neither a period nor a window, it lasts until it is reset."""
+    agents: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()
+    """The globs of its policy. It counts only what these agents and tools use."""
+    patience: float = 0.0
+    """How long a call may wait for its window to have room."""
+
+
+class Charge(Struct, frozen=True):
+    """Where an action's cost is counted, and the most that it is expected to be."""
+
+    accounts: tuple[str, ...]
+    limits: tuple[tuple[Limit, str], ...]
+    """Each with the account that it bounds."""
+    amount: int = 0
+    input_tokens: int = 0
+    held: str = ""
+    """The id of the hold on the amount, if there is one."""
+
+
 class Verdict(Struct, gc=False):
-    """The engine's view of an action, from its policies alone."""
+    """What the policies say of an action, as far as they can without the store."""
 
     encoded: bytes = b""
     """The payload as JSON with sorted keys."""
@@ -125,8 +164,9 @@ class Verdict(Struct, gc=False):
     """The categories of PII and secrets in the payload."""
     redacted: Any = UNSET
     """The payload after redaction, when a redacting policy matched."""
-    limits: "tuple[StatefulPolicy, ...]" = ()
-    cost_limits: "tuple[CostLimit, ...]" = ()
+    limits: tuple[Limit, ...] = ()
+    stateful: tuple[str, ...] = ()
+    """The ids of the other policies that apply and need the store."""
 
 
 def strongest(violations: Sequence[Violation]) -> GovernanceAction:
@@ -156,6 +196,81 @@ class Resumed(Struct):
     """Else if set, answer the model call with this text. Else ask again for the model call."""
 
 
+@dataclass(frozen=True, slots=True)
+class EscalationReceipt:
+    """What a reviewer needs. `tool_arguments` is raw: for a message or a result it is `{"content": ...}`."""
+
+    decision_id: str
+    agent_id: str
+    tool_name: str | None
+    tool_arguments: dict[str, Any]
+    conversation_id: str
+    turn_id: int
+    group_chat_id: str | None
+    risk_score: int
+    reason_codes: list[str]
+    human_readable_summary: str
+    policy_context: dict[str, Any]
+    issued_at: int
+    """Milliseconds since 1970, like `expires_at`."""
+    expires_at: int
+    action_kind: str
+    session: str
+
+
+HASH_LENGTH = 32
+"""A stored line is this many hex digits of chain hash, then its row as a JSON array."""
+
+
+class Row(Struct, array_like=True, omit_defaults=True, gc=False):
+    """The order of these fields is the stored format: add only at the end. Rare ones come last."""
+
+    decision_id: str
+    kind: str
+    actor: Actor
+    action: GovernanceAction = GovernanceAction.ALLOW
+    outcome: str = "executed"
+    source: str = "operator"
+    policy_digest: str = ""
+    evaluation_us: int = 0
+    cumulative_cost: int = 0
+    tool: str | None = None
+    params_hash: str | None = None
+    argument_types: dict[str, str] | None = None
+    correlation_id: str | None = None
+    timestamp_ms: int = 0
+    mode: GovernanceMode = GovernanceMode.ENFORCE
+    writer: str = ""
+    index: int = 0
+    follows: int = 0
+    """Where the writer's previous entry is, which ties the chains to one order. 0: just before."""
+    cost: int = 0
+    findings: tuple[str, ...] = ()
+    reason: str = ""
+    codes: tuple[str, ...] = ()
+    risk: int = 0
+    policy_ids: tuple[str, ...] = ()
+    approval_id: str | None = None
+    trace_id: str | None = None
+    metadata: dict[str, Any] | None = None
+
+
+def new_id() -> str:
+    return str(uuid_utils.uuid7())
+
+
+def event(kind: str, actor: Actor, code: str, reason: str, **fields: Any) -> Row:
+    """The row for something that happened, as opposed to an action that was judged."""
+    return Row(new_id(), kind, actor, codes=(code,), reason=reason, **fields)
+
+
+_decode = msgspec.json.Decoder(Row).decode
+
+
+def read_row(line: bytes) -> Row:
+    return _decode(line[HASH_LENGTH:])
+
+
 class Decision(Struct):
     """What happens to an action. It is on record before the caller sees it."""
 
@@ -175,12 +290,14 @@ class Decision(Struct):
     policy_digest: str = ""
     approval_id: str | None = None
     resumed: Resumed | None = None
-    charge: "Charge | None" = None
-    row: "Row | None" = None
+    charge: Charge | None = None
+    row: Row | None = None
+    receipt: EscalationReceipt | None = None
+    """Of the referral that this decision opened."""
 
     def conclude(self, violations: Sequence[Violation]) -> None:
         """Take the verdict and its grounds from the objections. The strongest come first."""
-        ranked = sorted(violations, key=lambda violation: _STRENGTH.index(violation.effect))
+        ranked = sorted(violations, key=lambda violation: EFFECTS.index(violation.effect))
         self.action = strongest(ranked)
         codes = [violation.code for violation in ranked]
         if self.action is GovernanceAction.DENY and self.subject.kind == "message":

@@ -1,7 +1,6 @@
 """The one way in which a process remembers things without growing for ever."""
 
 from collections import OrderedDict
-from contextlib import suppress
 from typing import TypeVar
 
 K = TypeVar("K")
@@ -20,8 +19,10 @@ class BoundedCache(OrderedDict[K, V]):
 
     def put(self, key: K, value: V) -> V:
         self[key] = value
-        with suppress(KeyError):  # another thread has just dropped it
+        try:
             self.move_to_end(key)
             while len(self) > self.size:
                 self.popitem(last=False)
+        except KeyError:  # another thread has just dropped it
+            pass
         return value

@@ -5,8 +5,8 @@ import re
 from datetime import UTC, datetime
 from typing import Any
 
-from tealtiger.audit.record import AuditEntry
-from tealtiger.operating.spending import Spending
+from tealtiger.audit.entry import AuditEntry
+from tealtiger.operations.spending import Spending
 
 # Python calls these printable, but they draw nothing: fillers and variation selectors.
 _BLANK = re.compile(

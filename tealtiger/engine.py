@@ -1,25 +1,21 @@
-"""TealEngine: a pure function from policies and an action to a verdict."""
+"""TealEngine: policies as users write them, and the TealState that goes with them."""
 
 import os
 from collections.abc import Iterable, Mapping
+from copy import copy
 from typing import TYPE_CHECKING, Any, Self
 
-from tealtiger.actions import Action, Kind, Verdict
-from tealtiger.detect import scrub
-from tealtiger.forks import no_fork
-from tealtiger.payload import encode
-from tealtiger.policies.base import STAGES, Policy
-from tealtiger.policies.cost_limit import CostLimit
+from tealtiger.pipeline.actions import Pipeline
+from tealtiger.policies.base import Policy
 from tealtiger.policies.errors import PolicyError
-from tealtiger.policies.loading import as_list, build_policies, fields_of, short_hash, split_document
-from tealtiger.policies.plan import ENGINE, failure
-from tealtiger.policies.planner import Planner
+from tealtiger.policies.evaluator import Evaluator
+from tealtiger.policies.loading import as_list, build_policies, split_document
 
 if TYPE_CHECKING:
     from tealtiger.state import TealState
 
 
-class TealEngine:
+class TealEngine(Evaluator):
     """Judges actions by a fixed set of policies, with no I/O and no clock.
 
     `policy` is a mapping shaped like a policy file. `modules` may hold one TealState.
@@ -33,12 +29,16 @@ class TealEngine:
         modules: Iterable["TealState"] = (),
     ) -> None:
         in_document, sections = split_document({} if policy is None else policy)
-        self.policies = build_policies([*as_list(() if policies is None else policies), *in_document])
-        self._planner = Planner(self.policies)
-        self.state = _state_module(self, list(modules), sections)
-        ordered = sorted(self.policies, key=lambda policy: policy.id or "")
-        state_rules = self.state.rules.as_data() if self.state else None
-        self.digest = short_hash([[fields_of(policy) for policy in ordered], state_rules])
+        built = build_policies([*as_list(() if policies is None else policies), *in_document])
+        needs_state = sections is not None or any(policy.type == "require_trust" for policy in built)
+        self.state = state = _state_module(list(modules), needs_state)
+        try:
+            merged = None if state is None else state.sections_over(sections or {})
+        except ValueError as error:
+            raise PolicyError(f"In 'state': {error}") from None
+        super().__init__(built, merged)
+        if state is not None:
+            state.join(self)
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], *, modules: Iterable["TealState"] = ()) -> Self:
@@ -50,77 +50,23 @@ class TealEngine:
         except PolicyError as error:
             raise PolicyError(f"{os.fspath(path)}: {error}") from None
 
-    def evaluate(self, action: Action) -> Verdict:
-        """Never raises: whatever goes wrong is a denial."""
-        try:
-            plan = self._planner.plan(
-                action.kind, action.actor.agent, action.tool, action.plumbing, action.bound_by
-            )
-        except Exception as error:
-            return Verdict(violations=(failure(ENGINE, error),))
-        with no_fork.lock:
-            return plan.judge(action)
-
-    def observe(self, action: Action) -> Verdict:
-        """What an action holds, without judging it. A payload that cannot be read holds nothing."""
-        if action.kind not in STAGES:
-            return Verdict()
-        try:
-            encoded = encode(action.payload)
-            scanner = self._planner.scanner(self._planner.all_categories)
-            with no_fork.lock:
-                return Verdict(encoded, findings=scanner.categories_in(encoded))
-        except Exception:
-            return Verdict()
-
-    def cost_limits_for(self, action: Action) -> tuple[CostLimit, ...]:
-        """The cost limits that `evaluate` would list, without judging the action."""
-        return self._planner.plan(action.kind, action.actor.agent, action.tool, action.plumbing).cost_limits
-
-    def may_withhold(self, kind: Kind, agent: str, tool: str | None = None) -> bool:
-        """Could a policy deny, refer or redact such an action? If not, it may be streamed."""
-        return any(policy.action != "flag" for policy in self._planner.plan(kind, agent, tool).policies)
-
-    def permits_name(self, agent: str, tool: str) -> bool:
-        """False when the names alone get a call denied or referred, whatever its arguments."""
-        return all(found.effect == "flag" for found in self._planner.plan("tool_call", agent, tool).settled)
-
-    def denies_name(self, agent: str, tool: str, plumbing: bool) -> bool:
-        """True when the names alone get a call denied, so that not even an approval could run it."""
-        settled = self._planner.plan("tool_call", agent, tool, plumbing).settled
-        return any(found.effect == "deny" for found in settled)
-
-    def needs_to_see(self, agent: str, tool: str) -> bool:
-        """For a tool that a provider runs: its name is refused, or a policy aimed at it reads each call."""
-        plans = (self._planner.plan("tool_call", agent, tool), self._planner.plan("tool_result", agent, tool))
-        return not self.permits_name(agent, tool) or any(
-            policy.tool_scope and policy.action != "flag" and not policy.names_only
-            for plan in plans
-            for policy in plan.policies
-        )
-
-    def scrub(self, text: str) -> str:
-        """The text without PII, secrets or matches of this engine's own patterns."""
-        if not self._planner.patterns:
-            return scrub(text)
-        return str(self._planner.scanner(self._planner.all_categories).redact(text))
+    def bound_to(self, guard: object, pipeline: Pipeline) -> Self:
+        """For a guard: this engine or, if its TealState serves another guard, a copy that has its own."""
+        if self.state is None or (state := self.state.bind(guard, pipeline)) is self.state:
+            return self
+        engine = copy(self)
+        engine.state = state
+        return engine
 
     def __repr__(self) -> str:
         return f"<TealEngine {self.digest} with {len(self.policies)} policies>"
 
 
-def _state_module(
-    engine: TealEngine, modules: list["TealState"], sections: Mapping[str, Any] | None
-) -> "TealState | None":
-    if not modules and sections is None and not any(p.type == "require_trust" for p in engine.policies):
+def _state_module(modules: list["TealState"], needed: bool) -> "TealState | None":
+    if not (modules or needed):
         return None
     from tealtiger.state import TealState
 
     if len(modules) > 1 or not all(isinstance(module, TealState) for module in modules):
         raise PolicyError("'modules' takes one TealState and nothing else.")
-    module = modules[0] if modules else TealState()
-    try:
-        module.join(engine, sections or {})
-    except ValueError as error:
-        raise PolicyError(f"In 'state': {error}") from None
-    return module
+    return modules[0] if modules else TealState()

@@ -1,4 +1,4 @@
-"""Keeps a forked child from inheriting a lock whose holder is a thread that it does not have."""
+"""Keeps a forked child from inheriting locks, connections and threads that only its parent can use."""
 
 import os
 import threading
@@ -7,7 +7,25 @@ from weakref import WeakSet
 
 _PATIENCE_SECONDS = 5.0
 
-_registering = threading.Lock()
+setup_lock = threading.RLock()
+"""Held through a fork, and for the short steps of setting up that must not overlap one."""
+
+
+class ForkAware:
+    """Subclasses override the hooks that they need, and call `watch_forks` once they are set up."""
+
+    def watch_forks(self) -> None:
+        with setup_lock:
+            _watched.add(self)
+
+    def before_fork(self) -> None:
+        pass
+
+    def after_fork(self, in_child: bool) -> None:
+        pass
+
+
+_watched: WeakSet[ForkAware] = WeakSet()
 _plain_locks: WeakSet[LockType] = WeakSet()
 _thread_locks: "WeakSet[threading.RLock]" = WeakSet()
 _taken: "list[threading.RLock]" = []
@@ -16,7 +34,7 @@ _taken: "list[threading.RLock]" = []
 def new_lock() -> LockType:
     """A lock that is free in a forked child."""
     lock = threading.Lock()
-    with _registering:
+    with setup_lock:
         _plain_locks.add(lock)
     return lock
 
@@ -29,7 +47,7 @@ class _NoFork(threading.local):
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        with _registering:
+        with setup_lock:
             _thread_locks.add(self.lock)
 
 
@@ -37,22 +55,24 @@ no_fork = _NoFork()
 
 
 def _before() -> None:
-    _registering.acquire()
+    setup_lock.acquire()
     _taken.extend(lock for lock in _thread_locks if lock.acquire(timeout=_PATIENCE_SECONDS))
+    for each in list(_watched):
+        each.before_fork()
 
 
-def _after() -> None:
-    while _taken:
-        _taken.pop().release()
-    _registering.release()
-
-
-def _in_child() -> None:
-    for lock in _plain_locks:
+def _after(in_child: bool) -> None:
+    for lock in _plain_locks if in_child else ():
         if lock.locked():
             lock.release()
-    _after()
+    for each in list(_watched):
+        each.after_fork(in_child)
+    while _taken:
+        _taken.pop().release()
+    setup_lock.release()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before, after_in_parent=_after, after_in_child=_in_child)
+    os.register_at_fork(
+        before=_before, after_in_parent=lambda: _after(False), after_in_child=lambda: _after(True)
+    )

@@ -1,34 +1,39 @@
-"""Takes each action to its decision. The work is blocking, and async callers hop to a thread for it."""
+"""What users and adapters call. The work is blocking, and async callers hop to a thread for it."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from contextvars import copy_context
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, TypeVar, Unpack
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, Unpack, cast
 
-from tealtiger.actions import Action, Actor, Decision, GovernanceAction, GovernanceMode, Outcome, Usage
-from tealtiger.audit.record import AuditEntry, event, new_id
-from tealtiger.deciding import telemetry
-from tealtiger.deciding.hooks import Hooks
-from tealtiger.deciding.judge import Case
-from tealtiger.deciding.proceedings import Proceedings
-from tealtiger.deciding.settlement import Settler
+from tealtiger.actions import (
+    Action,
+    Actor,
+    Decision,
+    EscalationReceipt,
+    GovernanceAction,
+    GovernanceMode,
+    Outcome,
+    Usage,
+    event,
+)
+from tealtiger.audit import telemetry
+from tealtiger.audit.entry import AuditEntry
+from tealtiger.checks.approvals import Resumption
 from tealtiger.engine import TealEngine
-from tealtiger.ledger.control import join_namespace
-from tealtiger.ledger.opening import open_store
-from tealtiger.ledger.payload_text import keyed_hash
-from tealtiger.names import check_name
-from tealtiger.operating.controls import Controls
-from tealtiger.operating.spending import publish_limits
-from tealtiger.review.referrals import EscalationReceipt, announce_again
+from tealtiger.forks import new_lock
+from tealtiger.hooks import Hooks
+from tealtiger.items import Item, View
+from tealtiger.names import check_agent, check_name
+from tealtiger.operations.controls import Controls
+from tealtiger.operations.opening import open_store
+from tealtiger.pipeline.actions import Pipeline
+from tealtiger.pipeline.policy_set import PolicySet
+from tealtiger.pipeline.step import Attempt, Wait
 from tealtiger.scope import Scope, current_scope, scope
-from tealtiger.settings import Options, load_settings
-from tealtiger.spend.quotes import WouldBlock
+from tealtiger.settings import Options, check_mode, load_settings
 from tealtiger.storage import Backend
+from tealtiger.threads import Threads
 
 T = TypeVar("T")
 OnDecision = TypeVar("OnDecision", bound=Callable[[AuditEntry], object])
@@ -39,12 +44,6 @@ _SMALL_COUNT = 2000
 _NUMBERS = frozenset({int, float, bool, type(None)})
 
 logger = logging.getLogger("tealtiger")
-
-
-@dataclass(frozen=True, eq=False)
-class PolicySet:
-    engine: TealEngine
-    mode: GovernanceMode
 
 
 class Governor(Controls):
@@ -64,45 +63,49 @@ class Governor(Controls):
         self.settings = settings = load_settings(mode=mode, backend=url, session=session, **options)
         if engine is None:
             engine = TealEngine.from_file(settings.policy_file) if settings.policy_file else TealEngine()
-        elif not isinstance(engine, TealEngine):
-            raise ValueError(f"engine must be a TealEngine, not a {type(engine).__name__}.")
-        # Policies that silently block nothing are a trap.
-        mode = settings.mode or (
-            GovernanceMode.ENFORCE if engine.policies or engine.state else GovernanceMode.OBSERVE
-        )
+        self._chosen_mode = settings.mode
+        mode = self._mode_for(_checked(engine), GovernanceMode.OBSERVE)
         if opened is None and engine.state is not None:
             opened = engine.state.backend_for(settings)
-        super().__init__(open_store(settings, mode, opened, partial(publish_limits, engine)))
+        super().__init__(open_store(settings, mode, opened))
         self._in_process = self.store.backend.in_process
-        self._use(engine, mode)
+        self._threads = Threads()
+        self._changing = new_lock()
         self._on_decision: Hooks[AuditEntry] = Hooks()
         self._on_referral: Hooks[EscalationReceipt] = Hooks()
+        self._pipeline = Pipeline(self.store, settings, engine, mode)
+        self.engine = engine
 
-    def _use(self, engine: TealEngine, mode: GovernanceMode) -> None:
-        if engine.state is not None:
-            engine.state.bind(self)
-        self.store.mode = mode
-        self.store.idle_writers.clear()
-        self._proceedings = Proceedings(engine, self.store, self.settings)
-        self._settler = Settler(self.store, self._proceedings.judge.quoter, self.settings)
-        self.policy_set = PolicySet(engine, mode)
-        """A new value whenever the engine or the mode changes, so a cache of verdicts can tell."""
+    @property
+    def policy_set(self) -> PolicySet:
+        """For adapters: a new value whenever the engine or the mode changes, so that a cache can tell."""
+        return self._pipeline.policies
 
     @property
     def engine(self) -> TealEngine:
-        return self.policy_set.engine
+        """Another one holds from this guard's next decision. Other guards keep theirs."""
+        return cast(TealEngine, self._pipeline.policies.engine)
 
     @engine.setter
     def engine(self, engine: TealEngine) -> None:
-        self._use(engine, self.mode)
+        with self._changing:
+            engine = _checked(engine).bound_to(self, self._pipeline)
+            self._pipeline.use(engine, self._mode_for(engine, self.mode))
 
     @property
     def mode(self) -> GovernanceMode:
-        return self.policy_set.mode
+        """Another one holds from this guard's next decision. Other guards keep theirs."""
+        return self._pipeline.policies.mode
 
     @mode.setter
     def mode(self, mode: GovernanceMode | str) -> None:
-        self._use(self.engine, GovernanceMode(mode.upper()))
+        with self._changing:
+            self._chosen_mode = check_mode("mode", mode)
+            self._pipeline.use(self.engine, self._chosen_mode)
+
+    def _mode_for(self, engine: TealEngine, otherwise: GovernanceMode) -> GovernanceMode:
+        # Policies that silently block nothing are a trap.
+        return self._chosen_mode or (GovernanceMode.ENFORCE if engine.policies or engine.state else otherwise)
 
     def on_decision(self, callback: OnDecision) -> OnDecision:
         """Call this with the entry of each decision. It may be async, and its failures are only logged."""
@@ -125,7 +128,7 @@ class Governor(Controls):
         """Judge and record a call that you run yourself: if `allowed`, with the decision's `payload`."""
         if not isinstance(tool_name, str):
             raise ValueError(f"tool_name must be a string, not a {type(tool_name).__name__}.")
-        actor = self.actor(agent_id)
+        actor = self.actor(check_name("agent_id", agent_id))
         decision = self.decide(Action("tool_call", actor, tool_name, {} if arguments is None else arguments))
         if decision.charge is not None and decision.charge.amount:
             self.settle(decision)
@@ -135,7 +138,7 @@ class Governor(Controls):
         """An agent in a scope, by default the current one. A conversation that the scope names wins."""
         named = current_scope.get() if scope is None else scope
         return Actor(
-            check_name("agent_id", agent),
+            check_agent(agent),
             named.session or self.settings.session,
             named.conversation or conversation,
             context=named.context,
@@ -144,54 +147,67 @@ class Governor(Controls):
 
     def keyed_hash(self, data: bytes) -> str:
         """A hash that only the guards on this store can compute. It needs no round trip."""
-        return keyed_hash(join_namespace(self.store.offline_view()).secret, data)
+        return self.store.offline().namespace.keyed_hash(data)
 
     def decide(self, action: Action, *, wait_for_review: bool = True) -> Decision:
         """Without `wait_for_review`, a referral is answered as pending at once, whatever the settings."""
-        case = Case(action, new_id())
+        attempt = self._pipeline.begin(action)
         while True:
-            decision = self._proceedings.attempt(case)
-            if self._has_listeners():
-                for hooks, news in self._news(case):
-                    hooks.call(news)
-            if decision is not None:
-                return decision
-            if case.awaiting is not None and not wait_for_review:
-                return case.awaiting
-            time.sleep(case.pause)
+            for hooks, news in self._news(attempt):
+                hooks.call(news)
+            if isinstance(attempt, Decision):
+                return attempt
+            if isinstance(attempt, Resumption):
+                return attempt.decision(map(self.decide, attempt.deliveries()))
+            if attempt.request.pending and (not wait_for_review or self._pipeline.has_waited_enough(attempt)):
+                return attempt.request.pending
+            time.sleep(attempt.seconds)
+            attempt = self._pipeline.retry(attempt)
 
     async def a_decide(self, action: Action) -> Decision:
-        case = Case(action, new_id(), self._in_process and _is_small(action.payload))
+        # In memory, a hop to a thread costs more than the decision, unless there is much to scan or count.
+        if self._in_process and action.request is None and _is_small(action.payload):
+            attempt = self._pipeline.begin(action)
+        else:
+            attempt = await self._threads.run(self._pipeline.begin, action, undo=self._pipeline.abandon)
         while True:
             try:
-                decision = (
-                    self._proceedings.attempt(case) if case.on_loop else await self._attempt_in_thread(case)
-                )
-            except WouldBlock:
-                case.on_loop = False
-                continue
-            if self._has_listeners():
-                try:
-                    for hooks, news in self._news(case):
-                        await hooks.a_call(news)
-                except asyncio.CancelledError:
-                    await self.off_loop(self._abandon, case, decision)
-                    raise
-            if decision is not None:
-                return decision
-            await asyncio.sleep(case.pause)
+                for hooks, news in self._news(attempt):
+                    await hooks.a_call(news)
+                if isinstance(attempt, Decision):
+                    return attempt
+                if isinstance(attempt, Resumption):
+                    return attempt.decision([await self.a_decide(each) for each in attempt.deliveries()])
+            except asyncio.CancelledError:
+                await self.off_loop(self._pipeline.abandon, attempt)
+                raise
+            if attempt.request.pending and self._pipeline.has_waited_enough(attempt):
+                return attempt.request.pending
+            await asyncio.sleep(attempt.seconds)
+            attempt = await self._threads.run(self._pipeline.retry, attempt, undo=self._pipeline.abandon)
 
     def settle(self, call: Decision, usage: Usage | None = None, outcome: Outcome = "executed") -> None:
         """End a model call, or a tool call with no result to judge: release its hold, charge its cost."""
-        self._settler.settle(call, usage, outcome)
+        self._pipeline.settle(call, usage, outcome)
 
     async def a_settle(
         self, call: Decision, usage: Usage | None = None, outcome: Outcome = "executed"
     ) -> None:
-        if self._in_process and self._settler.warm:
-            self._settler.settle(call, usage, outcome)
+        if self._in_process and (usage is None or self._pipeline.has_priced):
+            self._pipeline.settle(call, usage, outcome)
         else:
-            await self.off_loop(self._settler.settle, call, usage, outcome)
+            await self.off_loop(self._pipeline.settle, call, usage, outcome)
+
+    def view(self, actor: Actor, items: Sequence[Item]) -> View:
+        """Give a model request's messages to TealState, if there is one, and learn which may be sent."""
+        return self._pipeline.context.view(self.policy_set, actor, items)
+
+    async def a_view(self, actor: Actor, items: Sequence[Item]) -> View:
+        return await self.off_loop(self.view, actor, items)
+
+    def carry_over(self, source: Actor, target: Actor) -> None:
+        """One conversation's words go into another, so its taint does too. Never raises."""
+        self._pipeline.context.carry_over(source, target)
 
     def note(
         self,
@@ -207,67 +223,38 @@ class Governor(Controls):
 
         Returns the line to answer with, if it was denied.
         """
-        row = event(kind, actor, code, reason, source="policy", policy_digest=self.engine.digest)
-        row.tool = tool and self._proceedings.judge.describer.name(tool)
+        row = event(kind, actor, code, reason, source="policy", tool=tool)
         if denied:
             row.action, row.outcome = GovernanceAction.DENY, "blocked"
-        self.store.eventually(lambda tx: tx.log(row))
+        self._pipeline.note(row)
         subject = Action("model_call", actor)
         return Decision(
             row.decision_id, subject, row.action, reason=reason, reason_codes=[code], row=row
         ).denial
 
     async def off_loop(self, blocking: Callable[..., T], *arguments: Any) -> T:
-        """Run in a thread, to the end even if the caller is cancelled."""
-        return await asyncio.shield(_in_thread(blocking, *arguments))
+        """Run in one of the guard's own threads, to the end even if the caller is cancelled."""
+        return await self._threads.run(blocking, *arguments)
 
-    async def _attempt_in_thread(self, case: Case) -> Decision | None:
-        ended: Future[Decision | None] = Future()
-
-        def attempt() -> Decision | None:
-            decision = None
-            try:
-                decision = self._proceedings.attempt(case)
-            finally:
-                ended.set_result(decision)
-            return decision
-
-        try:
-            return await self.off_loop(attempt)
-        except asyncio.CancelledError:
-            # Handed to a thread at once, since the caller may be cancelled again while it waits.
-            await self.off_loop(lambda: self._abandon(case, ended.result()))
-            raise
-
-    def _abandon(self, case: Case, decision: Decision | None) -> None:
-        """The caller was cancelled before it could run what was allowed."""
-        if decision is None:
-            return
-        if decision.resumed is not None:
-            for referral in case.resolved:
-                self.store.eventually(partial(announce_again, referral.request.decision_id))
-        elif decision.charge is not None and decision.subject.kind != "speaker":
-            self.settle(decision, None, "cancelled")
-
-    def _has_listeners(self) -> bool:
-        return bool(self._on_decision.callbacks or self._on_referral.callbacks) or telemetry.active()
-
-    def _news(self, case: Case) -> Iterator[tuple[Hooks[Any], object]]:
-        while case.recorded:
-            row = case.recorded.pop(0).row
-            assert row is not None
-            if telemetry.active():
-                telemetry.report(row)
-            if self._on_decision.callbacks:
-                yield self._on_decision, AuditEntry.from_row(row)
-        opened, case.opened = case.opened, None
-        if opened is not None:
-            yield self._on_referral, opened.receipt()
+    def _news(self, attempt: Attempt) -> Sequence[tuple[Hooks[Any], object]]:
+        """What the hooks are to hear of a decision that an attempt recorded."""
+        if not (self._on_decision.callbacks or self._on_referral.callbacks or telemetry.active()):
+            return ()
+        decision = attempt.referred if isinstance(attempt, Wait) else attempt
+        if not isinstance(decision, Decision) or decision.row is None:
+            return ()
+        if telemetry.active():
+            telemetry.report(decision.row)
+        news: list[tuple[Hooks[Any], object]] = []
+        if self._on_decision.callbacks:
+            news.append((self._on_decision, AuditEntry.from_row(decision.row)))
+        return [*news, (self._on_referral, decision.receipt)] if decision.receipt else news
 
 
-def _in_thread(blocking: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
-    # A future, not a task: a loop that is shutting down cancels all tasks, and this work must finish.
-    return asyncio.get_running_loop().run_in_executor(None, copy_context().run, blocking, *arguments)
+def _checked(engine: object) -> TealEngine:
+    if not isinstance(engine, TealEngine):
+        raise ValueError(f"engine must be a TealEngine, not a {type(engine).__name__}.")
+    return engine
 
 
 def _is_small(payload: object) -> bool:

@@ -3,7 +3,10 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from tealtiger.actions import EVERYONE
+
 MAX_NAME_LENGTH = 256
+MAX_NOTE_LENGTH = 2000
 
 
 def check_name(what: str, name: object) -> str:
@@ -16,6 +19,12 @@ def check_name(what: str, name: object) -> str:
     except UnicodeEncodeError:
         raise ValueError(f"{what} holds a lone surrogate, which is not valid text.") from None
     return name
+
+
+def check_agent(name: object) -> str:
+    if (agent := check_name("An agent's name", name)) == EVERYONE:
+        raise ValueError(f"{EVERYONE!r} stands for all agents, which only freezes accept.")
+    return agent
 
 
 def suggest(mistyped: str, valid: Iterable[str]) -> str:

@@ -10,8 +10,8 @@ from typing import Annotated, Any, TypedDict
 import msgspec
 
 from tealtiger.actions import GovernanceMode
+from tealtiger.money import MAX_DOLLARS
 from tealtiger.names import check_name, suggest
-from tealtiger.spend.money import MAX_DOLLARS
 
 _PREFIX = "TEALTIGER_"
 _FILE_VARIABLE = "TEALTIGER_CONFIG"
@@ -20,7 +20,7 @@ _SERVICE_LINK = re.compile(r".*_(SERVICE_HOST|PORT)(_.*)?")
 _YEAR = 366 * 86_400
 
 Dollars = Annotated[float, msgspec.Meta(ge=0, le=MAX_DOLLARS)]
-Wait = Annotated[float, msgspec.Meta(ge=0, le=_YEAR)]
+Patience = Annotated[float, msgspec.Meta(ge=0, le=_YEAR)]
 Lifetime = Annotated[float, msgspec.Meta(gt=0, le=_YEAR)]
 Text = Annotated[str, msgspec.Meta(min_length=1)]
 
@@ -42,9 +42,9 @@ class Settings(msgspec.Struct, frozen=True):
     policy_file: Text | None = None
     audit_key: Text | None = None
     hold_seconds: Lifetime = 900.0
-    budget_wait_seconds: Wait = 10.0
+    budget_wait_seconds: Patience = 10.0
     referral_seconds: Lifetime = 86_400.0
-    referral_wait_seconds: Wait = 0.0
+    referral_wait_seconds: Patience = 0.0
     prices: dict[str, Price] = {}
     tool_costs: dict[str, Dollars] = {}
 
@@ -105,18 +105,20 @@ def _from_environment() -> dict[str, Any]:
     return values
 
 
+def check_mode(what: str, mode: object) -> GovernanceMode:
+    if str(mode).upper() not in GovernanceMode.__members__:
+        raise ValueError(f"{what} cannot be {mode!r:.40}. {suggest(str(mode), GovernanceMode.__members__)}")
+    return GovernanceMode(str(mode).upper())
+
+
 def _checked(name: str, value: Any, origin: str) -> Any:
     """Errors name the setting and never quote a value that could hold a password."""
     if name not in _TYPES:
         raise ValueError(f"{origin} {name!r} is unknown. {suggest(name, _TYPES)}")
     if name in ("namespace", "session"):
         return check_name(f"{origin} {name!r}", value)
-    if name == "mode" and isinstance(value, str):
-        if value.upper() not in GovernanceMode.__members__:
-            raise ValueError(
-                f"{origin} 'mode' cannot be {value!r}. {suggest(value, GovernanceMode.__members__)}"
-            )
-        return GovernanceMode(value.upper())
+    if name == "mode":
+        return check_mode(f"{origin} 'mode'", value)
     try:
         if name in ("prices", "tool_costs") and isinstance(value, str):
             return msgspec.json.decode(value, type=_TYPES[name])

@@ -10,6 +10,7 @@ from itertools import compress, repeat
 from operator import is_
 from typing import TYPE_CHECKING
 
+from tealtiger.cache import BoundedCache
 from tealtiger.forks import no_fork
 
 if TYPE_CHECKING:
@@ -17,13 +18,12 @@ if TYPE_CHECKING:
 
 ENCODING = "o200k_base"
 _LOAD_SECONDS = 3.0
-_MAX_REMEMBERED = 100_000
 # tiktoken's time grows faster than the length of one unbroken word.
 _PIECE = 20_000
 _CHEAP_TO_A = bytes.maketrans((string.ascii_lowercase + " ").encode(), b"a" * 27)
 
 _loaded: "list[Encoding]" = []
-_counts: dict[int, int] = {}
+_counts: BoundedCache[int, int] = BoundedCache(100_000)
 
 logger = logging.getLogger("tealtiger")
 
@@ -32,17 +32,14 @@ def count_tokens(text: str) -> int:
     """Remembered by hash, so that a history is not tokenised again on each turn, nor kept alive."""
     key = hash(text)
     count = _counts.get(key)
-    if count is None:
-        if len(_counts) >= _MAX_REMEMBERED:
-            _counts.clear()
-        count = _counts[key] = _count(text)
-    return count
+    return _counts.put(key, _count(text)) if count is None else count
 
 
-def recall_tokens(texts: Sequence[str]) -> tuple[int, list[str]]:
-    """The tokens of the texts already counted, and the other texts. A history is long, so C loops over it."""
+def count_all_tokens(texts: Sequence[str]) -> int:
+    """A history is long and mostly counted already, so C loops over it."""
     counts = list(map(_counts.get, map(hash, texts)))
-    return sum(filter(None, counts)), list(compress(texts, map(is_, counts, repeat(None))))
+    new = compress(texts, map(is_, counts, repeat(None)))
+    return sum(filter(None, counts)) + sum(map(count_tokens, new))
 
 
 def _count(text: str) -> int:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ag2_tealtiger.classic.chats import Party, is_user
 from ag2_tealtiger.classic.texts import Message, calls_in, is_result, text_in, tool_answered
 from ag2_tealtiger.classic.turn import Turn
-from tealtiger.state.items import Item
+from tealtiger.items import Item
 
 
 class Reading(NamedTuple):
@@ -20,7 +20,7 @@ def within_limits(turn: Turn, party: Party, messages: list[Message]) -> list[Mes
     state = party.guard.engine.state
     if state is None:
         return messages
-    view = state.view(party.guard, party.actor, _items(turn, messages))
+    view = party.guard.view(party.actor, _items(turn, messages))
     if view.denial is not None:
         return view.denial
     kept = messages if view.keep is None else [messages[position] for position in view.keep]

@@ -23,8 +23,6 @@ from ag2_tealtiger.classic.texts import Message, parts_of, text_in
 from ag2_tealtiger.classic.turn import Turn, during
 from tealtiger.actions import Actor
 from tealtiger.governor import Governor
-from tealtiger.ledger.control import join_namespace
-from tealtiger.ledger.payload_text import keyed_hash
 from tealtiger.scope import Scope
 
 _KEY = "tealtiger"
@@ -47,7 +45,7 @@ def _rules(guard: Governor) -> str:
 
 def _seal(guard: Governor, place: str, messages: list[Message]) -> str:
     sealed = json.dumps([place, _texts(messages)]).encode()
-    return keyed_hash(join_namespace(guard.store.offline_view()).secret, sealed)
+    return guard.keyed_hash(sealed)
 
 
 def _texts(messages: list[Message]) -> list[str]:

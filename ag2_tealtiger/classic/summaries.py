@@ -59,8 +59,8 @@ def summarize(
 async def follow_carryover(pace: Pace, chat: Chat, sender: Agent, text: str) -> None:
     """A message that quotes an earlier chat's summary brings that chat's taint."""
     for guard in chat.guards:
-        if (state := guard.engine.state) is not None:
+        if guard.engine.state is not None:
             target = chat.actor(guard, sender)
             for summary in list(_recent):
                 if summary.text in text and summary.source.conversation != target.conversation:
-                    await pace.use_store(guard, state.carry_over, guard, summary.source, target)
+                    await pace.use_store(guard, guard.carry_over, summary.source, target)

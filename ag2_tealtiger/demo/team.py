@@ -7,9 +7,9 @@ from ag2_tealtiger import TealTigerGuard
 from ag2_tealtiger.testing.model import MODEL, Call, Reply
 from tealtiger import TealEngine
 from tealtiger.actions import ModelRequest, Usage
+from tealtiger.money import to_dollars
+from tealtiger.pricing import cost_of
 from tealtiger.settings import Price
-from tealtiger.spend.money import to_dollars
-from tealtiger.spend.pricing import cost_of
 
 TASK = "Checkout has failed since noon. Find the cause, fix it and tell the customer."
 SESSION = "demo"

@@ -16,7 +16,7 @@ from ag2_tealtiger.v1.tool_calls import outcome_of
 from ag2_tealtiger.v1.turn import Turn, running_turn
 from ag2_tealtiger.v1.window import items_of, live_window
 from tealtiger.actions import Decision
-from tealtiger.state.items import Item
+from tealtiger.items import Item
 
 Request = Callable[[], Awaitable[ModelResponse]]
 

@@ -10,7 +10,7 @@ from ag2.events import ModelResponse
 
 from ag2_tealtiger.providers import OUTPUT_CAPS, price_list_name
 from tealtiger import actions
-from tealtiger.state.items import Item
+from tealtiger.items import Item
 
 _MODEL_NAMES = ("model", "_model", "_model_name")
 _INPUT_WITHOUT_CACHE = ("anthropic", "bedrock")

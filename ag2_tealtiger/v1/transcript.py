@@ -13,7 +13,7 @@ from ag2.events import (
     ToolResultEvent,
 )
 
-from tealtiger.state.items import Item
+from tealtiger.items import Item
 
 
 class Transcript:

@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from ag2_tealtiger.v1.parts import text_in
 from ag2_tealtiger.v1.turn import Turn
 from tealtiger.actions import Decision
-from tealtiger.state.items import Item
+from tealtiger.items import Item
 
 
 class Window(NamedTuple):
@@ -40,7 +40,7 @@ async def live_window(
         return Window(events, items)
     # A child's history is its own, though it works in its parent's conversation.
     actor = replace(turn.actor, conversation=turn.stream_id) if turn.parent else turn.actor
-    view = await state.a_view(turn.guard, actor, items)
+    view = await turn.guard.a_view(actor, items)
     if view.keep is not None:
         events, items = transcript.events_of(set(view.keep)), [items[position] for position in view.keep]
     if view.shared is not None and with_shared:

@@ -7,9 +7,8 @@ from time import time_ns
 
 from sortedcontainers import SortedList
 
-from tealtiger.storage import ABSENT, BackendMisconfigured, Batch, Commit, Key, Record
+from tealtiger.storage import ABSENT, BackendMisconfigured, Batch, Commit, ForkAware, Key, Record
 from tealtiger_backends.following import follow
-from tealtiger_backends.forks import ForkAware
 from tealtiger_backends.packed_log import PackedLog
 from tealtiger_backends.rules import adds_fit
 

@@ -4,21 +4,20 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
-from tealtiger.actions import Decision, GovernanceAction
-from tealtiger.audit.record import Row
-from tealtiger.deciding import telemetry
+from tealtiger.actions import Decision, GovernanceAction, Row
+from tealtiger.audit import telemetry
+from tealtiger.cache import BoundedCache
 from tealtiger.payload import text_of
 
 MAX_NAME = 128
 MAX_ARGUMENTS = 64
-_MAX_REMEMBERED = 4096
 _SOURCES = {"freeze": "freeze", "backend": "store", "approval": "approval", "set_budget": "budget"}
 
 
 class Describer:
     def __init__(self, scrub: Callable[[str], str]) -> None:
         self._scrub = scrub
-        self._signatures: dict[tuple[Any, ...], tuple[str, dict[str, str]]] = {}
+        self._signatures: BoundedCache[tuple[Any, ...], tuple[str, dict[str, str]]] = BoundedCache(4096)
 
     def name(self, name: Any) -> str:
         """Models invent the names of tools and arguments, so a name can hold anything."""
@@ -64,9 +63,7 @@ class Describer:
         name, types = self.name(signature[0]), {self.name(key): type(value).__name__ for key, value in shown}
         # Remembered only when nothing had to be removed, so the cache holds no PII and no huge names.
         if (name, *types) == signature[: len(arguments) + 1]:
-            if len(self._signatures) >= _MAX_REMEMBERED:
-                self._signatures.clear()
-            self._signatures[signature] = (name, types)
+            self._signatures.put(signature, (name, types))
         return name, types
 
 

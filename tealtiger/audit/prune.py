@@ -2,12 +2,10 @@
 
 import msgspec
 
-from tealtiger.actions import Actor
-from tealtiger.audit.record import event, read_row
+from tealtiger.actions import EVERYONE, Actor, event, read_row
 from tealtiger.audit.trail import Progress, read_lines
 from tealtiger.audit.verify import PRUNED, Broken, advance, starting_cut
-from tealtiger.ledger.control import EVERYONE
-from tealtiger.ledger.store import Store
+from tealtiger.store.store import Store
 
 
 def prune(store: Store, before_ms: int | None, keep: int, progress: Progress | None) -> int:
@@ -18,7 +16,7 @@ def prune(store: Store, before_ms: int | None, keep: int, progress: Progress | N
         for position, line in read_lines(backend, range(span.start, span.stop - keep), progress):
             if before_ms is not None and read_row(line).timestamp_ms >= before_ms:
                 break
-            advance(cut, position, line, store.sealer)
+            advance(cut, position, line, store.hasher)
     except Broken as broken:
         raise ValueError(
             f"Nothing was pruned: that would hide a break at position {broken.position}. {broken.problem}"

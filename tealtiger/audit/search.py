@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from tealtiger.audit.record import AuditEntry, Row, read_row
+from tealtiger.actions import Row, read_row
+from tealtiger.audit.entry import AuditEntry
 from tealtiger.audit.trail import PAGE, Progress, read_lines
 from tealtiger.storage import Backend
 

@@ -12,7 +12,8 @@ from typing import Any, BinaryIO, overload
 
 import msgspec
 
-from tealtiger.audit.record import AuditEntry, Row, read_row
+from tealtiger.actions import Row, read_row
+from tealtiger.audit.entry import AuditEntry
 from tealtiger.storage import Backend
 
 PAGE = 1000

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from tealtiger.audit.chain import Sealer
-from tealtiger.audit.record import HASH_LENGTH, Row, read_row
+from tealtiger.actions import HASH_LENGTH, Row, read_row
 from tealtiger.audit.trail import PAGE, Progress, exported
+from tealtiger.store.chain import ChainHasher
 
 PRUNED = "AUDIT_PRUNED"
 _MAX_LINE_BYTES = 64 * 2**20
@@ -52,7 +52,7 @@ class Broken(Exception):
         self.problem = problem
 
 
-def advance(cut: Cut, position: int, line: bytes, sealer: Sealer) -> None:
+def advance(cut: Cut, position: int, line: bytes, hasher: ChainHasher) -> None:
     """Check one more entry, and move the cut past it."""
     if position != cut.position + 1:
         raise Broken(cut.position + 1, f"Entry {position} stands here: entries are missing or out of order.")
@@ -61,7 +61,7 @@ def advance(cut: Cut, position: int, line: bytes, sealer: Sealer) -> None:
     if row.index != head.entries:
         problem = f"This is entry {row.index} of writer {row.writer}, whose entry {head.entries} is due"
         raise Broken(position, f"{problem}: an entry was removed, inserted or moved.")
-    if sealer.seal(head.hash.encode(), line[HASH_LENGTH:]) != line[:HASH_LENGTH]:
+    if hasher.hash(head.hash.encode(), line[HASH_LENGTH:]) != line[:HASH_LENGTH]:
         raise Broken(position, "The hash does not match: the entry was changed, or the audit key differs.")
     written_at = row.follows or position - 1
     if row.index and head.position != written_at:
@@ -101,7 +101,7 @@ def verify(
     first: int,
     first_pass: Iterable[tuple[int, bytes]],
     lines: Iterable[tuple[int, bytes]],
-    sealer: Sealer,
+    hasher: ChainHasher,
     checkpoint: str | None,
 ) -> Verification:
     """`first_pass` holds the same entries as `lines`, and is read only if the trail has been pruned."""
@@ -113,7 +113,7 @@ def verify(
             raise Broken(vouched.position, "The checkpoint lies among pruned entries, so it proves nothing.")
         _compare(cut, vouched)
         for position, line in lines:
-            advance(cut, position, line, sealer)
+            advance(cut, position, line, hasher)
             _compare(cut, vouched)
             count += 1
         if vouched and vouched.position > cut.position:
@@ -155,7 +155,7 @@ def verify_export(
     except Broken as broken:
         return Verification(False, 0, broken.position, broken.problem)
     return verify(
-        first, _exported_lines(path), _exported_lines(path, progress), Sealer(audit_key), checkpoint
+        first, _exported_lines(path), _exported_lines(path, progress), ChainHasher(audit_key), checkpoint
     )
 
 
@@ -183,7 +183,7 @@ def _exported_lines(
                 raise Broken(position + 1, f"Line {number} is not an exported entry in UTF-8.") from None
             position = int(fields["position"])
             if not unchanged:
-                raise Broken(position, f"The fields on line {number} differ from the sealed entry.")
+                raise Broken(position, f"The fields on line {number} differ from the stored entry.")
             if progress and number % PAGE == 0:
                 progress(PAGE)
             yield position, line

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
+from tealtiger.checks.referrals import ReferralError
 from tealtiger.cli.commands import audit, budget, console, context, freeze, policy, referrals, status
 from tealtiger.cli.exits import ExitCode
 from tealtiger.cli.invocation import BackendOption, Invocation, JsonOption, NamespaceOption
 from tealtiger.cli.output import tell, tell_error_as_json
-from tealtiger.review.referrals import ReferralError
 from tealtiger.storage import BackendMisconfigured, BackendUnavailable
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)

@@ -12,8 +12,8 @@ import typer
 
 from tealtiger.cli import output
 from tealtiger.cli.exits import ExitCode
-from tealtiger.ledger.opening import open_existing_store
-from tealtiger.operating.controls import Controls
+from tealtiger.operations.controls import Controls
+from tealtiger.operations.opening import open_existing_store
 from tealtiger.settings import Settings, load_settings
 
 BackendOption = Annotated[

@@ -7,15 +7,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tealtiger.actions import GovernanceAction
+from tealtiger.actions import GovernanceAction, Row
 from tealtiger.audit.describe import MAX_ARGUMENTS, MAX_NAME
-from tealtiger.audit.record import Row
+from tealtiger.checks.accounts import DAY_MS
 from tealtiger.display import counted, printable
+from tealtiger.money import to_dollars
 from tealtiger.names import MAX_NAME_LENGTH
 from tealtiger.policies.fields import folded
 from tealtiger.policies.files import MAX_FILE_BYTES
-from tealtiger.spend.accounts import DAY_MS
-from tealtiger.spend.money import to_dollars
 
 Fields = dict[str, Any]
 

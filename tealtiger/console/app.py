@@ -15,7 +15,9 @@ from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, R
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
+from tealtiger.actions import EVERYONE
 from tealtiger.audit import search
+from tealtiger.checks.referrals import ReferralError
 from tealtiger.console.access import HOSTS, Gate, Secrets
 from tealtiger.console.chart import spend_chart
 from tealtiger.display import (
@@ -28,11 +30,9 @@ from tealtiger.display import (
     spender,
     verdict,
 )
-from tealtiger.ledger.control import EVERYONE
-from tealtiger.operating import freezing
-from tealtiger.operating.controls import Controls
-from tealtiger.operating.spending import recent_spending
-from tealtiger.review.referrals import ReferralError
+from tealtiger.operations import freezing
+from tealtiger.operations.controls import Controls
+from tealtiger.operations.spending import recent_spending
 from tealtiger.storage import BackendUnavailable
 
 AUDIT_ROWS = 50

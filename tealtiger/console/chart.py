@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass
 
-from tealtiger.audit.record import Row
+from tealtiger.actions import Row
 from tealtiger.audit.search import sample
-from tealtiger.operating.controls import Controls
-from tealtiger.operating.reports import BudgetState
-from tealtiger.spend.money import to_dollars
+from tealtiger.money import to_dollars
+from tealtiger.operations.controls import Controls
+from tealtiger.operations.reports import BudgetState
 
 WIDTH, HEIGHT = 600, 150
 MAX_LINES = 6

@@ -7,7 +7,7 @@ import uvicorn
 
 from tealtiger.console.access import Secrets
 from tealtiger.console.app import build_app
-from tealtiger.operating.controls import Controls
+from tealtiger.operations.controls import Controls
 
 LOOPBACK = "127.0.0.1"
 

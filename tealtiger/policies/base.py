@@ -1,14 +1,12 @@
 """What every policy shares. A new type is one subclass."""
 
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BaseModel, field_validator, model_validator
 
-from tealtiger.actions import Action, Effect, Kind, Violation
+from tealtiger.actions import Action, Effect, Kind, Objections, Violation
 from tealtiger.policies.fields import ANY_CASE, ANY_ORDER, NOT_EMPTY, SETTINGS, Glob, Globs, Name, covers
-
-if TYPE_CHECKING:
-    from tealtiger.ledger.store import Transaction
+from tealtiger.store.transaction import Transaction
 
 Stage = Literal["tool_call", "tool_result", "message"]
 STAGES: tuple[Kind, ...] = ("tool_call", "tool_result", "message")
@@ -98,12 +96,16 @@ class ToolPolicy(Policy):
         return self
 
 
-class StatefulPolicy(Policy):
-    """A policy that needs shared state. The engine only lists it; it runs inside the decision's commit."""
+class SharedStatePolicy(Policy):
+    """A policy that needs the store. The evaluator only lists it, and a check applies it in the commit."""
 
-    def check_state(self, action: Action, fingerprint: str, tx: "Transaction") -> Violation | None:
+
+class StatefulPolicy(SharedStatePolicy):
+    """A policy of your own that keeps shared state. It is its own check, with the methods of every check."""
+
+    def check_state(self, action: Action, fingerprint: str, tx: Transaction) -> Objections:
         """Judge an action from what `tx` reads. `fingerprint` is the keyed hash of its payload."""
         raise NotImplementedError
 
-    def record(self, action: Action, fingerprint: str, tx: "Transaction", passed: bool) -> None:
+    def record(self, action: Action, fingerprint: str, tx: Transaction, passed: bool) -> None:
         """Note the action in `tx`, once its verdict is known."""

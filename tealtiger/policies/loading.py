@@ -10,10 +10,10 @@ from pydantic import ValidationError
 from tealtiger.actions import Kind
 from tealtiger.names import suggest
 from tealtiger.payload import encode
-from tealtiger.policies.base import Policy, StatefulPolicy
+from tealtiger.policies.base import Policy, SharedStatePolicy
 from tealtiger.policies.content import ContentPolicy
-from tealtiger.policies.cost_limit import CostLimit
 from tealtiger.policies.errors import PolicyError, explain
+from tealtiger.policies.limits import LimitPolicy
 from tealtiger.policies.registry import policy_class
 
 DOCUMENT_KEYS = ("policies", "state", "$schema")
@@ -23,7 +23,7 @@ def short_hash(data: object) -> str:
     return hashlib.sha256(encode(data)).hexdigest()[:16]
 
 
-def fields_of(policy: Policy) -> dict[str, Any]:
+def policy_fields(policy: Policy) -> dict[str, Any]:
     """Without the defaults, so that a release which adds a field leaves ids and digests alone."""
     return {"type": policy.type, **policy.model_dump(exclude_defaults=True)}
 
@@ -82,16 +82,20 @@ def _validate(source: object) -> Policy:
 
 def _check_class(cls: type[Policy]) -> None:
     """A slip in a user's own class must not leave it judging nothing."""
-    if cls.check is Policy.check and not issubclass(cls, StatefulPolicy | ContentPolicy | CostLimit):
+    if cls.check is Policy.check and not issubclass(cls, SharedStatePolicy | ContentPolicy | LimitPolicy):
         raise ValueError(f"{cls.__name__} has no method named check.")
     if not cls.kinds or not set(cls.kinds) <= set(get_args(Kind)):
         raise ValueError(f"{cls.__name__}.kinds must be a tuple of some of: {', '.join(get_args(Kind))}.")
 
 
 def _with_id(policy: Policy) -> Policy:
-    return policy.model_copy(
-        update={"id": policy.id or f"{policy.type}-{short_hash(fields_of(policy))[:10]}"}
-    )
+    return policy.model_copy(update={"id": policy.id or default_id(policy)})
+
+
+def default_id(policy: Policy) -> str:
+    """The id that a policy has when its author gave it none."""
+    fields = {name: value for name, value in policy_fields(policy).items() if name != "id"}
+    return f"{policy.type}-{short_hash(fields)[:10]}"
 
 
 def _label(source: object) -> str:

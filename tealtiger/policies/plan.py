@@ -4,14 +4,15 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
-from tealtiger.actions import Action, Verdict, Violation
+from tealtiger.actions import EFFECTS, Action, Verdict, Violation
 from tealtiger.detect import Scanner
 from tealtiger.payload import PayloadRefused, encode
-from tealtiger.policies.base import STAGES, Policy, StatefulPolicy
+from tealtiger.policies.base import STAGES, Policy, SharedStatePolicy
 from tealtiger.policies.content import ContentPolicy
-from tealtiger.policies.cost_limit import CostLimit
+from tealtiger.policies.limits import LimitPolicy
 
 logger = logging.getLogger("tealtiger")
 
@@ -19,7 +20,6 @@ ENGINE = "engine"
 """Stands for a policy id when the engine itself objects."""
 MALFORMED = Violation(ENGINE, "deny", "MALFORMED_ARGUMENTS", "The arguments are not a JSON object.", 80)
 STILL_PRESENT = Violation(ENGINE, "deny", "REDACTION_INCOMPLETE", "A value could not be redacted.", 90)
-EFFECT_RANK = {"deny": 0, "refer": 1, "redact": 2, "flag": 3}
 
 
 class Plan:
@@ -29,8 +29,10 @@ class Plan:
         self.scanner = scanner
         self.has_payload = sample.kind in STAGES
         self.has_arguments = sample.kind == "tool_call"
-        self.limits = tuple(policy for policy in policies if isinstance(policy, StatefulPolicy))
-        self.cost_limits = tuple(policy for policy in policies if isinstance(policy, CostLimit))
+        self.limits = tuple(
+            limit for policy in policies if isinstance(policy, LimitPolicy) for limit in policy.limits()
+        )
+        self.stateful = tuple(policy.id or "" for policy in policies if isinstance(policy, SharedStatePolicy))
         self.content = [policy for policy in policies if isinstance(policy, ContentPolicy)]
         self.to_redact = {
             name for policy in self.content if policy.action == "redact" for name in policy.sought
@@ -40,7 +42,7 @@ class Plan:
         self.settled = _in_order(_run([rule for rule in rules if rule.names_only], sample))
 
     def judge(self, action: Action) -> Verdict:
-        verdict = Verdict(b"", self.settled, limits=self.limits, cost_limits=self.cost_limits)
+        verdict = Verdict(b"", self.settled, (), UNSET, self.limits, self.stateful)
         payload = action.payload
         try:
             if self.has_payload:
@@ -91,15 +93,15 @@ def _run(rules: Sequence[Policy], action: Action) -> list[Violation]:
         try:
             found = rule.check(action)
             if found is not None:
-                objections.append(_well_formed(found))
+                objections.append(well_formed(found))
         except Exception as error:
             objections.append(failure(rule.id or rule.type, error))
     return objections
 
 
-def _well_formed(found: object) -> Violation:
-    if not isinstance(found, Violation) or found.effect not in EFFECT_RANK:
-        raise TypeError("check() must return a Violation or None.")
+def well_formed(found: object) -> Violation:
+    if not isinstance(found, Violation) or found.effect not in EFFECTS:
+        raise TypeError("A check must return a Violation or None.")
     return found
 
 
@@ -108,5 +110,7 @@ def _in_order(violations: list[Violation]) -> tuple[Violation, ...]:
     if len(violations) < 2:
         return tuple(violations)
     return tuple(
-        sorted(set(violations), key=lambda v: (EFFECT_RANK[v.effect], -v.risk, v.policy_id, v.code, v.reason))
+        sorted(
+            set(violations), key=lambda v: (EFFECTS.index(v.effect), -v.risk, v.policy_id, v.code, v.reason)
+        )
     )

@@ -10,16 +10,16 @@ from tealtiger.policies.errors import advise
 BUILT_IN = {
     "arg_validation": "arg_validation:ArgValidation",
     "condition": "condition:Condition",
-    "cost_limit": "cost_limit:CostLimit",
-    "loop_limit": "loop_limit:LoopLimit",
+    "cost_limit": "limits:CostLimit",
+    "loop_limit": "limits:LoopLimit",
     "pii_block": "content:PiiBlock",
     "prompt_injection_block": "injection:PromptInjectionBlock",
-    "rate_limit": "rate_limit:RateLimit",
-    "require_trust": "require_trust:RequireTrust",
+    "rate_limit": "limits:RateLimit",
+    "require_trust": "context:RequireTrust",
     "secret_detection": "content:SecretDetection",
-    "speaker": "speaker:Speaker",
-    "tool_allowlist": "tool_lists:ToolAllowlist",
-    "tool_blocklist": "tool_lists:ToolBlocklist",
+    "speaker": "names:Speaker",
+    "tool_allowlist": "names:ToolAllowlist",
+    "tool_blocklist": "names:ToolBlocklist",
 }
 ENTRY_POINT_GROUP = "tealtiger.policies"
 

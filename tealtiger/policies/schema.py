@@ -6,8 +6,8 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
+from tealtiger.policies.context import Sections
 from tealtiger.policies.registry import BUILT_IN, policy_class
-from tealtiger.state.config import Sections
 
 
 class _Untitled(GenerateJsonSchema):

@@ -1,5 +1,6 @@
 """The storage protocol. Its tests are in `tealtiger.storage.conformance`."""
 
+from tealtiger.forks import ForkAware, setup_lock
 from tealtiger.storage.protocol import (
     ABSENT,
     Backend,
@@ -19,7 +20,9 @@ __all__ = [
     "BackendUnavailable",
     "Batch",
     "Commit",
+    "ForkAware",
     "Key",
     "Record",
     "open_backend",
+    "setup_lock",
 ]

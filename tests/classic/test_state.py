@@ -5,7 +5,7 @@ import pytest
 from ag2_tealtiger import GovernedGroupChat, TealTigerGuard
 from ag2_tealtiger.testing import Call
 from tealtiger import TealEngine, TealState
-from tealtiger.state.items import FRAMING_TOKENS
+from tealtiger.items import FRAMING_TOKENS
 from tealtiger.tokens import count_tokens
 from tests.classic.lab import LOOKUP, PAY, Lab, both_paces, chat, manager_of, served
 

@@ -13,10 +13,9 @@ from ag2 import Agent
 
 from ag2_tealtiger.testing import ScriptedModel
 from ag2_tealtiger.testing.v1 import ScriptedConfig
-from tealtiger.actions import Actor
-from tealtiger.audit.record import event
+from tealtiger.actions import Actor, event
+from tealtiger.checks.accounts import DAY_MS
 from tealtiger.cli.app import run
-from tealtiger.spend.accounts import DAY_MS
 
 COMMAND = [sys.executable, "-m", "tealtiger"]
 REFER_PAYMENTS = {"type": "tool_blocklist", "id": "payments", "blocked": ["pay*"], "action": "refer"}

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tealtiger.operating import spending
+from tealtiger.operations import spending
 from tests.cli.support import HOSTILE, REFER_PAYMENTS, refer, tealtiger
 from tests.support.core import guard_with, spend
 
@@ -67,7 +67,7 @@ def test_the_queue_is_counted_without_loading_a_payload(guard, monkeypatch):
     approved, rejected, waiting = (refer(guard, {"amount": amount}) for amount in range(3))
     guard.resolve_refer(approved, "ALLOW", "me")
     guard.resolve_refer(rejected, "DENY", "me")
-    monkeypatch.setattr("tealtiger.review.referrals.REFERRALS.decode", None)
+    monkeypatch.setattr("tealtiger.checks.referrals.REFERRALS.decode", None)
     assert guard.pending_referral_ids() == [waiting]
     assert tealtiger("status", "--json").json["pending_referrals"] == 1
 

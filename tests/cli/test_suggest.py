@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from ag2_tealtiger import TealTigerGuard
 from ag2_tealtiger.testing import Call
 from tealtiger import Governor, TealEngine
-from tealtiger.audit.record import read_row
+from tealtiger.actions import read_row
 from tealtiger.cli.suggestion import Suggestion, literal
 from tests.cli.support import HOSTILE, clerk, refer, tealtiger
 from tests.support.core import SSN, guard_with, spend

@@ -5,7 +5,7 @@ import pytest
 
 from tealtiger import ReferralError
 from tealtiger.actions import Action
-from tealtiger.review import referrals
+from tealtiger.checks import referrals
 from tests.support.core import SSN, entries_with, guard_with, model_call, race, spend, stored_bytes
 
 REVIEW = {

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from tealtiger import verify_export
-from tealtiger.audit.chain import Sealer
-from tealtiger.audit.record import HASH_LENGTH, read_row
+from tealtiger.actions import HASH_LENGTH, read_row
 from tealtiger.storage import Batch, open_backend
+from tealtiger.store.chain import ChainHasher
 from tests.support.core import guard_with
 
 WRITERS, ROUNDS = 4, 5
@@ -130,7 +130,7 @@ def test_a_key_stops_the_rebuilding_of_chains(audit_key, passes):
     heads, rebuilt = {}, []
     for line in honest_lines(audit_key)[0]:
         writer, body = read_row(line).writer, line[HASH_LENGTH:].replace(b"tool1", b"toolX")
-        heads[writer] = Sealer(None).seal(heads.get(writer, b""), body)
+        heads[writer] = ChainHasher(None).hash(heads.get(writer, b""), body)
         rebuilt.append(heads[writer] + body)
 
     assert guard_over(rebuilt, audit_key=audit_key).verify_audit_trail().ok is passes

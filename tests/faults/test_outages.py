@@ -12,8 +12,8 @@ import pytest
 from tealtiger import TealEngine, TealState
 from tealtiger.actions import Action
 from tealtiger.governor import Governor
-from tealtiger.ledger import backlog
 from tealtiger.storage import BackendMisconfigured, BackendUnavailable
+from tealtiger.store import backlog
 from tests.faults.outages import EVERY_OUTAGE, impatient
 from tests.faults.support import MODES, Tripwire, approved, codes, money, resumed_calls
 from tests.support.core import SSN, model_call, spend, usage_of

@@ -8,10 +8,10 @@ import msgspec
 import pytest
 import redis
 
-from tealtiger.audit.record import HASH_LENGTH, read_row
-from tealtiger.ledger.tables import TABLES
-from tealtiger.state.items import Item
+from tealtiger.actions import HASH_LENGTH, read_row
+from tealtiger.items import Item
 from tealtiger.storage import BackendMisconfigured
+from tealtiger.store.tables import TABLES
 from tests.faults.support import codes, money, resumed_calls
 from tests.formats.write_version_1 import FOLDER, NAMESPACE, REPORT, WRITTEN_MS, open_guard
 from tests.support.core import spend
@@ -104,7 +104,7 @@ def test_referrals_go_on_from_where_they_were(guard):
 def test_context_keeps_its_entries_and_its_taint(guard):
     state = guard.engine.state
     rules, news = asyncio.run(state.get_entries("writer"))
-    state.view(guard, guard.actor("listener"), [Item("user", REPORT)])
+    guard.view(guard.actor("listener"), [Item("user", REPORT)])
 
     assert (rules.content, rules.provenance.trust_level) == ("Be brief.", "trusted")
     assert (news.content, len(news.provenance.modifications)) == ("Snow \u2744", 1)

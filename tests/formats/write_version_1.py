@@ -15,8 +15,8 @@ import redis
 from ag2_tealtiger import TealTigerGuard
 from tealtiger import TealEngine, TealState
 from tealtiger.actions import Action
-from tealtiger.ledger.tables import TABLES
-from tealtiger.state.items import Item
+from tealtiger.items import Item
+from tealtiger.store.tables import TABLES
 from tests.faults.support import Wrapped
 from tests.support.core import PRICES, model_call, spend
 from tests.support.redis_server import running_redis
@@ -90,7 +90,7 @@ def add_context(guard):
         Item("assistant", "web_search"),
         Item("tool", "Noon.", tool="web_search"),
     ]
-    state.view(guard, reader, history)
+    guard.view(reader, history)
     guard.decide(Action("message", reader, payload=REPORT))
     page = asyncio.run(state.get_entries("reader"))[-1]
     asyncio.run(state.evaluate_mutation({"type": "remove", "entry_id": page.id}, {"agent_id": "reader"}))

@@ -6,7 +6,7 @@ import pytest
 
 from tealtiger.actions import Action, Actor
 from tealtiger.engine import TealEngine
-from tealtiger.policies import Policy, PolicyError, planner, register_policy, registry
+from tealtiger.policies import Policy, PolicyError, evaluator, register_policy, registry
 from tealtiger.state import TealState
 from tests.policies.support import SSN, TOKEN, call, codes, judge, message, outcome, result
 
@@ -64,9 +64,9 @@ def test_arguments_that_are_not_an_object_are_denied(arguments):
 def test_a_payload_that_cannot_be_scanned_is_denied_and_still_meets_its_limits():
     endless = {}
     endless["again"] = endless
-    verdict = judge([{"type": "loop_limit"}], call(endless))
+    verdict = judge([{"type": "loop_limit", "id": "loops"}], call(endless))
     assert [(found.effect, found.code) for found in verdict.violations] == [("deny", "PAYLOAD_TOO_DEEP")]
-    assert [limit.type for limit in verdict.limits] == ["loop_limit"]
+    assert verdict.stateful == ("loops",)
 
 
 class Raising(Policy):
@@ -104,7 +104,7 @@ def test_findings_are_reported_with_no_content_policy():
 
 def test_observing_reports_findings_and_judges_nothing():
     verdict = TealEngine([PII, {"type": "loop_limit"}]).observe(call({"q": SSN}))
-    assert (verdict.findings, verdict.violations, verdict.limits) == (("ssn",), (), ())
+    assert (verdict.findings, verdict.violations, verdict.stateful) == (("ssn",), (), ())
 
 
 def test_cost_limits_are_listed_where_they_apply():
@@ -115,14 +115,14 @@ def test_cost_limits_are_listed_where_they_apply():
         ]
     )
     actions = [call(), Action("model_call", Actor("coder")), Action("speaker", Actor("coder")), message("hi")]
-    listed = [engine.evaluate(action).cost_limits for action in actions]
-    assert [[limit.id for limit in limits] for limits in listed] == [
+    listed = [engine.evaluate(action).limits for action in actions]
+    assert [[limit.policy_id for limit in limits] for limits in listed] == [
         ["all", "searching"],
         ["all"],
         ["all"],
         [],
     ]
-    assert [engine.cost_limits_for(action) for action in actions] == listed
+    assert [engine.limits_for(action) for action in actions] == listed
 
 
 def test_only_what_could_be_changed_is_withheld():
@@ -142,7 +142,7 @@ def test_scrub_knows_the_engines_own_patterns():
 
 
 def test_invented_tool_names_do_not_grow_memory(monkeypatch):
-    monkeypatch.setattr(planner, "MAX_PLANS", 50)
+    monkeypatch.setattr(evaluator, "MAX_PLANS", 50)
     engine = TealEngine([{"type": "tool_allowlist", "allowed": ["search"]}])
     engine.evaluate(call())
     tracemalloc.start()
@@ -229,6 +229,6 @@ def test_an_installed_package_can_add_a_type(tmp_path, monkeypatch):
 def test_heavy_libraries_load_only_on_use():
     program = (
         "import sys; from tealtiger.engine import TealEngine; TealEngine([{'type': 'secret_detection'}]);"
-        "print({'cel', 'yaml', 'tiktoken', 'tealtiger.state.api', 'ag2', 'autogen'} & set(sys.modules))"
+        "print({'cel', 'yaml', 'tiktoken', 'tealtiger.state', 'ag2', 'autogen'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"

@@ -5,8 +5,8 @@ from random import Random
 
 import pytest
 
-from tealtiger.ledger.expiry import sweep
-from tealtiger.ledger.limit_tables import RATE_WINDOWS
+from tealtiger.checks.windows import WINDOWS
+from tealtiger.store.expiry import sweep
 from tests.policies.support import call
 from tests.support.core import guard_with, race
 
@@ -121,7 +121,7 @@ def test_no_window_holds_too_many_calls_and_no_call_is_refused_with_room_to_spar
             assert guard.store.transact(partial(attempt, policy, now)) is None
         passed.append(now)
         assert len(passed) - bisect_left(passed, now - 1000) <= max_calls
-    ((_, window),) = guard.store.scan(RATE_WINDOWS)
+    ((_, window),) = guard.store.scan(WINDOWS)
     assert len(passed) < 3000
     assert len(window.buckets) < 100
 
@@ -129,7 +129,7 @@ def test_no_window_holds_too_many_calls_and_no_call_is_refused_with_room_to_spar
 def test_an_idle_window_leaves_the_store():
     guard = guard_with(limit(1, 0.01))
     guard.check_tool("coder", "search")
-    assert list(guard.store.scan(RATE_WINDOWS))
+    assert list(guard.store.scan(WINDOWS))
     time.sleep(0.03)
     sweep(guard.store)
-    assert not list(guard.store.scan(RATE_WINDOWS))
+    assert not list(guard.store.scan(WINDOWS))

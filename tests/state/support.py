@@ -5,7 +5,7 @@ import time
 
 from tealtiger import Governor, TealEngine, TealState
 from tealtiger.actions import Action, Actor
-from tealtiger.state.items import Item, tokens_of
+from tealtiger.items import Item, tokens_of
 
 NO_MAIL = {"type": "require_trust", "tools": ["send_mail"]}
 SOURCES = {"tool_sources": {"fetch": "web_search"}}
@@ -52,7 +52,7 @@ class Chat:
 
     def request(self):
         """The texts that the model receives."""
-        self.view = view = self.guard.engine.state.view(self.guard, self.actor, self.history)
+        self.view = view = self.guard.view(self.actor, self.history)
         kept = self.history if view.keep is None else [self.history[place] for place in view.keep]
         self.sent = [] if view.denial else kept
         return [item.text for item in self.sent]

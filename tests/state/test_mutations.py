@@ -3,7 +3,7 @@ import uuid
 import pytest
 
 from tealtiger import Governor, TealEngine, TealState
-from tealtiger.state import reports
+from tealtiger.checks.context import reports
 from tealtiger.tokens import count_tokens
 from tests.state.support import add, governor, ids_in, let_expire, limit, mutate
 from tests.support.core import SSN, entries_with, stored_bytes

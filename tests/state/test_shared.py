@@ -7,7 +7,7 @@ import pytest
 
 from tealtiger import TealState
 from tealtiger.actions import Action
-from tealtiger.ledger import store
+from tealtiger.store import store
 from tests.state.support import NO_MAIL, SOURCES, Chat, add, governor, ids_in, let_expire, limit, mutate
 from tests.support.core import entries_with, race
 from tests.support.redis_server import RedisServer, needs_real_redis

@@ -6,8 +6,8 @@ import pytest
 
 from tealtiger import TealEngine, TealState
 from tealtiger.actions import Action, Actor
+from tealtiger.items import Item
 from tealtiger.policies import PolicyError
-from tealtiger.state.items import Item
 from tests.state.support import NO_MAIL, SOURCES, Chat, add, governor, ids_in, let_expire, limit, mutate
 from tests.support.core import SSN
 
@@ -192,7 +192,7 @@ async def test_a_tainted_message_stays_so_when_it_is_stored_under_a_better_sourc
 def test_an_adapter_can_carry_taint_over_to_another_conversation(tool, clean):
     guard = cautious()
     reader, mailer = after_reading(guard, tool=tool), Chat(guard, "mailer", "next")
-    guard.engine.state.carry_over(guard, Actor("proxy", conversation=reader.actor.conversation), mailer.actor)
+    guard.carry_over(Actor("proxy", conversation=reader.actor.conversation), mailer.actor)
     assert mailer.hear("a summary") and mailer.may_mail() is clean
 
 

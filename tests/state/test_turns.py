@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tealtiger import Governor, TealEngine, TealState, tokens
-from tealtiger.state import tables
-from tealtiger.state.items import Item, tokens_of
+from tealtiger.cache import BoundedCache
+from tealtiger.checks.context import tables
+from tealtiger.items import Item, tokens_of
 from tests.state.support import Chat, add, governor, ids_in, let_expire, limit, mutate
 from tests.support.core import SSN, entries_with, stored_bytes
 
@@ -203,7 +204,7 @@ async def test_a_frozen_agents_turn_changes_nothing():
 
 async def test_conversations_are_apart_and_each_guard_uses_its_own_store():
     engine = TealEngine(modules=[TealState()])
-    other, guard = Governor(engine), Governor(engine)
+    guard, other = Governor(engine), Governor(engine)
     await add(engine.state, content="private", ctx={"conversation": "chat"})
     chats = [Chat(guard), Chat(guard, conversation="next"), Chat(guard, session="theirs"), Chat(other)]
     for chat in chats:
@@ -216,7 +217,7 @@ def test_a_turn_is_one_commit_and_counts_only_what_is_new(monkeypatch):
     talk(chat, 20)
     backend, counted, commits = chat.guard.store.backend, [], []
     monkeypatch.setattr(tokens, "_count", lambda text: counted.append(text) or 5)
-    monkeypatch.setattr(tokens, "_counts", {})
+    monkeypatch.setattr(tokens, "_counts", BoundedCache(1000))
     monkeypatch.setattr(
         backend, "commit", lambda batch, real=backend.commit: commits.append(1) or real(batch)
     )
@@ -259,4 +260,4 @@ async def test_a_process_does_not_remember_the_text_of_an_entry_that_it_sent():
     state = chat.guard.engine.state
     await add(state, content=SSN, ctx={"conversation": "chat"})
     assert chat.hear("hi") and SSN in chat.view.shared
-    assert SSN not in repr([vars(state._requests[chat.guard.store]), chat.guard.store.cache])
+    assert SSN not in repr([vars(chat.guard._pipeline.context), chat.guard.store.cache])

@@ -22,7 +22,7 @@ from ag2_tealtiger import TealTigerGuard
 from ag2_tealtiger.testing import Call, ScriptedModel
 from ag2_tealtiger.testing.v1 import ScriptedClient, ScriptedConfig
 from tealtiger import TealEngine, TealState
-from tealtiger.state.items import FRAMING_TOKENS
+from tealtiger.items import FRAMING_TOKENS
 from tealtiger.tokens import count_tokens
 from tests.v1.support import DENIAL, entries, said
 

@@ -17,7 +17,6 @@ from ag2_tealtiger.v1.network.envelopes import actor_in, passport_of
 from ag2_tealtiger.v1.network.seals import Standing, seal, standing_of
 from tealtiger.actions import Action, Actor, Decision, GovernanceMode
 from tealtiger.governor import Governor
-from tealtiger.review import approvals
 from tealtiger.storage import BackendUnavailable
 
 _POLL_SECONDS = 0.5
@@ -122,10 +121,10 @@ class Floor:
     async def _take_reviewed(self, speaker: str) -> Envelope | None:
         with suppress(BackendUnavailable):
             for referral_id in [key for key, sent in self.referred.items() if sent.sender_id == speaker]:
-                referral = await self._guard.off_loop(approvals.peek, self._guard.store, referral_id)
-                if referral is None:
+                state = await self._guard.off_loop(self._guard.referral_state, referral_id)
+                if state is None:
                     del self.referred[referral_id]
-                elif referral.status != "pending":
+                elif state != "pending":
                     return self.referred.pop(referral_id)
         return None
 

@@ -12,8 +12,6 @@ from ag2.network import Envelope
 
 from tealtiger.actions import Decision, GovernanceAction
 from tealtiger.governor import Governor
-from tealtiger.ledger.control import join_namespace
-from tealtiger.ledger.payload_text import keyed_hash
 
 _PREFIX = "tealtiger:"
 
@@ -55,5 +53,4 @@ def standing_of(envelope: Envelope) -> Standing:
 def _seal_for(guard: Governor, envelope: Envelope, standing: Standing) -> str:
     place = [envelope.channel_id, envelope.sender_id, envelope.causation_id]
     covered = [guard.engine.digest, guard.mode, place, envelope.event_type, envelope.event_data]
-    secret = join_namespace(guard.store.offline_view()).secret
-    return f"{_PREFIX}{standing}:{keyed_hash(secret, json.dumps(covered, sort_keys=True).encode())}"
+    return f"{_PREFIX}{standing}:{guard.keyed_hash(json.dumps(covered, sort_keys=True).encode())}"

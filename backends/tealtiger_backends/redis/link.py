@@ -11,9 +11,8 @@ from typing import Any
 
 from redis import exceptions
 
-from tealtiger.storage import BackendUnavailable
+from tealtiger.storage import BackendUnavailable, ForkAware
 from tealtiger_backends.background import in_background
-from tealtiger_backends.forks import ForkAware
 from tealtiger_backends.redis.connections import Connection
 from tealtiger_backends.rules import PATIENCE, Unusable
 

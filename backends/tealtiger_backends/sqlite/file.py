@@ -9,8 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from tealtiger.storage import BackendMisconfigured, BackendUnavailable
-from tealtiger_backends.forks import ForkAware, setup_lock
+from tealtiger.storage import BackendMisconfigured, BackendUnavailable, ForkAware, setup_lock
 from tealtiger_backends.rules import PATIENCE, Unusable
 from tealtiger_backends.sqlite import layout
 from tealtiger_backends.sqlite.url import SQLiteUrl

@@ -7,13 +7,13 @@ import typer
 
 from tealtiger.actions import Kind
 from tealtiger.audit import search
-from tealtiger.audit.record import AuditEntry
+from tealtiger.audit.entry import AuditEntry
 from tealtiger.audit.verify import Verification, verify_export
 from tealtiger.cli import output
 from tealtiger.cli.exits import ExitCode
 from tealtiger.cli.invocation import Invocation, command
 from tealtiger.display import counted, dollars, grounds, moment, read_time, verdict
-from tealtiger.operating.freezing import name_warnings
+from tealtiger.operations.freezing import name_warnings
 from tealtiger.storage import Backend
 
 app = typer.Typer(help="Read, export, verify and prune the audit trail.", no_args_is_help=True)

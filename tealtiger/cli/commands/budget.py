@@ -5,10 +5,10 @@ import typer
 from tealtiger.cli import output
 from tealtiger.cli.invocation import Invocation, command
 from tealtiger.display import dollars, spender
-from tealtiger.operating.controls import Controls
-from tealtiger.operating.freezing import name_warnings
-from tealtiger.operating.reports import BudgetState
-from tealtiger.operating.spending import Spending, recent_spending
+from tealtiger.operations.controls import Controls
+from tealtiger.operations.freezing import name_warnings
+from tealtiger.operations.reports import BudgetState
+from tealtiger.operations.spending import Spending, recent_spending
 
 app = typer.Typer(help="See and limit what agents spend.", no_args_is_help=True)
 

@@ -2,10 +2,10 @@ from typing import Annotated
 
 import typer
 
+from tealtiger.checks.context import reports
 from tealtiger.cli import output
 from tealtiger.cli.invocation import Invocation, command
-from tealtiger.ledger.store import Store
-from tealtiger.state import reports
+from tealtiger.store.store import Store
 
 app = typer.Typer(help="See what TealState holds.", no_args_is_help=True)
 

@@ -2,10 +2,10 @@ from typing import Annotated
 
 import typer
 
+from tealtiger.actions import EVERYONE
 from tealtiger.cli import output
 from tealtiger.cli.invocation import Invocation, command
-from tealtiger.ledger.control import EVERYONE
-from tealtiger.operating import freezing
+from tealtiger.operations import freezing
 
 app = typer.Typer()
 

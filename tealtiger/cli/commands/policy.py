@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tealtiger.actions import Action, Actor, GovernanceAction, Verdict
-from tealtiger.audit.record import read_row
+from tealtiger.actions import Action, Actor, GovernanceAction, Verdict, read_row
 from tealtiger.audit.trail import read_lines
 from tealtiger.cli import output
 from tealtiger.cli.exits import ExitCode
@@ -80,8 +79,8 @@ def _opinions(engine: "TealEngine", action: Action, verdict: Verdict) -> dict[st
     for policy in engine.policies:
         applies = policy.applies(action.kind, action.actor.agent, action.tool)
         opinions[policy.id or policy.type] = "no objection" if applies else "does not apply"
-    for policy in (*verdict.limits, *verdict.cost_limits):
-        opinions[policy.id or policy.type] = "not judged: it depends on the store"
+    for policy_id in (*verdict.stateful, *(limit.policy_id for limit in verdict.limits)):
+        opinions[policy_id] = "not judged: it depends on the store"
     for violation in reversed(verdict.violations):  # so that a policy's gravest one stays
         opinions[violation.policy_id] = f"{violation.effect}: {violation.code}. {violation.reason}"
     return opinions

@@ -2,11 +2,11 @@ from typing import Annotated, Any
 
 import typer
 
+from tealtiger.actions import EscalationReceipt
 from tealtiger.cli import output
 from tealtiger.cli.exits import ExitCode
 from tealtiger.cli.invocation import Invocation, command
 from tealtiger.display import json_lines, moment, read_arguments
-from tealtiger.review.referrals import EscalationReceipt
 
 app = typer.Typer(help="Review the actions that wait for a person.", no_args_is_help=True)
 

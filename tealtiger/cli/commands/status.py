@@ -1,12 +1,12 @@
 import typer
 
+from tealtiger.actions import EVERYONE
 from tealtiger.cli import output
 from tealtiger.cli.commands.budget import print_spending
 from tealtiger.cli.invocation import Invocation, command
 from tealtiger.display import counted, dollars
-from tealtiger.ledger.control import EVERYONE
-from tealtiger.operating.reports import AgentStatus
-from tealtiger.operating.spending import recent_spending
+from tealtiger.operations.reports import AgentStatus
+from tealtiger.operations.spending import recent_spending
 
 app = typer.Typer()
 

@@ -5,11 +5,10 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from math import inf
 
-from tealtiger.audit.record import read_row
+from tealtiger.actions import read_row
 from tealtiger.audit.trail import read_lines
-from tealtiger.ledger.expiry import sweep_all
-from tealtiger.spend.accounts import SPENT, USED, agent_account, session_account
-from tealtiger.spend.holds import HOLDS
+from tealtiger.checks.accounts import HOLDS, SPENT, USED, agent_account, session_account
+from tealtiger.store.expiry import sweep_all
 from tests.faults.harness.rules import BOARD, CONTEXT_TOKENS, HOLD_SECONDS, PLANTED, SESSION_NANOS, open_guard
 from tests.faults.harness.witness import Testimony, outage_end
 from tests.faults.support import Later

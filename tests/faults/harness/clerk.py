@@ -6,7 +6,7 @@ import uuid
 from contextlib import suppress
 
 from tealtiger.actions import Action
-from tealtiger.review.referrals import ReferralError
+from tealtiger.checks.referrals import ReferralError
 from tealtiger.storage import BackendUnavailable
 from tests.faults.harness.rules import AGENTS, BOARD, EMAIL, LOOKUP_NANOS, PLANTED, SECRET
 from tests.support.core import SSN, model_call, usage_of

@@ -1,0 +1,239 @@
+"""The accounts that spend is counted in: their names, holds, settlements, warnings, resets and recovery.
+
+An account is two counters. `spent:` is settled cost. `used:` adds the holds of calls in flight.
+"""
+
+import json
+import logging
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tealtiger.actions import Actor, Charge, Limit, Row, event
+from tealtiger.cache import BoundedCache
+from tealtiger.checks.agents import later_than
+from tealtiger.money import to_dollars
+from tealtiger.storage import BackendUnavailable
+from tealtiger.store.store import Store
+from tealtiger.store.tables import NAMESPACE, NAMESPACE_KEY, Namespace, Table
+from tealtiger.store.transaction import Transaction
+
+SPENT = "spent:"
+USED = "used:"
+DAY_MS = 86_400_000
+WARNING_PERCENT = 80
+
+Published = list[dict[str, Any]]
+"""The fields of some `cost_limit` policies. Under `account`, one that has its own id names its `Part`."""
+Part = list[Any]
+"""What tells a part of an account from the others: globs of agents, globs of tools, and maybe an id."""
+
+logger = logging.getLogger("tealtiger")
+
+
+def agent_account(agent: str) -> str:
+    return f"agent:{agent}"
+
+
+def session_account(session: str) -> str:
+    return f"session:{session}"
+
+
+def day_account(now_ms: int) -> str:
+    return f"day:{now_ms // DAY_MS}"
+
+
+def charge_for(actor: Actor, limits: Iterable[Limit], published: Published, now_ms: int) -> Charge:
+    """The accounts of an actor, and those that its limits on dollars bound."""
+    # These three always count, so that a later limit sees past spend.
+    wholes = {
+        "agent": agent_account(actor.agent),
+        "session": session_account(actor.session),
+        "all": day_account(now_ms),
+    }
+    named = _named(published)
+    accounts, bounded = list(wholes.values()), []
+    for limit in limits:
+        if limit.measure == "dollars":
+            account = whole = wholes.get(limit.per, "")
+            selection = [sorted(limit.agents), sorted(limit.tools)]
+            if whole and _part_account(selection, whole) != whole:
+                account = _part_account(named.get(limit.policy_id, selection), whole)
+            if whole and limit.policy_id in named:  # so that an edit which narrows it keeps the count
+                accounts.append(_part_account(named[limit.policy_id], whole))
+            accounts.append(account)
+            bounded.append((limit, account))
+    return Charge(tuple(dict.fromkeys(filter(None, accounts))), tuple(bounded))
+
+
+def _part_account(part: Part, whole: str) -> str:
+    if whole.startswith(agent_account("")):  # An agent's account holds that agent's spend alone.
+        part = [[], *part[1:]]
+    return f"part:{json.dumps([*part, whole])}" if any(part) else whole
+
+
+def _named(published: Published) -> dict[str, Part]:
+    return {fields["id"]: fields["account"] for fields in published if "account" in fields}
+
+
+def _selection(fields: dict[str, Any]) -> Part:
+    return [sorted(fields.get("agents", ())), sorted(fields.get("tools", ()))]
+
+
+def publish(digest: str, written: Published, tx: Transaction) -> Published:
+    """Store a policy set's cost limits, so that an operator can see and reset them without the policies.
+
+    In `written`, an `account` of None asks for the one that the policy's id has had so far.
+    """
+    stored = tx.get(PUBLISHED, digest)
+    if stored is not None and _named(stored).keys() == _named(written).keys():
+        return stored
+    earlier = [] if tx.offline else [fields for _, limits in tx.store.scan(PUBLISHED) for fields in limits]
+    stored = [
+        {**fields, "account": _account_of(fields, earlier)} if "account" in fields else fields
+        for fields in written
+    ]
+    tx.put(PUBLISHED, digest, stored)
+    return stored
+
+
+def _account_of(fields: dict[str, Any], earlier: Published) -> Part:
+    namesakes = [other for other in earlier if other["id"] == fields["id"]]
+    accounts = [other["account"] for other in namesakes if "account" in other]
+    # A stored limit that names no account has been counted by its selection, and that count must go on.
+    selections = sorted(filter(any, map(_selection, namesakes)), key=_selection(fields).__ne__)
+    return [*accounts, *selections, [[], [], fields["id"]]][0]
+
+
+class Hold(Struct, frozen=True):
+    """Money set aside for a call in flight."""
+
+    actor: Actor
+    amount: int
+    accounts: tuple[str, ...]
+    expires_at: int
+
+
+def place_hold(tx: Transaction, decision_id: str, hold: Hold) -> None:
+    tx.put(HOLDS, decision_id, hold)
+    tx.expire(HOLDS, decision_id, hold.expires_at)
+    for account in hold.accounts:
+        tx.add(USED + account, hold.amount)
+
+
+def release_hold(decision_id: str, tx: Transaction) -> None:
+    """Does nothing when the hold has expired, so it is given back once."""
+    hold = tx.get(HOLDS, decision_id)
+    if hold is not None:
+        tx.delete(HOLDS, decision_id)
+        tx.cancel_expiry(HOLDS, decision_id, hold.expires_at)
+        _give_back(tx, hold)
+
+
+def _give_back(tx: Transaction, hold: Hold) -> None:
+    for account in hold.accounts:
+        tx.add(USED + account, -hold.amount)
+
+
+def _hold_expired(tx: Transaction, decision_id: str, hold: Hold) -> None:
+    _give_back(tx, hold)
+    reason = f"A call never settled, so its hold of ${to_dollars(hold.amount):.6f} was released."
+    tx.log(event("budget", hold.actor, "HOLD_EXPIRED", reason, source="budget", correlation_id=decision_id))
+
+
+def write_entry(row: Row, settled: Charge | None, tx: Transaction) -> None:
+    """Log a row. With the charge of the call that it ends, count its cost, so the trail sums to the spend."""
+    if settled is not None:
+        if settled.held:
+            release_hold(settled.held, tx)
+        for account in settled.accounts if row.cost else ():
+            tx.add(SPENT + account, row.cost)
+            tx.add(USED + account, row.cost)
+    spent = SPENT + agent_account(row.actor.agent)
+    row.cumulative_cost = tx.store.counters.get(spent, 0) + tx.adds.setdefault(spent, 0)
+    tx.log(row, row.mode)
+
+
+def budget_name(limit: Limit) -> str:
+    """Such as "daily budget of $5"."""
+    kind = {"request": "per-request", "all": "daily"}.get(limit.per, limit.per)
+    return f"{kind} budget of ${to_dollars(limit.most):g}"
+
+
+def warn_if_near(store: Store, actor: Actor, charge: Charge, cost: int) -> None:
+    """BUDGET_WARNING, once for each limit across all processes. Call it after `cost` has been settled."""
+    for limit, account in charge.limits:
+        spent, threshold = store.counters.get(SPENT + account, 0), limit.most * WARNING_PERCENT // 100
+        if not account or spent < threshold:
+            continue
+        # Whoever crosses the line asks the store, since a reset may have made the cache stale.
+        if limit.most not in (store.last_seen(WARNED, account) or ()) or spent - cost < threshold:
+            with suppress(BackendUnavailable):  # the next settlement tries again
+                if reason := store.transact(partial(_warn, actor, limit, account, spent)):
+                    logger.warning("BUDGET_WARNING for %r: %s", actor.agent, reason)
+
+
+def _warn(actor: Actor, limit: Limit, account: str, spent: int, tx: Transaction) -> str | None:
+    warned = tx.get(WARNED, account) or ()
+    if limit.most in warned:
+        return None
+    tx.put(WARNED, account, (*warned, limit.most))
+    reason = f"${to_dollars(spent):g} of the {budget_name(limit)} is spent."
+    tx.log(event("budget", actor, "BUDGET_WARNING", reason, source="budget", policy_ids=(limit.policy_id,)))
+    return reason
+
+
+def reset_spend(actor: Actor, whole: str, tx: Transaction) -> None:
+    """Of an account, and of each part of it that a published limit counts."""
+    # Two resets at once would each subtract the spend; the namespace's record lets only one through.
+    reset_ms = later_than(tx.namespace.reset_ms, tx)
+    tx.put(NAMESPACE, NAMESPACE_KEY, replace(tx.namespace, reset_ms=reset_ms))
+    published = (fields for _, limits in tx.store.scan(PUBLISHED) for fields in limits)
+    parts = (_part_account(fields.get("account") or _selection(fields), whole) for fields in published)
+    accounts = list({whole, *parts})
+    spent = dict(zip(accounts, tx.store.backend.counters([SPENT + name for name in accounts]), strict=True))
+    for name, amount in spent.items():
+        if amount or name == whole:
+            tx.put(RESETS, name, reset_ms)
+            tx.put(WARNED, name, ())
+            tx.add(SPENT + name, -amount)
+            tx.add(USED + name, -amount)
+    tx.log(event("budget", actor, "BUDGET_RESET", f"Spend was reset from ${to_dollars(spent[whole]):g}."))
+
+
+class SpendRestorer:
+    """Remembers the spend that this process has seen, to put it back if the store loses it."""
+
+    def __init__(self) -> None:
+        self._seen: BoundedCache[str, tuple[int, int]] = BoundedCache(50_000)
+        """The time of the last reset, and the spend. Of two such pairs the greater is the later."""
+
+    def note(self, namespace: Namespace, counters: Mapping[str, int]) -> None:
+        for name, spent in counters.items():
+            if name.startswith(SPENT) and (namespace.reset_ms, spent) > self._seen.get(name, (0, 0)):
+                self._seen.put(name, (namespace.reset_ms, spent))
+
+    def put_back(self, tx: Transaction) -> None:
+        seen = dict.copy(self._seen)
+        for (name, (reset_ms, spent)), stored in zip(
+            seen.items(), tx.store.backend.counters([*seen]), strict=True
+        ):
+            account = name.removeprefix(SPENT)
+            is_lost = stored < spent and (tx.fetch(RESETS, account) or 0) <= reset_ms
+            # The bound stops two processes from both adding what is missing.
+            if is_lost and tx.has_room(name, spent - stored, spent):
+                tx.add(name, spent - stored)
+                tx.add(USED + account, spent - stored)
+
+
+HOLDS = Table("holds", Hold, on_expiry=_hold_expired)
+PUBLISHED = Table("costlimits", Published)
+"""By the digest of a policy set."""
+WARNED = Table("warned", tuple[int, ...])
+"""For each account, the limits that it has been warned about since its last reset."""
+RESETS = Table("resets", int, cached=False)
+"""When each account was last reset, so that restoring lost spend does not undo a reset."""

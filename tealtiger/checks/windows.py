@@ -1,0 +1,85 @@
+"""A sliding window of calls, on a counter, so that callers add to it without conflict.
+
+The counter only rises. A record dates its calls, in buckets. The first call after the last bucket
+has ended opens a new one, and only that call writes the record.
+"""
+
+from math import ceil
+
+from msgspec import Struct
+
+from tealtiger.actions import WINDOW_SLICES, Limit
+from tealtiger.store.tables import Table
+from tealtiger.store.transaction import Transaction
+
+EXACT_CALLS = 32
+"""Under a limit of at most this many calls, each is dated to the millisecond."""
+
+
+class RateWindow(Struct, frozen=True, array_like=True):
+    buckets: tuple[tuple[int, int], ...]
+    """The time by which its calls were made, in ms, and their number."""
+    expires_at: int
+    counted: int = 0
+    """The counter's value when this was written. What it has gained since belongs to the last bucket."""
+    born: str = ""
+    """The version of the first write. It is in the counter's name, so no earlier window's count is seen."""
+
+
+class Window:
+    """One allowance, as one transaction sees it."""
+
+    def __init__(self, limit: Limit, key: str, tx: Transaction) -> None:
+        self._limit, self._key, self._tx = limit, key, tx
+        self._span_ms = ceil(limit.window_seconds * 1000) + 1  # one more, because the clock rounds down
+        self._stored = tx.get(WINDOWS, key)
+        self._window = window = self._stored or RateWindow((), 0, 0, tx.version)
+        self._counter = _counter_of(key, window)
+        self._count = max(
+            window.counted, tx.refused.get(self._counter, tx.store.counters.get(self._counter, 0))
+        )
+        self._live = [bucket for bucket in window.buckets if bucket[0] + self._span_ms > tx.now]
+
+    def seconds_until_room(self) -> float:
+        """0 if a call fits now."""
+        tx, live, room = self._tx, self._live, self._limit.most
+        ceiling = self._window.counted + room - sum(calls for _, calls in live)
+        if not live or (self._count < ceiling and tx.has_room(self._counter, 1, ceiling)):
+            return 0.0
+        for ends_ms, calls in reversed(self._buckets()):
+            room -= calls
+            if room <= 0:
+                return (ends_ms + self._span_ms - tx.now) / 1000
+        return 0.0
+
+    def add_call(self) -> None:
+        tx, counter = self._tx, self._counter
+        if not self._live or self._live[-1][0] < tx.now:
+            # Each call so far must be dated by the bucket that it was made in, so no other may come between.
+            tx.has_room(counter, 0, self._count)
+            is_exact = self._limit.most <= EXACT_CALLS
+            ends_ms = tx.now if is_exact else tx.now + self._span_ms // WINDOW_SLICES
+            buckets = (*self._buckets(), (ends_ms, 1))
+            window = RateWindow(buckets, ends_ms + self._span_ms, self._count + 1, self._window.born)
+            tx.put(WINDOWS, self._key, window)
+            if self._stored is None:
+                tx.expire(WINDOWS, self._key, window.expires_at)
+        tx.add(counter, 1)
+
+    def _buckets(self) -> list[tuple[int, int]]:
+        """The live ones, with the calls that only the counter knows of."""
+        gained = self._count - self._window.counted
+        return [*self._live[:-1], *((ends_ms, calls + gained) for ends_ms, calls in self._live[-1:])]
+
+
+def _counter_of(key: str, window: RateWindow) -> str:
+    return f"calls:{window.born}:{key}"
+
+
+def _on_expiry(tx: Transaction, key: str, window: RateWindow) -> None:
+    """A counter at zero takes no space."""
+    counter = _counter_of(key, window)
+    tx.add(counter, -tx.store.backend.counters([counter])[0])
+
+
+WINDOWS = Table("rates", RateWindow, on_expiry=_on_expiry)

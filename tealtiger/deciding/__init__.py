@@ -1,1 +1,0 @@
-"""How an action gets its decision, inside one commit."""

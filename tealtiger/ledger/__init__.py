@@ -1,1 +1,0 @@
-"""Typed transactions on a backend, and what keeps them whole through outages."""

@@ -1,0 +1,182 @@
+"""The operator's side of a guard: freezes, budgets, referrals and the trail."""
+
+import os
+from datetime import datetime
+from functools import partial
+from typing import Any, Self
+
+from tealtiger.actions import EVERYONE, Actor, EscalationReceipt
+from tealtiger.audit import trail
+from tealtiger.audit.prune import prune
+from tealtiger.audit.trail import AuditTrail, Progress, read_lines
+from tealtiger.audit.verify import Verification, verify
+from tealtiger.checks import agents, referrals
+from tealtiger.checks.accounts import DAY_MS, agent_account, day_account, reset_spend, session_account
+from tealtiger.checks.referrals import PENDING, REFERRALS, pending
+from tealtiger.detect import scrub
+from tealtiger.money import check_dollars
+from tealtiger.names import MAX_NOTE_LENGTH, check_agent, check_name
+from tealtiger.operations import reports
+from tealtiger.operations.reports import AgentStatus, BudgetState
+from tealtiger.payload import encode
+from tealtiger.store.expiry import sweep_all
+from tealtiger.store.store import Store
+
+
+class Controls:
+    """Each method acts on the shared store, and raises `BackendUnavailable` when it cannot."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    def freeze(self, agent_id: str, reason: str = "") -> None:
+        """Block every action of an agent, in every mode and process. `"*"` freezes all agents."""
+        self.store.transact(partial(agents.set_freeze, _name(agent_id), True, _clean(reason)))
+
+    def unfreeze(self, agent_id: str, reason: str = "") -> None:
+        """Lift one freeze. Those of single agents and that of `"*"` are lifted separately."""
+        self.store.transact(partial(agents.set_freeze, _name(agent_id), False, _clean(reason)))
+
+    def is_frozen(self, agent_id: str) -> bool:
+        return self.store.transact(partial(agents.frozen_objection, agent=_name(agent_id))) is not None
+
+    def set_budget(self, agent_id: str, limit: float | None) -> None:
+        """Limit what an agent may spend, counting from its last reset. None removes the limit."""
+        nanos = None if limit is None else check_dollars("A budget", limit)
+        self.store.transact(partial(agents.set_budget, check_agent(agent_id), nanos))
+
+    def reset_budget(self, agent_id: str | None = None, *, session: str | None = None) -> None:
+        """Start the spend of an agent, or of a session, from zero. Limits stay."""
+        if session is not None and agent_id is None:
+            actor = Actor(EVERYONE, check_name("session", session), role="operator")
+            account = session_account(session)
+        elif agent_id is not None and session is None:
+            actor, account = Actor(check_agent(agent_id), role="operator"), agent_account(agent_id)
+        else:
+            raise ValueError("Name either an agent or a session to reset.")
+        self.store.transact(partial(reset_spend, actor, account))
+
+    def get_budget_state(self, agent_id: str) -> BudgetState:
+        return self.agent_status(agent_id).budget
+
+    def session_spend(self, session: str) -> float:
+        return reports.spend(self.store, session_account(session))
+
+    def day_spend(self, days_ago: int = 0) -> float:
+        """What all agents spent in one UTC day."""
+        return reports.spend(self.store, day_account(self.store.now() - days_ago * DAY_MS))
+
+    def agents(self) -> list[AgentStatus]:
+        """Every agent that has acted, been frozen or been given a budget, by name."""
+        return reports.agent_statuses(self.store, None)
+
+    def agent_status(self, agent_id: str) -> AgentStatus:
+        return reports.agent_statuses(self.store, [check_agent(agent_id)])[0]
+
+    def pending_referrals(self) -> list[EscalationReceipt]:
+        """Oldest first."""
+        self._catch_up()
+        return [
+            referral.receipt()
+            for _, referral in self.store.scan(REFERRALS, page_size=20)
+            if referral.status == "pending"
+        ]
+
+    def pending_referral_ids(self) -> list[str]:
+        """Oldest first. Its cost does not depend on the size of the referred payloads."""
+        self._catch_up()
+        return [referral_id for referral_id, _ in self.store.scan(PENDING)]
+
+    def get_referral(self, decision_id: str) -> EscalationReceipt:
+        self._catch_up()
+        return self.store.transact(lambda tx: pending(tx, decision_id)).receipt()
+
+    def resolve_refer(
+        self,
+        decision_id: str,
+        resolution: str,
+        approval_id: str,
+        *,
+        note: str = "",
+        arguments: dict[str, Any] | None = None,
+    ) -> None:
+        """Approve ("ALLOW") or reject ("DENY") a referral. `arguments` replace those of an approved call.
+
+        The first resolution wins. Any other, or an unknown or expired id, raises `ReferralError`.
+        """
+        allowed = {"ALLOW": True, "DENY": False}.get(str(resolution).upper())
+        if allowed is None:
+            raise ValueError(f"A resolution is 'ALLOW' or 'DENY', not {resolution!r}.")
+        if arguments is not None and not (allowed and isinstance(arguments, dict)):
+            raise ValueError("Edited arguments must be a dict, and go with the resolution 'ALLOW'.")
+        check_name("decision_id", decision_id)
+        answer = {"approval_id": check_name("approval_id", approval_id), "note": _clean(note)}
+        encode(arguments)  # It refuses what is too large or too deep.
+        self._catch_up()
+        self.store.transact(partial(referrals.resolve, decision_id, allowed, arguments, answer))
+
+    def referral_state(self, decision_id: str) -> str | None:
+        """For adapters: pending, approved or rejected, or None once it has been used or has expired."""
+        return next((referral.status for referral in self.store.read(REFERRALS, [decision_id])), None)
+
+    @property
+    def audit_trail(self) -> AuditTrail:
+        return AuditTrail(self.store.backend)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return trail.summarize(self.audit_trail)
+
+    def export_audit_trail(self, path: str | os.PathLike[str], *, progress: Progress | None = None) -> int:
+        """Write the trail as JSON lines, and return how many."""
+        self.store.backlog.flush()
+        return trail.export(self.store.backend, path, progress)
+
+    def verify_audit_trail(
+        self, checkpoint: str | None = None, *, progress: Progress | None = None
+    ) -> Verification:
+        backend = self.store.backend
+        span = backend.log_span()
+        return verify(
+            span.start,
+            read_lines(backend, span),
+            read_lines(backend, span, progress),
+            self.store.hasher,
+            checkpoint,
+        )
+
+    def prune_audit_trail(
+        self, *, before: datetime | None = None, keep: int | None = None, progress: Progress | None = None
+    ) -> int:
+        """Drop the entries older than `before`, apart from the newest `keep`, and return how many."""
+        if (before is None and keep is None) or (keep or 0) < 0:
+            raise ValueError(
+                "Pruning needs a time `before`, or a number of entries to `keep` that is 0 or more."
+            )
+        return prune(
+            self.store, None if before is None else int(before.timestamp() * 1000), keep or 0, progress
+        )
+
+    def close(self) -> None:
+        """Optional: nothing is buffered while the store is up."""
+        self.store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _catch_up(self) -> None:
+        self.store.sync()
+        sweep_all(self.store)
+
+
+def _name(agent: str) -> str:
+    return check_name("An agent's name", agent)
+
+
+def _clean(note: str) -> str:
+    if not isinstance(note, str) or len(note) > MAX_NOTE_LENGTH:
+        raise ValueError(f"A reason or note must be text of at most {MAX_NOTE_LENGTH} characters.")
+    return scrub(note).encode(errors="replace").decode()

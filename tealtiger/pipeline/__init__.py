@@ -1,0 +1,1 @@
+"""The only code that decides. Start at `actions`."""

@@ -1,0 +1,61 @@
+"""All that a decision depends on besides the store, as one value."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tealtiger.actions import Action, GovernanceMode, Verdict
+from tealtiger.audit.describe import Describer
+from tealtiger.checks import Check
+from tealtiger.checks.context.check import TrustCheck
+from tealtiger.checks.limits import Budgets
+from tealtiger.checks.loops import LoopCheck
+from tealtiger.policies.base import SharedStatePolicy, StatefulPolicy
+from tealtiger.policies.context import RequireTrust
+from tealtiger.policies.evaluator import Evaluator
+from tealtiger.policies.limits import CostLimit, LoopLimit
+from tealtiger.policies.loading import default_id
+from tealtiger.pricing import Quoter
+from tealtiger.settings import Settings
+
+
+@dataclass(frozen=True, eq=False)
+class PolicySet:
+    """A guard has a new one whenever its engine or mode changes, and a decision reads it once."""
+
+    engine: Evaluator
+    mode: GovernanceMode
+    describer: Describer
+    budgets: Budgets
+    referral_seconds: float
+    checks: Mapping[str | None, Check]
+    """By id, for each policy that needs the store and is not a limit."""
+
+    def verdict(self, action: Action) -> Verdict:
+        engine = self.engine
+        return engine.observe(action) if self.mode is GovernanceMode.OBSERVE else engine.evaluate(action)
+
+
+def compile_policies(
+    engine: Evaluator, mode: GovernanceMode, quoter: Quoter, settings: Settings
+) -> PolicySet:
+    cost_limits = [_as_published(policy) for policy in engine.policies if isinstance(policy, CostLimit)]
+    budgets = Budgets(engine.digest, cost_limits, mode, quoter, settings)
+    checks = {
+        policy.id: _check_of(policy) for policy in engine.policies if isinstance(policy, SharedStatePolicy)
+    }
+    return PolicySet(engine, mode, Describer(engine.scrub), budgets, settings.referral_seconds, checks)
+
+
+def _as_published(policy: CostLimit) -> dict[str, Any]:
+    fields = policy.model_dump(include=CostLimit.model_fields.keys() - {"type"}, exclude_defaults=True)
+    return fields if policy.id == default_id(policy) else {**fields, "account": None}
+
+
+def _check_of(policy: SharedStatePolicy) -> Check:
+    if isinstance(policy, StatefulPolicy):
+        return policy
+    if isinstance(policy, LoopLimit):
+        return LoopCheck(policy)
+    assert isinstance(policy, RequireTrust)
+    return TrustCheck(policy)

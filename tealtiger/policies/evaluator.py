@@ -1,0 +1,145 @@
+"""A pure function from policies and an action to a verdict, by a plan for each agent and tool."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from tealtiger.actions import Action, Actor, Kind, Limit, Verdict
+from tealtiger.cache import BoundedCache
+from tealtiger.detect import PII_CATEGORIES, SECRET_CATEGORIES, Scanner, scrub
+from tealtiger.forks import no_fork
+from tealtiger.names import MAX_NAME_LENGTH
+from tealtiger.payload import encode
+from tealtiger.policies.base import STAGES, Policy
+from tealtiger.policies.content import ContentPolicy
+from tealtiger.policies.errors import PolicyError
+from tealtiger.policies.fields import fixed_start, folded
+from tealtiger.policies.loading import policy_fields, short_hash
+from tealtiger.policies.plan import ENGINE, Plan, failure
+
+if TYPE_CHECKING:
+    from tealtiger.policies.context import Sections
+
+MAX_PLANS = 16_384
+BUILT_IN_CATEGORIES = frozenset((*PII_CATEGORIES, *SECRET_CATEGORIES))
+
+
+class Evaluator:
+    """Judges actions by a fixed set of policies, with no I/O and no clock."""
+
+    def __init__(self, policies: tuple[Policy, ...] = (), sections: "Sections | None" = None) -> None:
+        self.policies = policies
+        self.context_rules = None if sections is None else sections.rules(self.scrub, policies)
+        """What TealState enforces, if there is one."""
+        ordered = [policy_fields(policy) for policy in sorted(policies, key=lambda policy: policy.id or "")]
+        self.digest = short_hash([ordered, self.context_rules and self.context_rules.as_data()])
+        self._patterns = _user_patterns(policies)
+        self._all_categories = BUILT_IN_CATEGORIES.union(self._patterns)
+        self._scanner = lru_cache(maxsize=256)(self._build_scanner)
+        self._plans: BoundedCache[tuple[object, ...], Plan] = BoundedCache(MAX_PLANS)
+        self._by_tool_start: dict[str, list[Policy]] = defaultdict(list)
+        for policy in policies:
+            for glob in policy.tool_scope or ("*",):
+                self._by_tool_start[fixed_start(glob)].append(policy)
+        self._start_lengths = {len(start) for start in self._by_tool_start}
+
+    def evaluate(self, action: Action) -> Verdict:
+        """Never raises: whatever goes wrong is a denial."""
+        try:
+            plan = self._plan(action.kind, action.actor.agent, action.tool, action.plumbing, action.bound_by)
+        except Exception as error:
+            return Verdict(violations=(failure(ENGINE, error),))
+        with no_fork.lock:
+            return plan.judge(action)
+
+    def observe(self, action: Action) -> Verdict:
+        """What an action holds, without judging it. A payload that cannot be read holds nothing."""
+        if action.kind not in STAGES:
+            return Verdict()
+        try:
+            encoded = encode(action.payload)
+            scanner = self._scanner(self._all_categories)
+            with no_fork.lock:
+                return Verdict(encoded, findings=scanner.categories_in(encoded))
+        except Exception:
+            return Verdict()
+
+    def limits_for(self, action: Action) -> tuple[Limit, ...]:
+        """The limits that `evaluate` would list, without judging the action."""
+        return self._plan(action.kind, action.actor.agent, action.tool, action.plumbing).limits
+
+    def may_withhold(self, kind: Kind, agent: str, tool: str | None = None) -> bool:
+        """Could a policy deny, refer or redact such an action? If not, it may be streamed."""
+        return any(policy.action != "flag" for policy in self._plan(kind, agent, tool).policies)
+
+    def permits_name(self, agent: str, tool: str) -> bool:
+        """False when the names alone get a call denied or referred, whatever its arguments."""
+        return all(found.effect == "flag" for found in self._plan("tool_call", agent, tool).settled)
+
+    def denies_name(self, agent: str, tool: str, plumbing: bool) -> bool:
+        """True when the names alone get a call denied, so that not even an approval could run it."""
+        settled = self._plan("tool_call", agent, tool, plumbing).settled
+        return any(found.effect == "deny" for found in settled)
+
+    def needs_to_see(self, agent: str, tool: str) -> bool:
+        """For a tool that a provider runs: its name is refused, or a policy aimed at it reads each call."""
+        plans = (self._plan("tool_call", agent, tool), self._plan("tool_result", agent, tool))
+        return not self.permits_name(agent, tool) or any(
+            policy.tool_scope and policy.action != "flag" and not policy.names_only
+            for plan in plans
+            for policy in plan.policies
+        )
+
+    def scrub(self, text: str) -> str:
+        """The text without PII, secrets or matches of this engine's own patterns."""
+        if not self._patterns:
+            return scrub(text)
+        return str(self._scanner(self._all_categories).redact(text))
+
+    def _plan(
+        self, kind: Kind, agent: str, tool: str | None, plumbing: bool = False, bound_by: tuple[str, ...] = ()
+    ) -> Plan:
+        key = (kind, agent, tool, plumbing, bound_by)
+        plan = self._plans.get(key)
+        if plan is None:
+            plan = self._build_plan(Action(kind, Actor(agent), tool, plumbing=plumbing, bound_by=bound_by))
+            if len(tool or "") <= MAX_NAME_LENGTH:  # Models can invent tool names of any length.
+                self._plans.put(key, plan)
+        return plan
+
+    def _candidates(self, tool: str) -> list[Policy]:
+        """The policies that may cover a tool, found without a look at all the others. In order of id."""
+        name = folded(tool)
+        groups = [self._by_tool_start.get(name[:length], ()) for length in self._start_lengths]
+        by_id = {policy.id or "": policy for group in groups for policy in group}
+        return [by_id[policy_id] for policy_id in sorted(by_id)]
+
+    def _build_plan(self, sample: Action) -> Plan:
+        kind, agents, tool = sample.kind, (sample.actor.agent, *sample.bound_by), sample.tool
+        policies = [
+            policy
+            for policy in self._candidates(tool or "")
+            if any(policy.applies(kind, agent, tool) for agent in agents)
+        ]
+        sought = frozenset(name for policy in _content(policies) for name in policy.sought)
+        return Plan(policies, self._scanner(sought or BUILT_IN_CATEGORIES), sample)
+
+    def _build_scanner(self, categories: frozenset[str]) -> Scanner:
+        patterns = {name: pattern for name, pattern in sorted(self._patterns.items()) if name in categories}
+        return Scanner(sorted(categories & BUILT_IN_CATEGORIES), patterns)
+
+
+def _content(policies: Iterable[Policy]) -> list[ContentPolicy]:
+    return [policy for policy in policies if isinstance(policy, ContentPolicy)]
+
+
+def _user_patterns(policies: Iterable[Policy]) -> dict[str, str]:
+    patterns: dict[str, str] = {}
+    for policy in _content(policies):
+        for name, pattern in policy.patterns.items():
+            if patterns.setdefault(name, pattern) != pattern:
+                raise PolicyError(
+                    f"Policy {policy.id!r}: Field 'patterns': Another policy defines {name!r} differently."
+                )
+    return patterns

@@ -1,1 +1,0 @@
-"""Referrals to a person, and the approvals that resume them."""

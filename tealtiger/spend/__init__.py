@@ -1,1 +1,0 @@
-"""Money: prices, limits, holds and warnings."""

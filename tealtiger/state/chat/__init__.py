@@ -1,1 +1,0 @@
-"""TealState in a chat: a Turn before each model request, and a part in the guard's other decisions."""

@@ -1,1 +1,0 @@
-"""`evaluate_mutation`: its arguments are parsed and screened, and a Mutator applies them in one commit."""

@@ -1,0 +1,65 @@
+"""Deletes the records whose time has come. Any process does it in passing, so none needs a timer."""
+
+import logging
+from functools import partial
+from itertools import islice, takewhile
+
+from tealtiger.storage import BackendUnavailable
+from tealtiger.store.backlog import CommitInDoubt
+from tealtiger.store.store import Store
+from tealtiger.store.tables import REMINDERS, TABLES, Reminder, Unreadable, timed_key
+from tealtiger.store.transaction import Transaction
+
+_PAGE = 100
+
+logger = logging.getLogger("tealtiger")
+
+
+def sweep(store: Store) -> bool:
+    """Expire one page of what is due, and tell whether there may be more.
+
+    Any process may do this at any time. A record expires once, because its version is checked.
+    """
+    cutoff = timed_key(store.now() + 1, "")
+    first = store.backend.scan(REMINDERS.name, "", 1)
+    if not first or first[0][0] >= cutoff:
+        return False
+    reminders = takewhile(lambda item: item[0] < cutoff, store.scan(REMINDERS, page_size=_PAGE))
+    # A table that this process has not loaded is left to the processes that use it.
+    due = dict(islice((item for item in reminders if item[1].table in TABLES), _PAGE))
+    if due:
+        try:
+            store.transact(partial(_expire, due))
+        except CommitInDoubt as doubt:
+            # Sweeping twice is harmless, and the doubt is not about the caller's own batch.
+            raise BackendUnavailable(str(doubt)) from None
+    return len(due) == _PAGE
+
+
+def sweep_all(store: Store) -> None:
+    """One small read, unless something is due."""
+    if store.backlog.waiting:
+        store.backlog.catch_up()
+    while sweep(store):
+        pass
+
+
+def _expire(due: dict[str, Reminder], tx: Transaction) -> None:
+    for reminder_key, reminder in due.items():
+        tx.delete(REMINDERS, reminder_key)
+        table = TABLES[reminder.table]
+        try:
+            value = tx.fetch(table, reminder.key)
+            expires_at = None if value is None else int(value.expires_at)
+        except (Unreadable, AttributeError, TypeError):  # A slip in a user's table must not stop the rest.
+            logger.error("A record in the table %r has no readable expires_at, so it is kept.", table.name)
+            continue
+        if expires_at is None:
+            continue
+        if expires_at > tx.now:
+            tx.expire(table, reminder.key, expires_at)
+            continue
+        tx.delete(table, reminder.key)
+        if table.on_expiry:
+            table.on_expiry(tx, reminder.key, value)
+    tx.replicate = False  # An expiry that a failover loses happens again.

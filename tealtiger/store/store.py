@@ -1,0 +1,210 @@
+"""Commits transactions: again after a conflict, later after an outage, and once lost data is restored."""
+
+import random
+import threading
+import time
+from _thread import LockType
+from collections.abc import Callable, Sequence
+from copy import copy
+from time import monotonic
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+from tealtiger.actions import HASH_LENGTH, GovernanceMode
+from tealtiger.forks import ForkAware
+from tealtiger.storage import Backend, BackendUnavailable, Commit, Key
+from tealtiger.store.backlog import Backlog, CommitInDoubt, Contended
+from tealtiger.store.chain import ChainHasher, Writer
+from tealtiger.store.recovery import CounterRestorer, Recovery, is_behind
+from tealtiger.store.tables import TABLES
+from tealtiger.store.transaction import Reader, Step, Transaction
+
+T = TypeVar("T")
+
+_CONTENTION_SECONDS = 60.0
+_QUEUE_SECONDS = 0.25
+
+
+class _Unreachable:
+    """Stands for the backend during an outage, so that no read waits for it."""
+
+    def __getattr__(self, name: str) -> Any:
+        raise BackendUnavailable("The store is unavailable.")
+
+
+class Store(Reader, ForkAware):
+    def __init__(
+        self,
+        backend: Backend,
+        mode: GovernanceMode,
+        audit_key: str | None = None,
+        restorers: Sequence[CounterRestorer] = (),
+    ) -> None:
+        super().__init__(backend)
+        self.mode = mode
+        """For entries that name none."""
+        self.hasher = ChainHasher(audit_key)
+        self.closed = False
+        self._recovery = None if backend.in_process else Recovery(self, self._commit_restore, restorers)
+        self.after_fork(in_child=True)
+        self.watch_forks()
+
+    def after_fork(self, in_child: bool) -> None:
+        """A forked child must not continue its parent's chains, nor write its backlog a second time."""
+        if in_child:
+            self._idle_writers: list[Writer] = []
+            self._record_locks: WeakValueDictionary[Key, LockType] = WeakValueDictionary()
+            self.backlog = Backlog(self.backend, self._commit)
+
+    def close(self) -> None:
+        self.closed = True
+        self.backlog.close()
+        self.backend.close()
+
+    def transact(self, step: Callable[[Transaction], T]) -> T:
+        if self.backlog.waiting:
+            self.backlog.catch_up()
+        return self._commit(step)
+
+    def sync(self) -> None:
+        """Read the store's clock, and notice any loss of data."""
+        self.transact(lambda _: None)
+
+    def eventually(self, step: Step) -> None:
+        """Commit a step exactly once: now, or when the store is back."""
+        try:
+            self.transact(step)
+        except BackendUnavailable as error:
+            self.backlog.keep(error, [step], if_applied=())
+
+    def offline(self) -> Transaction:
+        """For running a step on the last values seen. A read that needs the backend raises."""
+        reader = copy(self)
+        reader.backend = _Unreachable()
+        chain, counters = Writer(self.hasher), self.counters
+        tx = Transaction("", 0, store=reader, chain=chain, now=self.now(), mode=self.mode, refused=counters)
+        tx.offline = True
+        tx.begin(self.hasher.key_check)
+        return tx
+
+    def _commit_restore(self, step: Step) -> None:
+        self._idle_writers.clear()
+        self._commit(step, restoring=True)
+
+    def _commit(self, step: Callable[[Transaction], T], restoring: bool = False) -> T:
+        writer = Writer(self.hasher) if restoring else self._idle_writer()
+        refused: dict[str, int] = {}
+        locks: list[LockType] = []
+        first_conflict = 0.0
+        try:
+            while True:
+                tx, result = self._build(step, writer, refused, restoring)
+                if tx.writes and self._recovery and not locks and self._lock_records(tx, locks):
+                    tx, result = self._build(step, writer, refused, restoring)
+                    if not tx.writes:
+                        _release(locks)
+                commit = self._send(tx, result)
+                if commit.applied:
+                    return result
+                if self._recovery and not restoring and self._recovery.shows_loss(tx, commit):
+                    self._idle_writers.clear()
+                    writer = self._idle_writer()
+                else:
+                    self._refresh(commit)
+                    refused.update(commit.counters)
+                first_conflict = _back_off(first_conflict)
+        finally:
+            if locks:
+                _release(locks)
+
+    def _build(
+        self, step: Callable[[Transaction], T], writer: Writer, refused: dict[str, int], restoring: bool
+    ) -> tuple[Transaction, T]:
+        writer.sequence += 1
+        tx = Transaction(
+            writer.id,
+            writer.sequence,
+            after=writer.stored,
+            store=self,
+            chain=writer,
+            now=int(monotonic() * 1000 + self.clock_offset),
+            mode=self.mode,
+            refused=refused,
+        )
+        try:
+            if not restoring:
+                tx.begin(self.hasher.key_check)
+            return tx, step(tx)
+        except BaseException:
+            self._idle_writers.append(writer)
+            raise
+
+    def _lock_records(self, tx: Transaction, locks: list[LockType]) -> bool:
+        """Threads that change the same record take turns, since all but one would waste a round trip.
+
+        True if this thread had to wait, so that its step has read old values.
+        """
+        waited, deadline = False, monotonic() + _QUEUE_SECONDS
+        for where in sorted(tx.writes.keys() & tx.expect.keys()):
+            lock = self._record_locks.setdefault(where, threading.Lock())
+            if not lock.acquire(blocking=False):
+                waited = True
+                # Nobody waits long, in case the store has stalled the thread ahead.
+                if not lock.acquire(timeout=max(0, deadline - monotonic())):
+                    break
+            locks.append(lock)
+        return waited
+
+    def _idle_writer(self) -> Writer:
+        try:
+            return self._idle_writers.pop()
+        except IndexError:
+            return Writer(self.hasher, self._recovery.check_for_loss() if self._recovery else 0)
+
+    def _send(self, tx: Transaction, result: object) -> Commit:
+        """If the batch applies, its changes are cached, and its writer moves on and is idle again."""
+        try:
+            commit = self.backend.commit(tx)
+        except BackendUnavailable as error:
+            raise CommitInDoubt(str(error), tx, result) from None
+        self.clock_offset = commit.now_ms - monotonic() * 1000
+        for name, value in commit.counters.items():
+            if self.counters.get(name) != value:
+                self.counters.put(name, value)
+        if commit.applied:
+            writer = tx.chain
+            if lines := tx.entries:
+                writer.entries += len(lines)
+                writer.head = lines[-1][:HASH_LENGTH]
+                writer.position = commit.position
+            for where, versioned in tx.changed.items():
+                self.remember(where, versioned)
+            if self._recovery:
+                self._recovery.note(tx, commit)
+            self._idle_writers.append(writer)
+        return commit
+
+    def _refresh(self, conflict: Commit) -> None:
+        for where, record in (conflict.stale or {}).items():
+            table = TABLES[where[0]]
+            if table.cached:
+                versioned = table.load(record)
+                # What a restore would put back leaves the cache only for something later.
+                if not is_behind(table, versioned[1], self.last_seen(table, where[1])):
+                    self.remember(where, versioned)
+
+
+def _release(locks: list[LockType]) -> None:
+    while locks:
+        locks.pop().release()
+
+
+def _back_off(first_conflict: float) -> float:
+    """The first retry is at once, since a stale cache is the usual cause. Later ones are spread out."""
+    now = monotonic()
+    if not first_conflict:
+        return now
+    if now - first_conflict > _CONTENTION_SECONDS:
+        raise Contended("Other writers kept changing the same records.")
+    time.sleep(random.uniform(0, min(now - first_conflict, 0.005)))
+    return first_conflict

@@ -1,0 +1,181 @@
+"""Optimistic transactions.
+
+A step reads cached records and asks for changes. The commit checks every version that the step
+read, so the usual transaction is one round trip and is never stale. On a conflict it runs again.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from time import monotonic
+from typing import Any, TypeVar
+
+import msgspec
+
+from tealtiger.actions import GovernanceMode, Row
+from tealtiger.cache import BoundedCache
+from tealtiger.storage import Backend, Batch, Key
+from tealtiger.store.chain import Writer
+from tealtiger.store.tables import (
+    FORMAT_VERSION,
+    MISSING,
+    NAMESPACE,
+    NAMESPACE_KEY,
+    REMINDERS,
+    TABLES,
+    Namespace,
+    Reminder,
+    Table,
+    Unreadable,
+    Versioned,
+    timed_key,
+)
+
+T = TypeVar("T")
+
+_MAX_CACHED = 50_000
+_encode = msgspec.json.Encoder().encode
+
+
+class Reader:
+    """Reads a backend, and holds what this process last saw in it."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.cache: BoundedCache[Key, Versioned] = BoundedCache(_MAX_CACHED)
+        self.restorable: dict[Key, Versioned] = {}
+        """The cache of the tables with `restored` fields. It drops nothing, as a restore reads it."""
+        self.counters: BoundedCache[str, int] = BoundedCache(_MAX_CACHED)
+        self.clock_offset = time.time() * 1000 - monotonic() * 1000
+
+    def now(self) -> int:
+        """The store's clock in ms, carried forward from its last answer."""
+        return int(monotonic() * 1000 + self.clock_offset)
+
+    def last_seen(self, table: Table[T], key: str) -> T | None:
+        value: T | None = (self.restorable if table.restored else self.cache).get((table.name, key), MISSING)[
+            1
+        ]
+        return value
+
+    def remember(self, where: Key, versioned: Versioned) -> None:
+        table = TABLES[where[0]]
+        if table.restored:
+            self.restorable[where] = versioned
+        elif versioned is MISSING:
+            self.cache.pop(where, None)
+        elif table.cached:
+            self.cache.put(where, versioned)
+
+    def read(self, table: Table[T], keys: Sequence[str]) -> list[T]:
+        """Those of the records that exist."""
+        records = self.backend.get([(table.name, key) for key in keys]) if keys else []
+        return [table.decode(record.value) for record in records if record is not None]
+
+    def scan(
+        self, table: Table[T], prefix: str = "", *, after: str = "", page_size: int = 500
+    ) -> Iterator[tuple[str, T]]:
+        after = after or prefix
+        while True:
+            page = self.backend.scan(table.name, after, page_size)
+            for after, record in page:
+                if not after.startswith(prefix):
+                    return
+                yield after, table.decode(record.value)
+            if len(page) < page_size:
+                return
+
+
+class Transaction(Batch, kw_only=True, gc=False):
+    """A batch under construction. A step may run more than once, so it must change nothing else."""
+
+    store: Reader
+    chain: Writer
+    now: int
+    """The store's clock, in ms."""
+    mode: GovernanceMode
+    """For entries that name none."""
+    refused: Mapping[str, int]
+    """The counters that came back with this step's earlier conflicts."""
+    namespace: Namespace = None  # type: ignore[assignment]  # `begin` sets it, before any step runs
+    seen: dict[Key, Versioned] = {}
+    """What the step has read, since other threads may change the cache meanwhile."""
+    changed: dict[Key, Versioned] = {}
+    """What the step has fetched or written."""
+    offline: bool = False
+    """It reads the last values seen, during an outage, and is never committed."""
+
+    def begin(self, key_check: str | None) -> None:
+        namespace = self.get(NAMESPACE, NAMESPACE_KEY)
+        if namespace is None:
+            namespace = Namespace.new(key_check)
+            self.put(NAMESPACE, NAMESPACE_KEY, namespace)
+        elif namespace.format > FORMAT_VERSION or namespace.key_check != key_check:
+            raise namespace.refusal()
+        self.namespace = namespace
+
+    def get(self, table: Table[T], key: str) -> T | None:
+        """The cached value. It may be wrong, in which case the step runs again."""
+        where = (table.name, key)
+        versioned = self.changed.get(where) or self.seen.get(where)
+        if versioned is None:
+            cache = self.store.restorable if table.restored else self.store.cache
+            versioned = self.seen[where] = cache.get(where, MISSING)
+            self.expect[where] = versioned[0]
+        value: T | None = versioned[1]
+        if value is Unreadable:
+            raise Unreadable(f"A record in the table {table.name!r} does not have that table's type.")
+        return value
+
+    def fetch(self, table: Table[T], key: str) -> T | None:
+        """The stored value, at the cost of a read."""
+        where = (table.name, key)
+        if where not in self.changed:
+            self.changed[where] = table.load(self.store.backend.get([where])[0])
+            self.expect.setdefault(where, self.changed[where][0])
+        return self.get(table, key)
+
+    def put(self, table: Table[T], key: str, value: T) -> None:
+        self.writes[table.name, key] = _encode(value)
+        self.changed[table.name, key] = (self.version, value)
+
+    def delete(self, table: Table[Any], key: str) -> None:
+        self.writes[table.name, key] = None
+        self.changed[table.name, key] = MISSING
+
+    def expire(self, table: Table[Any], key: str, due_ms: int) -> None:
+        """Have a record deleted once its `expires_at` has passed. Once per record is enough."""
+        self.put(REMINDERS, timed_key(due_ms, f"{table.name}/{key}"), Reminder(table.name, key))
+
+    def cancel_expiry(self, table: Table[Any], key: str, due_ms: int) -> None:
+        self.delete(REMINDERS, timed_key(due_ms, f"{table.name}/{key}"))
+
+    def has_room(self, counter: str, amount: int, most: int) -> bool:
+        """Whether a counter could rise by `amount` and stay within `most`.
+
+        The answer is yes until the store has said no. The commit applies only if a yes was true.
+        """
+        added = self.adds.setdefault(counter, 0)
+        if self.refused.get(counter, 0) + amount > most:
+            return False
+        limit = most - amount + added
+        self.limits[counter] = min(limit, self.limits.get(counter, limit))
+        return True
+
+    def add(self, counter: str, amount: int) -> None:
+        self.adds[counter] = self.adds.get(counter, 0) + amount
+        if counter in self.limits:  # `has_room` bounds the value before this commit
+            self.limits[counter] += amount
+
+    def log(self, row: Row, mode: GovernanceMode | None = None) -> None:
+        row.timestamp_ms, row.mode = row.timestamp_ms or self.now, mode or self.mode
+        self.entries.append(self.chain.line(row, self.entries))
+
+    def discard_changes(self) -> None:
+        """Start again. What was read is still checked, since it may be why the step gave up."""
+        self.changed = {where: value for where, value in self.changed.items() if where not in self.writes}
+        self.limits = {name: limit - self.adds[name] for name, limit in self.limits.items()}
+        self.writes, self.adds, self.entries = {}, dict.fromkeys(self.adds, 0), []
+        self.begin(self.namespace.key_check)
+
+
+Step = Callable[[Transaction], object]
