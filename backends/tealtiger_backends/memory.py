@@ -9,7 +9,6 @@ from sortedcontainers import SortedList
 
 from tealtiger.storage import ABSENT, BackendMisconfigured, Batch, Commit, ForkAware, Key, Record
 from tealtiger_backends.following import follow
-from tealtiger_backends.packed_log import PackedLog
 from tealtiger_backends.rules import adds_fit
 
 
@@ -25,7 +24,8 @@ class MemoryBackend(ForkAware):
         self._records: dict[Key, Record] = {}
         self._sorted_keys = SortedList()
         self._counters: dict[str, int] = {}
-        self._log = PackedLog()
+        self._log: list[bytes] = []
+        self._trimmed = 0
         self._last_batch: dict[str, tuple[int, int]] = {}
         self.watch_forks()
 
@@ -55,12 +55,14 @@ class MemoryBackend(ForkAware):
         for name in counters:
             if amount := batch.adds[name]:
                 counters[name] = self._counters[name] = counters[name] + amount
+                if not counters[name]:
+                    del self._counters[name]
         if batch.writes:
             self._write(batch.writes, batch.version)
         position = 0
         if batch.entries:
-            self._log.extend(batch.entries)
-            position = self._log.last
+            self._log += batch.entries
+            position = self._trimmed + len(self._log)
         if position or batch.changes_anything:
             self._last_batch[batch.writer] = (batch.sequence, position)
         return position
@@ -89,15 +91,18 @@ class MemoryBackend(ForkAware):
 
     def read_log(self, start: int, limit: int) -> list[tuple[int, bytes]]:
         with self._lock:
-            return self._log.read(start, limit)
+            skipped = max(0, start - 1 - self._trimmed)
+            return list(enumerate(self._log[skipped : skipped + limit], self._trimmed + skipped + 1))
 
     def log_span(self) -> range:
         with self._lock:
-            return range(self._log.first, self._log.last + 1)
+            return range(self._trimmed + 1, self._trimmed + len(self._log) + 1)
 
     def trim_log(self, before: int) -> None:
         with self._lock:
-            self._log.trim(before)
+            count = min(max(0, before - 1 - self._trimmed), len(self._log))
+            del self._log[:count]
+            self._trimmed += count
 
     def follow_log(self, start: int) -> AsyncIterator[tuple[int, bytes]]:
         async def read_page(start: int, limit: int) -> list[tuple[int, bytes]]:

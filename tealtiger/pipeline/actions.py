@@ -60,7 +60,7 @@ class Pipeline:
 
     def begin(self, action: Action) -> Attempt:
         policies, now = self.policies, monotonic()
-        if action.kind == "speaker" and policies.mode is not GovernanceMode.OBSERVE:
+        if action.kind == "speaker" and not policies.observing:
             verdict = Verdict(limits=policies.engine.limits_for(action))
             return self._attempt(Request(action, new_id(), policies, verdict, now, now, is_evaluated=False))
         return self._attempt(Request(action, new_id(), policies, policies.verdict(action), now, now))
@@ -216,11 +216,7 @@ def _late_steps(request: Request, decision: Decision) -> list[Step]:
     if decision.charge is not None and decision.charge.limits:
         steps.append(policies.budgets.publish)
     # The other modes let everything through, and so many payloads must not stay in memory.
-    if (
-        (rules := policies.engine.context_rules)
-        and policies.mode is GovernanceMode.ENFORCE
-        and decision.allowed
-    ):
+    if (rules := policies.engine.context_rules) and policies.enforcing and decision.allowed:
         check, going_on = ContextCheck(rules, policies.mode, b""), replace(action, payload=decision.payload)
         steps.append(lambda tx: check.record(going_on, "", tx, True))
     return steps

@@ -6,7 +6,7 @@ from functools import partial
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from tealtiger.actions import Action, Actor, GovernanceAction, GovernanceMode, Row, strongest
+from tealtiger.actions import Action, Actor, GovernanceAction, Row, strongest
 from tealtiger.cache import BoundedCache
 from tealtiger.checks.agents import frozen_objection
 from tealtiger.checks.context import audit_rows
@@ -37,7 +37,7 @@ class ContextPipeline:
 
     def view(self, policies: PolicySet, actor: Actor, items: Sequence[Item]) -> View:
         """Record a model request's messages, and tell which of them the model may receive."""
-        rules, enforcing = policies.engine.context_rules, policies.mode is GovernanceMode.ENFORCE
+        rules, enforcing = policies.engine.context_rules, policies.enforcing
         if rules is None:
             return View()
         key = (actor.agent, actor.session, actor.conversation)
@@ -94,7 +94,7 @@ def _screen(policies: PolicySet, actor: Actor, entry: EntryFields) -> Screening:
     )
     # A mutation cannot wait for a reviewer.
     objections = [replace(v, effect="deny") if v.effect == "refer" else v for v in verdict.violations]
-    if policies.mode is not GovernanceMode.ENFORCE:
+    if not policies.enforcing:
         return Screening(entry, verdict.findings, objections)
     if verdict.redacted is not UNSET:
         entry = entry.model_copy(update={"content": verdict.redacted})

@@ -25,6 +25,9 @@ class PolicySet:
 
     engine: Evaluator
     mode: GovernanceMode
+    enforcing: bool
+    observing: bool
+    """The mode again, since each decision asks and an enum is slow to compare."""
     describer: Describer
     budgets: Budgets
     referral_seconds: float
@@ -33,7 +36,7 @@ class PolicySet:
 
     def verdict(self, action: Action) -> Verdict:
         engine = self.engine
-        return engine.observe(action) if self.mode is GovernanceMode.OBSERVE else engine.evaluate(action)
+        return engine.observe(action) if self.observing else engine.evaluate(action)
 
 
 def compile_policies(
@@ -44,7 +47,17 @@ def compile_policies(
     checks = {
         policy.id: _check_of(policy) for policy in engine.policies if isinstance(policy, SharedStatePolicy)
     }
-    return PolicySet(engine, mode, Describer(engine.scrub), budgets, settings.referral_seconds, checks)
+    enforcing, observing = mode is GovernanceMode.ENFORCE, mode is GovernanceMode.OBSERVE
+    return PolicySet(
+        engine,
+        mode,
+        enforcing,
+        observing,
+        Describer(engine.scrub),
+        budgets,
+        settings.referral_seconds,
+        checks,
+    )
 
 
 def _as_published(policy: CostLimit) -> dict[str, Any]:

@@ -13,7 +13,6 @@ from tealtiger.actions import (
     Action,
     Decision,
     GovernanceAction,
-    GovernanceMode,
     Verdict,
     Violation,
     strongest,
@@ -32,7 +31,7 @@ from tealtiger.store.transaction import Transaction
 UNAVAILABLE = Violation("backend", "deny", "BACKEND_UNAVAILABLE", "The governance store is unavailable.", 90)
 _FREEZES = (FreezeCheck(),)
 _REVIEW_POLL_SECONDS = 0.1
-_DENY, _REFER, _ENFORCE = GovernanceAction.DENY, GovernanceAction.REFER, GovernanceMode.ENFORCE
+_DENY, _REFER = GovernanceAction.DENY, GovernanceAction.REFER
 
 
 class Request(Struct, frozen=True, gc=False):
@@ -82,7 +81,7 @@ def run_step(request: Request, tx: Transaction) -> Attempt:
 
 def _judge(request: Request, tx: Transaction, failures: Failures) -> Attempt:
     action, verdict = request.action, request.verdict
-    enforcing = request.policies.mode is _ENFORCE
+    enforcing = request.policies.enforcing
     # A result's entry has the hash of its call's arguments, so only a stateful policy needs its own.
     is_hashed = verdict.encoded and (action.call is None or verdict.stateful)
     fingerprint = tx.namespace.keyed_hash(verdict.encoded) if is_hashed else ""
@@ -163,7 +162,7 @@ def _outage_objections(request: Request, violations: list[Violation], tx: Transa
     # A result and a past message exist already, and to refuse one would only lose it.
     is_new = action.call is None and not action.recalled
     needs_store = is_new or request.verdict.stateful or strongest(violations) is _REFER
-    return [UNAVAILABLE] if tx.offline and request.policies.mode is _ENFORCE and needs_store else []
+    return [UNAVAILABLE] if tx.offline and request.policies.enforcing and needs_store else []
 
 
 def _worth_waiting(violations: list[Violation], waited: float) -> float:

@@ -39,7 +39,7 @@ class Batch(Struct, gc=False):
     writes: dict[Key, bytes | None] = {}
     """New values. None deletes."""
     adds: dict[str, int] = {}
-    """Signed amounts for 64-bit counters, which start at 0. Adding 0 only reads."""
+    """Signed amounts for 64-bit counters, which start at 0 and need no space there. Adding 0 only reads."""
     limits: dict[str, int] = {}
     """The most that a counter named in `adds` may hold after its add."""
     entries: list[bytes] = []

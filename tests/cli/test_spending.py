@@ -6,6 +6,7 @@ import pytest
 
 from tealtiger.operations import spending
 from tests.cli.support import HOSTILE, REFER_PAYMENTS, refer, tealtiger
+from tests.faults.support import Tripwire
 from tests.support.core import guard_with, spend
 
 CAPS = {"type": "cost_limit", "id": "caps", "max_per_day": 50, "max_per_session": 5}
@@ -88,3 +89,21 @@ def test_an_expired_referral_leaves_the_queue():
         refer(guard, {})
         time.sleep(0.03)
         assert guard.pending_referral_ids() == []
+
+
+@pytest.mark.parametrize("mode", ["ENFORCE", "MONITOR"])
+def test_a_guard_that_started_in_an_outage_shows_and_resets_its_limits(shared_url, mode):
+    store = Tripwire(shared_url)
+    store.down = True
+    with guard_with(
+        {"type": "cost_limit", "agents": ["coder"], "max_per_session": 1}, backend=store, mode=mode
+    ) as guard:
+        store.down = mode == "MONITOR"  # which goes on, and writes its spend later
+        assert spend(guard, 1).allowed
+        store.down = False
+        guard.store.backlog.flush()
+        assert ("session", "default", 1, 1) in [line[:4] for line in shown()]
+
+        assert tealtiger("budget", "reset", "--session", "default").code == 0
+
+        assert spend(guard, 1).action == "ALLOW"

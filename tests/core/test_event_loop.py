@@ -1,45 +1,60 @@
-"""On the memory backend, an async caller leaves its loop only for work that is slow."""
+"""An async caller leaves its loop for work that is slow, and never waits for the loop's own threads."""
 
+import asyncio
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
-from tealtiger.actions import Action, ModelRequest
-from tests.support.core import guard_with
+import pytest
 
-BUDGET = {"type": "cost_limit", "max_per_session": 100}
-
-
-async def decided_in_a_thread(guard, text):
-    threads = []
-
-    def input_parts():
-        threads.append(threading.current_thread())
-        return [text]
-
-    request = ModelRequest("metered", input_parts, 10)
-    decision = await guard.a_decide(Action("model_call", guard.actor("coder"), request=request))
-    assert decision.allowed and decision.charge.held
-    return threads[-1] is not threading.current_thread()
+from tealtiger.actions import Action
+from tests.state.support import Chat, add, governor
+from tests.support.core import guard_with, model_call
 
 
-async def test_a_model_call_hops_only_to_load_libraries_or_to_count_much_new_text():
-    guard, long_text = guard_with(BUDGET), "A page that no other test counts. " * 1000
-    hops = [await decided_in_a_thread(guard, text) for text in ("first", "second", long_text, long_text)]
-    assert hops == [True, False, True, False]
-    assert len(guard.audit_trail) == 4
-
-
-async def test_a_resolution_is_delivered_in_a_thread(monkeypatch):
-    guard = guard_with({"type": "pii_block", "action": "refer"})
-    message = Action("message", guard.actor("user"), payload="a@example.com", recipient="coder")
-    guard.resolve_refer(guard.decide(message).decision_id, "ALLOW", "ticket-1")
-    threads, evaluate = set(), guard.engine.evaluate
+@pytest.mark.parametrize(
+    ("text", "on_loop"), [("short", True), ("long " * 20_000, False)], ids=["short", "long"]
+)
+async def test_in_memory_only_a_large_payload_or_a_model_call_takes_a_thread(monkeypatch, text, on_loop):
+    guard = guard_with({"type": "cost_limit", "max_per_session": 100})
+    seen, evaluate = [], guard.engine.evaluate
 
     def watched(action):
-        threads.add((action.kind, threading.current_thread() is threading.main_thread()))
+        seen.append(threading.current_thread() is threading.main_thread())
         return evaluate(action)
 
     monkeypatch.setattr(guard.engine, "evaluate", watched)
-    request = ModelRequest("metered", list, 10)
-    turn = await guard.a_decide(Action("model_call", guard.actor("coder"), request=request, resumable=True))
-    assert "a@example.com" in turn.resumed.notices[0]
-    assert threads == {("model_call", True), ("message", False)}
+    await guard.a_decide(Action("message", guard.actor("coder"), payload=text))
+    await guard.a_decide(model_call(guard))
+    assert seen == [on_loop, False]
+
+
+async def test_the_loop_runs_while_an_approved_message_is_delivered():
+    guard = guard_with({"type": "pii_block", "action": "refer"})
+    message = Action("message", guard.actor("user"), payload="a@example.com", recipient="coder")
+    guard.resolve_refer(guard.decide(message).decision_id, "ALLOW", "ticket-1")
+    heard = []
+
+    @guard.on_decision
+    async def hear(entry):
+        await asyncio.sleep(0)
+        heard.append((entry.action_kind, entry.teec.approval_id))
+
+    turn = await guard.a_decide(model_call(guard))
+    assert "a@example.com" in turn.resumed.notices[0] and heard == [("message", "ticket-1")]
+
+
+async def test_busy_tools_hold_up_no_decision(shared_url):
+    guard, release = governor(backend=shared_url), threading.Event()
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(6))
+    tools = [asyncio.create_task(asyncio.to_thread(release.wait, 30)) for _ in range(6)]
+    await asyncio.sleep(0)
+    try:
+        call = await guard.a_decide(Action("tool_call", guard.actor("coder"), "search", {}))
+        await guard.a_settle(call)
+        view = await guard.a_view(call.subject.actor, Chat(guard).history)
+        mutation = await add(guard.engine.state)
+        entries = await guard.engine.state.get_entries("bot")
+        assert not any(tool.done() for tool in tools)
+    finally:
+        release.set()
+    assert call.allowed and view.refusal is None and mutation.allowed and len(entries) == 1

@@ -8,9 +8,10 @@ import msgspec
 import pytest
 import redis
 
+from tealtiger import TealEngine
 from tealtiger.actions import HASH_LENGTH, read_row
 from tealtiger.items import Item
-from tealtiger.storage import BackendMisconfigured
+from tealtiger.storage import BackendMisconfigured, Batch
 from tealtiger.store.tables import TABLES
 from tests.faults.support import codes, money, resumed_calls
 from tests.formats.write_version_1 import FOLDER, NAMESPACE, REPORT, WRITTEN_MS, open_guard
@@ -120,3 +121,20 @@ def test_ten_years_on_only_what_has_no_end_is_left(url):
         assert [entry.id for entry in asyncio.run(guard.engine.state.get_entries("writer"))] == ["rules"]
         assert {"HOLD_EXPIRED", "REFER_EXPIRED", "CONTEXT_ENTRY_EXPIRED"} <= set(codes(guard))
         assert guard.store.backend.scan("reminders") == [] and guard.verify_audit_trail().ok
+
+
+def test_a_limit_with_an_id_goes_on_from_what_its_selection_had_spent(guard):
+    """The records are those that version 1 wrote for such a limit, once $1.50 was spent under it."""
+    stored = {"id": "coders", "agents": ["dev"], "max_per_session": 2.0}
+    account = 'part:[["dev"], [], "session:default"]'
+    writes = {("costlimits", "0123456789abcdef"): json.dumps([stored]).encode()}
+    adds = {f"{kind}:{account}": 1_500_000_000 for kind in ("spent", "used")}
+    guard.store.backend.commit(Batch("earlier", 1, writes=writes, adds=adds))
+
+    allowed = []
+    for agents in (["dev"], ["dev", "ops"]):
+        guard.engine = TealEngine([{**stored, "type": "cost_limit", "agents": agents}])
+        allowed += [spend(guard, 1, "dev").allowed, spend(guard, 0.5, "dev").allowed]
+    guard.reset_budget(session="default")
+
+    assert allowed == [False, True, False, False] and spend(guard, 2, "dev").allowed

@@ -1,13 +1,13 @@
 import time
 from bisect import bisect_left
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from random import Random
 
 import pytest
 
-from tealtiger.checks.windows import WINDOWS
+from tealtiger.checks.windows import WINDOWS, Window
 from tealtiger.store.expiry import sweep
-from tests.policies.support import call
 from tests.support.core import guard_with, race
 
 
@@ -100,10 +100,12 @@ def test_racing_processes_share_one_allowance_exactly(shared_url):
 
 
 def attempt(policy, now, tx):
+    """How long the call must wait, or 0 if it was counted."""
     tx.now = now
-    objection = policy.check_state(call(), "", tx)
-    policy.record(call(), "", tx, objection is None)
-    return objection
+    window = Window(*policy.limits(), "key", tx)
+    if not (seconds := window.seconds_until_room()):
+        window.add_call()
+    return seconds
 
 
 @pytest.mark.parametrize(("max_calls", "lateness_ms"), [(1, 1), (32, 1), (500, 17)])
@@ -113,12 +115,12 @@ def test_no_window_holds_too_many_calls_and_no_call_is_refused_with_room_to_spar
     random, now, passed = Random(max_calls), 0, []
     for _ in range(3000):
         now += int(random.expovariate(max_calls / 1000) * random.choice([0, 1, 1]))
-        if objection := guard.store.transact(partial(attempt, policy, now)):
+        if seconds := guard.store.transact(partial(attempt, policy, now)):
             assert len(passed) - bisect_left(passed, now - 1000 - lateness_ms) >= max_calls
             if random.random() < 0.5:
                 continue
-            now += round(objection.retry_after * 1000)
-            assert guard.store.transact(partial(attempt, policy, now)) is None
+            now += round(seconds * 1000)
+            assert guard.store.transact(partial(attempt, policy, now)) == 0
         passed.append(now)
         assert len(passed) - bisect_left(passed, now - 1000) <= max_calls
     ((_, window),) = guard.store.scan(WINDOWS)
@@ -132,4 +134,24 @@ def test_an_idle_window_leaves_the_store():
     assert list(guard.store.scan(WINDOWS))
     time.sleep(0.03)
     sweep(guard.store)
-    assert not list(guard.store.scan(WINDOWS))
+    assert not list(guard.store.scan(WINDOWS)) and not guard.store.backend._counters
+
+
+@pytest.mark.parametrize("window_seconds", [1, 600])
+def test_many_threads_under_a_high_limit_make_one_commit_each(shared_url, window_seconds, monkeypatch):
+    guard, commits = guard_with(limit(10**6, window_seconds), backend=shared_url), []
+    commit = guard.store.backend.commit
+    monkeypatch.setattr(guard.store.backend, "commit", lambda batch: commits.append(1) or commit(batch))
+
+    with ThreadPoolExecutor(48) as threads:
+        assert all(threads.map(lambda _: guard.check_tool("coder", "search").allowed, range(2400)))
+
+    # Each thread's first commit may check the store and warm the cache, and each new bucket is a write.
+    assert len(commits) < 2400 * (1.2 if window_seconds == 600 else 1.9)
+
+
+def test_threads_share_an_allowance_exactly(store_url):
+    guard = guard_with(limit(100, on_exceeded="deny"), backend=store_url)
+    with ThreadPoolExecutor(48) as threads:
+        codes = list(threads.map(lambda _: guard.check_tool("coder", "search").reason_codes, range(300)))
+    assert (codes.count([]), codes.count(["RATE_LIMIT_EXCEEDED"])) == (100, 200)

@@ -68,9 +68,7 @@ class Connection:
 
     def call(self, deadline: float, command: Sequence[bytes]) -> Any:
         self._redis.timed_socket.deadline = deadline
-        # redis-py's general packer would take as long as the server takes to run the commit.
-        words = b"".join([b"$%d\r\n%b\r\n" % (len(word), word) for word in command])
-        self._redis.send_packed_command([b"*%d\r\n%b" % (len(command), words)])
+        self._redis.send_command(*command)
         return self._redis.read_response()
 
     def ask(self, *command: str) -> Any:

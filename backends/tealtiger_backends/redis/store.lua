@@ -40,7 +40,7 @@ end
 local function may_write(adds, has_records)
   local may = redis.acl_check_cmd
   return not may or may('XADD', log, '*', '', '') and may('HSET', state, '', '')
-    and (not next(adds) or may('HINCRBY', state, '', '1'))
+    and (not next(adds) or may('HINCRBY', state, '', '1') and may('HDEL', state, ''))
     and (not has_records or may('HDEL', values, '') and may('ZADD', index, '0', '') and may('ZREM', index, ''))
 end
 
@@ -54,7 +54,7 @@ local function apply(writer, sequence, version, adds, entries, puts)
   local position = entries > 0 and last or '0'
   call('HSET', state, writer, sequence .. ' ' .. position, 'appended', last, 'layout', LAYOUT)
   for name, amount in pairs(adds) do
-    call('HINCRBY', state, name, amount)
+    if call('HINCRBY', state, name, amount) == 0 then call('HDEL', state, name) end
   end
   for _ = 1, puts do
     local name = take()

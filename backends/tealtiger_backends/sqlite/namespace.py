@@ -61,7 +61,7 @@ class Namespace:
         for name, amount in batch.adds.items():
             if amount:
                 counters[name] += amount
-                execute("REPLACE INTO counters VALUES (?, ?, ?)", (self.id, to_bytes(name), counters[name]))
+                self._set_counter(to_bytes(name), counters[name])
         for (table, key), value in batch.writes.items():
             where = (self.id, table, to_bytes(key))
             if value is None:
@@ -74,6 +74,12 @@ class Namespace:
                 execute("INSERT INTO log VALUES (?, ?)", (self.id * LOG_ROOM + position, entry))
         execute("REPLACE INTO writers VALUES (?, ?, ?, ?)", (self.id, batch.writer, batch.sequence, position))
         return position
+
+    def _set_counter(self, name: bytes, value: int) -> None:
+        if value:
+            self.db.execute("REPLACE INTO counters VALUES (?, ?, ?)", (self.id, name, value))
+        else:
+            self.db.execute("DELETE FROM counters WHERE namespace = ? AND name = ?", (self.id, name))
 
     def counter(self, name: str) -> int:
         query = "SELECT value FROM counters WHERE namespace = ? AND name = ?"
