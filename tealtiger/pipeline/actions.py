@@ -1,7 +1,6 @@
 """Attempts at deciding an action, with all that surrounds the step: expiry, outages, waits and settlement."""
 
 import logging
-from collections.abc import Callable
 from functools import cache, partial
 from time import monotonic
 
@@ -27,7 +26,7 @@ from tealtiger.checks.context.check import ContextCheck
 from tealtiger.checks.referrals import REFERRALS, announce_again
 from tealtiger.pipeline.context import ContextPipeline
 from tealtiger.pipeline.policy_set import compile_policies
-from tealtiger.pipeline.step import Attempt, Request, Wait, run_step
+from tealtiger.pipeline.step import Attempt, DecisionStep, Request, Wait
 from tealtiger.policies.evaluator import Evaluator
 from tealtiger.pricing import Quoter, cost_of, how_to_price
 from tealtiger.settings import Settings
@@ -35,7 +34,7 @@ from tealtiger.storage import BackendUnavailable
 from tealtiger.store.backlog import CommitInDoubt
 from tealtiger.store.expiry import sweep
 from tealtiger.store.store import Store
-from tealtiger.store.transaction import Step, Transaction
+from tealtiger.store.transaction import Step
 
 _SWEEP_SECONDS = 10.0
 
@@ -86,16 +85,18 @@ class Pipeline:
             self.settle(attempt, None, "cancelled")
 
     def _attempt(self, request: Request) -> Attempt:
+        sent = None
         try:
             if request.started >= self._next_sweep:
                 self._sweep()
             if request.pending is not None:
                 request = self._with_edit(request, request.pending)
-            attempt = _judged(request, self.store.transact)
+            for tx in self.store.transactions():
+                attempt = sent = DecisionStep(request, tx).run()
         except BackendUnavailable as error:
-            attempt = self._in_outage(request, error)
+            attempt = self._in_outage(request, error, sent)
         if type(attempt) is not Decision:
-            return attempt
+            return attempt if request.is_evaluated else self._attempt(_evaluated(request))
         call, row = request.action.call, attempt.row
         if call is not None and call.charge is not None and row is not None and row.cost:
             warn_if_near(self.store, call.subject.actor, call.charge, row.cost)
@@ -125,16 +126,22 @@ class Pipeline:
                 return replace(request, action=action, verdict=request.policies.verdict(action))
         return request
 
-    def _in_outage(self, request: Request, error: BackendUnavailable) -> Decision:
-        """Decide on the last values seen, and keep what must be written once the store is back."""
-        decision = _judged(request, lambda step: step(self.store.offline()))
+    def _in_outage(self, request: Request, error: BackendUnavailable, sent: Attempt | None) -> Decision:
+        """Decide on the last values seen, and keep what must be written once the store is back.
+
+        `sent` is what the step last returned. It holds if its commit went unanswered and yet applied.
+        """
+        decision = DecisionStep(request, self.store.offline()).run()
+        if isinstance(decision, Wait):
+            decision = DecisionStep(_evaluated(request), self.store.offline()).run()
         assert isinstance(decision, Decision) and decision.row is not None
-        sent = error.result if isinstance(error, CommitInDoubt) else None
         offers: list[Step] = [sent.offer_again] if isinstance(sent, Resumption) else []
         if approvals.is_resumed(request.action):
             offers.append(partial(announce_again, approvals.resumed_id(request.action)))
         steps = _late_steps(request, decision)
-        if_applied = _corrections(request, decision, sent) if isinstance(sent, Decision) else steps
+        if_applied = steps
+        if isinstance(error, CommitInDoubt) and isinstance(sent, Decision):
+            if_applied = _corrections(request, decision, sent)
         vital = bool(offers or decision.row.cost)
         self.store.backlog.keep(error, [*steps, *offers], [*if_applied, *offers], vital=vital)
         return decision
@@ -190,12 +197,8 @@ class Pipeline:
         self._quoter.learn(row.actor.agent, request, charge.input_tokens, usage)
 
 
-def _judged(request: Request, run: Callable[[Callable[[Transaction], Attempt]], Attempt]) -> Attempt:
-    attempt = run(partial(run_step, request))
-    if request.is_evaluated or type(attempt) is not Wait:
-        return attempt
-    verdict = request.policies.verdict(request.action)
-    return run(partial(run_step, replace(request, verdict=verdict, is_evaluated=True)))
+def _evaluated(request: Request) -> Request:
+    return replace(request, verdict=request.policies.verdict(request.action), is_evaluated=True)
 
 
 def _awaiting(request: Request, referred: Decision) -> Request:
@@ -203,9 +206,14 @@ def _awaiting(request: Request, referred: Decision) -> Request:
     action = request.action
     call = action.call and replace(action.call, charge=None)  # A result's call has been charged.
     action = replace(action, call_id=approvals.call_id_for(referred.decision_id), resumable=False, call=call)
-    verdict = request.verdict if request.is_evaluated else request.policies.verdict(action)
     return Request(
-        action, new_id(), request.policies, verdict, request.started, request.started, pending=referred
+        action,
+        new_id(),
+        request.policies,
+        request.verdict,
+        request.started,
+        request.started,
+        pending=referred,
     )
 
 

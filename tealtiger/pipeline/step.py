@@ -3,7 +3,7 @@
 It runs in one transaction. During an outage the same step runs on the last values seen.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from time import monotonic
 
 from msgspec import UNSET, Struct
@@ -60,109 +60,157 @@ class Wait(Struct, frozen=True):
 
 
 Attempt = Decision | Wait | Resumption
-Failures = Mapping[tuple[type, str | None], Violation | None]
-"""The checks that have raised, by class and id, each with the denial that stands for it."""
 
 
 class _CheckFailed(Exception):
-    """Its one argument is a `Failures` with that check."""
+    """The step must start again, because a check that raised may have left half its changes."""
 
 
-def run_step(request: Request, tx: Transaction) -> Attempt:
-    """A check that raises may have left half its changes, so the step starts again without it."""
-    failures: Failures = {}
-    while True:
-        try:
-            return _judge(request, tx, failures)
-        except _CheckFailed as failed:
-            failures = {**failures, **failed.args[0]}
-            tx.discard_changes()
+class DecisionStep:
+    """Decides one request in one transaction. Its methods run from top to bottom."""
 
+    __slots__ = ("_action", "_failed", "_fingerprint", "_request", "_tx")
 
-def _judge(request: Request, tx: Transaction, failures: Failures) -> Attempt:
-    action, verdict = request.action, request.verdict
-    enforcing = request.policies.enforcing
-    # A result's entry has the hash of its call's arguments, so only a stateful policy needs its own.
-    is_hashed = verdict.encoded and (action.call is None or verdict.stateful)
-    fingerprint = tx.namespace.keyed_hash(verdict.encoded) if is_hashed else ""
-    decision = Decision(request.decision_id, action, payload=action.payload)
-    if frozen := _run(_FREEZES, action, fingerprint, tx, failures):
-        _conclude(decision, verdict, frozen + _outage_objections(request, frozen, tx), binding=True)
-        return _record(request, decision, _FREEZES, fingerprint, tx, failures)
-    if (
-        action.resumable
-        and enforcing
-        and not tx.offline
-        and (resolved := approvals.take_resolved(tx, action.actor))
-    ):
-        return Resumption(decision, resolved)
-    limits, checks = _checks_for(request)
-    violations = _run(checks, action, fingerprint, tx, failures)
-    if limits is not None:
-        decision.charge = limits.charge or charge_for(action.actor, (), [], tx.now)
-    checks += _FREEZES
-    if verdict.violations or failures:
-        violations = [*verdict.violations, *violations, *filter(None, failures.values())]
-    if not request.is_evaluated and strongest(violations) is not _DENY:
-        return Wait(0.0, request)
-    if tx.offline:
-        violations += _outage_objections(request, violations, tx)
-    if enforcing and (violations or approvals.is_resumed(action)):
-        if seconds := _worth_waiting(violations, monotonic() - request.began):
-            return Wait(seconds, request)
-        verb = strongest(violations)
-        if verb is _REFER or (verb is not _DENY and approvals.is_resumed(action)):
-            return _review(request, decision, violations, checks, fingerprint, tx, failures)
-    if violations:
-        _conclude(decision, verdict, violations, binding=enforcing)
-    return _record(request, decision, checks, fingerprint, tx, failures)
+    def __init__(self, request: Request, tx: Transaction) -> None:
+        self._request, self._action, self._tx = request, request.action, tx
+        # A result's entry has the hash of its call's arguments, so only a stateful policy needs its own.
+        is_hashed = request.verdict.encoded and (request.action.call is None or request.verdict.stateful)
+        self._fingerprint = tx.namespace.keyed_hash(request.verdict.encoded) if is_hashed else ""
+        self._failed: dict[tuple[type, str | None], list[Violation]] = {}
+        """The checks that have raised, by class and id, each with the denial that stands for it."""
 
+    def run(self) -> Attempt:
+        while True:
+            try:
+                return self._judge()
+            except _CheckFailed:
+                self._tx.discard_changes()
 
-def _checks_for(request: Request) -> tuple[LimitCheck | None, list[Check]]:
-    kind, policies, verdict = request.action.kind, request.policies, request.verdict
-    checks = [policies.checks[policy_id] for policy_id in verdict.stateful] if verdict.stateful else []
-    if kind in PRICED_KINDS:
-        limits = LimitCheck(policies.budgets, verdict.limits, request.decision_id)
-        return limits, [limits, *checks]
-    if (rules := policies.engine.context_rules) is not None:
-        checks.append(ContextCheck(rules, policies.mode, verdict.encoded))
-    return None, checks
+    def _judge(self) -> Attempt:
+        request, action, tx = self._request, self._action, self._tx
+        enforcing = request.policies.enforcing
+        decision = Decision(request.decision_id, action, payload=action.payload)
+        if frozen := self._each(_FREEZES):
+            self._conclude(decision, self._with_outage(frozen), binding=True)
+            return self._record(decision, _FREEZES)
+        may_resume = action.resumable and enforcing and not tx.offline
+        if may_resume and (resolved := approvals.take_resolved(tx, action.actor)):
+            return Resumption(decision, resolved)
+        limits, checks = self._checks()
+        violations = [*request.verdict.violations, *self._each(checks)]
+        checks += _FREEZES
+        if limits is not None:
+            decision.charge = limits.charge or charge_for(action.actor, (), [], tx.now)
+        for denials in self._failed.values():
+            violations += denials
+        if not request.is_evaluated and strongest(violations) is not _DENY:
+            return Wait(0.0, request)
+        violations = self._with_outage(violations)
+        if enforcing and (violations or approvals.is_resumed(action)):
+            if seconds := _worth_waiting(violations, monotonic() - request.began):
+                return Wait(seconds, request)
+            verdict = strongest(violations)
+            if verdict is _REFER or (verdict is not _DENY and approvals.is_resumed(action)):
+                return self._review(decision, violations, checks)
+        if violations:
+            self._conclude(decision, violations, binding=enforcing)
+        return self._record(decision, checks)
 
+    def _checks(self) -> tuple[LimitCheck | None, list[Check]]:
+        policies, verdict = self._request.policies, self._request.verdict
+        checks = [policies.checks[policy_id] for policy_id in verdict.stateful] if verdict.stateful else []
+        if self._action.kind in PRICED_KINDS:
+            limits = LimitCheck(policies.budgets, verdict.limits, self._request.decision_id)
+            return limits, [limits, *checks]
+        if (rules := policies.engine.context_rules) is not None:
+            checks.append(ContextCheck(rules, policies.mode, verdict.encoded))
+        return None, checks
 
-def _run(
-    checks: Sequence[Check],
-    action: Action,
-    fingerprint: str,
-    tx: Transaction,
-    failures: Failures,
-    passed: bool | None = None,
-) -> list[Violation]:
-    """Ask each check for its objections or, once it is known whether the action `passed`, to record it."""
-    violations: list[Violation] = []
-    for check in checks:
-        if failures and (type(check), check.id) in failures:
-            continue
-        try:
-            if passed is not None:
-                check.record(action, fingerprint, tx, passed)
-            elif (found := check.check_state(action, fingerprint, tx)) is not None and found != []:
-                violations += map(well_formed, found if type(found) is list else [found])
-        except Exception as error:
-            is_outage = isinstance(error, BackendUnavailable)
-            if is_outage and not tx.offline:
-                raise
-            # In an outage, a check that must read the store has nothing to say.
-            denial = None if is_outage else failure(check.id or "", error)
-            raise _CheckFailed({(type(check), check.id): denial}) from None
-    return violations
+    def _each(self, checks: Sequence[Check], decision: Decision | None = None) -> list[Violation]:
+        """Ask each check for its objections or, given the decision, have it record the action."""
+        action = self._action
+        violations: list[Violation] = []
+        if decision is not None and decision.modified:
+            action = replace(action, payload=decision.payload)
+        for check in checks:
+            if self._failed and (type(check), check.id) in self._failed:
+                continue
+            try:
+                if decision is not None:
+                    check.record(action, self._fingerprint, self._tx, decision.action is not _DENY)
+                elif (found := check.check_state(action, self._fingerprint, self._tx)) not in (None, []):
+                    violations += map(well_formed, found if type(found) is list else [found])
+            except Exception as error:
+                is_outage = isinstance(error, BackendUnavailable)
+                if is_outage and not self._tx.offline:
+                    raise
+                # In an outage, a check that must read the store has nothing to say.
+                self._failed[type(check), check.id] = [] if is_outage else [failure(check.id or "", error)]
+                raise _CheckFailed from None
+        return violations
 
+    def _with_outage(self, violations: list[Violation]) -> list[Violation]:
+        if not (self._tx.offline and self._request.policies.enforcing):
+            return violations
+        # A result and a past message exist already, and to refuse one would only lose it.
+        is_new = self._action.call is None and not self._action.recalled
+        needs_store = is_new or self._request.verdict.stateful or strongest(violations) is _REFER
+        return [*violations, UNAVAILABLE] if needs_store else violations
 
-def _outage_objections(request: Request, violations: list[Violation], tx: Transaction) -> list[Violation]:
-    action = request.action
-    # A result and a past message exist already, and to refuse one would only lose it.
-    is_new = action.call is None and not action.recalled
-    needs_store = is_new or request.verdict.stateful or strongest(violations) is _REFER
-    return [UNAVAILABLE] if tx.offline and request.policies.enforcing and needs_store else []
+    def _review(self, decision: Decision, violations: list[Violation], checks: list[Check]) -> Attempt:
+        """The action needs a person's approval: use the one that it has, wait for one, or ask for one."""
+        approval = ApprovalCheck()
+        answer, referral = self._each([approval]), approval.referral
+        if referral is not None and answer == [approvals.APPROVED]:
+            decision.approval_id = referral.approval_id
+            violations = [
+                replace(v, effect="flag") if v.effect == "refer" else v for v in violations
+            ] + answer
+        elif answer:
+            violations = answer
+        elif self._request.pending is not None:
+            return Wait(_REVIEW_POLL_SECONDS, self._request)
+        elif strongest(violations) is not _REFER:  # The referral stands, although its policy has gone.
+            violations.append(approvals.UNANSWERED)
+        self._conclude(decision, violations, binding=True)
+        referral_id = referral.request.decision_id if referral else None
+        if decision.action is not _REFER:
+            return self._record(decision, [*checks, approval], referral_id)
+        # An action that waits for a person has not happened, so no limit counts it yet.
+        self._record(decision, _FREEZES, referral_id)
+        if referral_id:
+            decision.decision_id = referral_id
+        elif decision.row is not None:
+            seconds = self._request.policies.referral_seconds
+            decision.receipt = approvals.refer(self._tx, self._action, decision.row, seconds)
+        return decision
+
+    def _conclude(self, decision: Decision, violations: list[Violation], *, binding: bool) -> None:
+        decision.conclude(violations)
+        if binding and decision.action in (_DENY, _REFER):
+            decision.allowed, decision.payload, decision.charge = False, None, None
+        elif binding and (redacted := self._request.verdict.redacted) is not UNSET:
+            decision.payload, decision.modified = redacted, True
+
+    def _record(
+        self, decision: Decision, checks: Sequence[Check], referral_id: str | None = None
+    ) -> Decision:
+        """During an outage this only makes the row, which the caller keeps for later."""
+        request, action, tx = self._request, self._action, self._tx
+        policies, settled = request.policies, action.call.charge if action.call else None
+        decision.policy_digest = policies.engine.digest
+        row = decision.row = policies.describer.row(
+            decision, request.verdict.findings, self._fingerprint or None
+        )
+        row.timestamp_ms, row.mode = tx.now, policies.mode
+        row.evaluation_us = int((monotonic() - request.started) * 1e6) + 1
+        row.correlation_id = referral_id or row.correlation_id
+        if settled is not None and action.outcome == "executed":
+            row.cost = settled.amount
+        if not tx.offline:
+            self._each(checks, decision)
+            write_entry(row, settled, tx)
+        return decision
 
 
 def _worth_waiting(violations: list[Violation], waited: float) -> float:
@@ -171,82 +219,3 @@ def _worth_waiting(violations: list[Violation], waited: float) -> float:
     if blocking and all(v.retry_after and waited + v.retry_after <= v.patience for v in blocking):
         return max(v.retry_after for v in blocking)
     return 0.0
-
-
-def _review(
-    request: Request,
-    decision: Decision,
-    violations: list[Violation],
-    checks: list[Check],
-    fingerprint: str,
-    tx: Transaction,
-    failures: Failures,
-) -> Attempt:
-    """The action needs a person's approval: use the one that it has, wait for one, or ask for one."""
-    action, approval = request.action, ApprovalCheck()
-    answer = _run([approval], action, fingerprint, tx, failures)
-    referral = approval.referral
-    if answer == [approvals.APPROVED] and referral is not None:
-        decision.approval_id = referral.approval_id
-        violations = [*(replace(v, effect="flag") if v.effect == "refer" else v for v in violations), *answer]
-    elif answer:
-        violations = answer
-    elif request.pending is not None:
-        return Wait(_REVIEW_POLL_SECONDS, request)
-    else:  # An unanswered referral stands, even if the policy that opened it has gone.
-        violations = violations if strongest(violations) is _REFER else [*violations, approvals.UNANSWERED]
-    _conclude(decision, request.verdict, violations, binding=True)
-    is_referred = decision.action is _REFER
-    referral_id = referral.request.decision_id if referral else None
-    # An action that waits for a person has not happened, so no check counts it yet.
-    _record(
-        request,
-        decision,
-        _FREEZES if is_referred else [*checks, approval],
-        fingerprint,
-        tx,
-        failures,
-        referral_id,
-    )
-    if is_referred and referral_id:
-        decision.decision_id = referral_id
-    elif is_referred and decision.row is not None:
-        decision.receipt = approvals.refer(tx, action, decision.row, request.policies.referral_seconds)
-    return decision
-
-
-def _conclude(decision: Decision, verdict: Verdict, violations: list[Violation], *, binding: bool) -> None:
-    decision.conclude(violations)
-    if not binding:
-        return
-    if decision.action in (_DENY, _REFER):
-        decision.allowed, decision.payload, decision.charge = False, None, None
-    elif verdict.redacted is not UNSET:
-        decision.payload, decision.modified = verdict.redacted, True
-
-
-def _record(
-    request: Request,
-    decision: Decision,
-    checks: Sequence[Check],
-    fingerprint: str,
-    tx: Transaction,
-    failures: Failures,
-    referral_id: str | None = None,
-) -> Decision:
-    """During an outage this only makes the row, which the caller keeps for later."""
-    action, policies, call = request.action, request.policies, request.action.call
-    decision.policy_digest = policies.engine.digest
-    row = decision.row = policies.describer.row(decision, request.verdict.findings, fingerprint or None)
-    row.timestamp_ms, row.mode = tx.now, policies.mode
-    row.correlation_id = referral_id or row.correlation_id
-    settled = call.charge if call else None
-    if settled is not None and action.outcome == "executed":
-        row.cost = settled.amount
-    if not tx.offline:
-        going_on = replace(action, payload=decision.payload) if decision.modified else action
-        _run(checks, going_on, fingerprint, tx, failures, decision.action is not _DENY)
-    row.evaluation_us = int((monotonic() - request.started) * 1e6) + 1
-    if not tx.offline:
-        write_entry(row, settled, tx)
-    return decision

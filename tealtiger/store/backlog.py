@@ -34,10 +34,9 @@ class Contended(BackendUnavailable):
 class CommitInDoubt(BackendUnavailable):
     """A batch was sent, and no answer came."""
 
-    def __init__(self, message: str, batch: Batch, result: object) -> None:
+    def __init__(self, message: str, batch: Batch) -> None:
         super().__init__(message)
-        self.result = result
-        """What the step returned, which holds if the batch applied."""
+        # Without its changes: records can hold raw arguments, and an exception travels far.
         self.sent = Batch(batch.writer, batch.sequence, after=batch.after)
 
 

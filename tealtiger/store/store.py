@@ -4,8 +4,9 @@ import random
 import threading
 import time
 from _thread import LockType
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
+from functools import partial
 from time import monotonic
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -45,7 +46,9 @@ class Store(Reader, ForkAware):
         """For entries that name none."""
         self.hasher = ChainHasher(audit_key)
         self.closed = False
-        self._recovery = None if backend.in_process else Recovery(self, self._commit_restore, restorers)
+        self._recovery = (
+            None if backend.in_process else Recovery(self, partial(self._commit, restoring=True), restorers)
+        )
         self.after_fork(in_child=True)
         self.watch_forks()
 
@@ -61,10 +64,16 @@ class Store(Reader, ForkAware):
         self.backlog.close()
         self.backend.close()
 
-    def transact(self, step: Callable[[Transaction], T]) -> T:
+    def transactions(self) -> Iterator[Transaction]:
+        """Fill in each one. It is then committed, and another follows if it met a conflict."""
         if self.backlog.waiting:
             self.backlog.catch_up()
-        return self._commit(step)
+        return self._until_applied(restoring=False)
+
+    def transact(self, step: Callable[[Transaction], T]) -> T:
+        for tx in self.transactions():
+            result = step(tx)
+        return result
 
     def sync(self) -> None:
         """Read the store's clock, and notice any loss of data."""
@@ -87,25 +96,28 @@ class Store(Reader, ForkAware):
         tx.begin(self.hasher.key_check)
         return tx
 
-    def _commit_restore(self, step: Step) -> None:
-        self._idle_writers.clear()
-        self._commit(step, restoring=True)
+    def _commit(self, step: Step, restoring: bool = False) -> None:
+        """Ahead of the backlog."""
+        if restoring:
+            self._idle_writers.clear()
+        for tx in self._until_applied(restoring):
+            step(tx)
 
-    def _commit(self, step: Callable[[Transaction], T], restoring: bool = False) -> T:
+    def _until_applied(self, restoring: bool) -> Iterator[Transaction]:
         writer = Writer(self.hasher) if restoring else self._idle_writer()
         refused: dict[str, int] = {}
         locks: list[LockType] = []
         first_conflict = 0.0
         try:
             while True:
-                tx, result = self._build(step, writer, refused, restoring)
+                yield (tx := self._begin(writer, refused, restoring))
                 if tx.writes and self._recovery and not locks and self._lock_records(tx, locks):
-                    tx, result = self._build(step, writer, refused, restoring)
+                    yield (tx := self._begin(writer, refused, restoring))
                     if not tx.writes:
                         _release(locks)
-                commit = self._send(tx, result)
+                commit = self._send(tx)
                 if commit.applied:
-                    return result
+                    return
                 if self._recovery and not restoring and self._recovery.shows_loss(tx, commit):
                     self._idle_writers.clear()
                     writer = self._idle_writer()
@@ -113,13 +125,13 @@ class Store(Reader, ForkAware):
                     self._refresh(commit)
                     refused.update(commit.counters)
                 first_conflict = _back_off(first_conflict)
+        except GeneratorExit:  # The caller's step raised, so the writer has sent nothing new.
+            self._idle_writers.append(writer)
         finally:
             if locks:
                 _release(locks)
 
-    def _build(
-        self, step: Callable[[Transaction], T], writer: Writer, refused: dict[str, int], restoring: bool
-    ) -> tuple[Transaction, T]:
+    def _begin(self, writer: Writer, refused: dict[str, int], restoring: bool) -> Transaction:
         writer.sequence += 1
         tx = Transaction(
             writer.id,
@@ -131,13 +143,9 @@ class Store(Reader, ForkAware):
             mode=self.mode,
             refused=refused,
         )
-        try:
-            if not restoring:
-                tx.begin(self.hasher.key_check)
-            return tx, step(tx)
-        except BaseException:
-            self._idle_writers.append(writer)
-            raise
+        if not restoring:
+            tx.begin(self.hasher.key_check)
+        return tx
 
     def _lock_records(self, tx: Transaction, locks: list[LockType]) -> bool:
         """Threads that change the same record take turns, since all but one would waste a round trip.
@@ -161,12 +169,12 @@ class Store(Reader, ForkAware):
         except IndexError:
             return Writer(self.hasher, self._recovery.check_for_loss() if self._recovery else 0)
 
-    def _send(self, tx: Transaction, result: object) -> Commit:
+    def _send(self, tx: Transaction) -> Commit:
         """If the batch applies, its changes are cached, and its writer moves on and is idle again."""
         try:
             commit = self.backend.commit(tx)
         except BackendUnavailable as error:
-            raise CommitInDoubt(str(error), tx, result) from None
+            raise CommitInDoubt(str(error), tx) from None
         self.clock_offset = commit.now_ms - monotonic() * 1000
         for name, value in commit.counters.items():
             if self.counters.get(name) != value:
