@@ -1,10 +1,10 @@
-"""The adapter for AG2 Classic (`import autogen`). `seams` is the place to start reading."""
+"""The adapter for AG2 Classic (`import autogen`). Start reading at `registration`, and then `patches`."""
 
 from importlib.util import find_spec
 
 if find_spec("autogen") is None:
     raise ImportError("This needs AG2 Classic. Install it with: pip install 'ag2-tealtiger[classic]'")
 
-from ag2_tealtiger.classic.seams import attach, detach
+from ag2_tealtiger.classic.patches import attach, detach
 
 __all__ = ["attach", "detach"]

@@ -2,9 +2,8 @@
 
 import inspect
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from decimal import Decimal
-from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -15,10 +14,15 @@ from pydantic import BaseModel, ConfigDict, Secret, SecretBytes, SecretStr, crea
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
+from tealtiger.cache import BoundedCache
+from tealtiger.payload import COLLECTIONS, fields_of
+
 Arguments = dict[str, Any]
+Converter = Callable[[Arguments], Arguments]
 
 _PLAIN = frozenset({str, int, float, bool, type(None)})
 _decode = msgspec.json.Decoder().decode
+_converters: BoundedCache[Callable[..., Any], Converter] = BoundedCache(1024)
 
 
 def read(text: Any) -> tuple[Any, str | None]:
@@ -43,14 +47,15 @@ def as_text(arguments: Any) -> str:
 
 def as_they_will_run(function: Callable[..., Any], given: Arguments) -> Arguments:
     """Arguments that the tool will refuse are returned as they are."""
+    function = getattr(function, "_origin", function)
     try:
-        return _converter(getattr(function, "_origin", function))(given)
+        convert = _converters.get(function) or _converters.put(function, _converter(function))
+        return convert(given)
     except Exception:  # a user's validator can raise anything
         return given
 
 
-@lru_cache(maxsize=1024)
-def _converter(function: Callable[..., Any]) -> Callable[[Arguments], Arguments]:
+def _converter(function: Callable[..., Any]) -> Converter:
     function = function.func if isinstance(function, Tool) else function
     is_tool = hasattr(function, "__signature__")  # a bare function gets its arguments unconverted
     parameters = (get_typed_signature if is_tool else inspect.signature)(function).parameters.values()
@@ -80,11 +85,22 @@ def _converter(function: Callable[..., Any]) -> Callable[[Arguments], Arguments]
 
 def _has_json_form(default: Any) -> bool:
     """Any other default is left for the tool to fill in, since redacted and approved calls travel as JSON."""
+    if _holds_iterator(default):
+        return False
     try:
         to_jsonable_python(default)
     except ValueError:
         return isinstance(default, FieldInfo)
     return True
+
+
+def _holds_iterator(value: Any) -> bool:
+    """Writing it as JSON would use it up. The one that pydantic makes from a call's list is ours to use."""
+    if isinstance(value, Iterator):
+        return type(value).__name__ != "ValidatorIterator"
+    fields = value if isinstance(value, dict) else fields_of(value)
+    items = fields.values() if fields else value if isinstance(value, COLLECTIONS) else ()
+    return any(map(_holds_iterator, items))
 
 
 def _plain(value: Any) -> Any:
@@ -105,4 +121,4 @@ def _plain(value: Any) -> Any:
         return _plain(value.get_secret_value())
     if isinstance(value, Decimal) and Decimal(repr(float(value))) == value:
         return float(value)
-    return to_jsonable_python(value, fallback=str)
+    return str(value) if _holds_iterator(value) else to_jsonable_python(value, fallback=str)

@@ -1,28 +1,106 @@
-"""A conversation: who is in it, which guards govern it, and what has been judged in it."""
+"""What the adapter keeps about each agent, each conversation, and the turn under way."""
 
 import uuid
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from contextlib import contextmanager
+from contextvars import ContextVar
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakValueDictionary
 
 from autogen import UserProxyAgent
+from autogen.io.base import IOStream
 from msgspec import Struct
 
-from ag2_tealtiger.classic.agents import Agent, guard_of, has_model
-from ag2_tealtiger.classic.pace import ON_LOOP, SYNC, Pace
-from ag2_tealtiger.classic.texts import Message
-from ag2_tealtiger.classic.turn import NO_SCOPE, Turn, enclosing_scope, enclosing_turn
-from tealtiger.actions import Action, Actor, Kind
+from ag2_tealtiger.classic.call_style import ON_LOOP, SYNC, CallStyle
+from ag2_tealtiger.classic.messages import Message
+from ag2_tealtiger.names import valid_name
+from ag2_tealtiger.patching import Original, PatchTable
+from tealtiger.actions import Action, Actor, GovernanceMode, Kind
+from tealtiger.cache import BoundedCache
 from tealtiger.governor import Governor
-from tealtiger.scope import Scope
+from tealtiger.scope import Scope, current_scope
+from tealtiger.state.items import Item
 
-if TYPE_CHECKING:
-    from ag2_tealtiger.classic.context import Reading
-    from ag2_tealtiger.classic.proposals import Proposal
+Agent = Any
+"""AG2 passes its `Agent` protocol around, and relies on ConversableAgent's other members."""
+
+NO_SCOPE = Scope()
+
+bound_agents: WeakValueDictionary[int, Agent] = WeakValueDictionary()
+current_turn: ContextVar["ClassicTurn | None"] = ContextVar("tealtiger_classic_turn", default=None)
 
 
-class Party(Struct):
-    """An agent in a chat, before one of its guards."""
+@dataclass(eq=False)
+class Binding:
+    """What is kept on an agent that is attached, or that has been in a governed chat."""
+
+    guard: Governor | None = None
+    class_patches: PatchTable | None = None
+    """The table that this binding keeps installed while its agent is attached."""
+    wrappers: list[Any] = field(default_factory=list)
+    is_wrapped: bool = False
+    chats: dict[Agent, "Chat"] = field(default_factory=dict)
+    """By peer. A group's chat is under its manager."""
+    loose_chats: BoundedCache[object, "Chat"] = field(default_factory=lambda: BoundedCache(1024))
+    """Recent conversations whose history the caller keeps."""
+    cleared: dict[Agent, str] = field(default_factory=dict)
+    """By recipient: the text that has been judged and is about to be sent."""
+    turns: dict[int, "ClassicTurn"] = field(default_factory=dict)
+    """Turns under way, by the id of their messages, which is all that AG2 hands to its model thread."""
+    standing_turn: "ClassicTurn | None" = None
+    """Stands in for a turn when the caller runs a tool or a model call by hand."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Binding":
+        """An agent's copy answers to the same guard, in conversations of its own."""
+        twin = Binding(self.guard, self.class_patches, deepcopy(self.wrappers, memo), self.is_wrapped)
+        if self.class_patches is not None:
+            self.class_patches.add_user(twin)
+        return twin
+
+
+def binding_if_any(agent: Agent) -> Binding | None:
+    return getattr(agent, "_tealtiger", None)
+
+
+def binding_of(agent: Agent) -> Binding:
+    binding: Binding | None = getattr(agent, "_tealtiger", None)
+    if binding is None:
+        binding = vars(agent).setdefault("_tealtiger", Binding())
+        bound_agents[id(agent)] = agent
+    return binding
+
+
+def guard_of(agent: Agent) -> Governor | None:
+    binding = binding_if_any(agent)
+    return binding.guard if binding else None
+
+
+def name_of(agent: Agent | str) -> str:
+    """The name that it is judged under. A string stands for an author who is not in this process."""
+    return valid_name(getattr(agent, "name", agent))
+
+
+def history_of(agent: Agent, peer: Agent) -> list[Message] | None:
+    return getattr(agent, "chat_messages", {}).get(peer)
+
+
+def is_remote(agent: Agent) -> bool:
+    return hasattr(agent, "a_generate_remote_reply")
+
+
+def has_model(agent: Agent) -> bool:
+    return getattr(agent, "client", None) is not None or is_remote(agent)
+
+
+def is_user(agent: Agent | str) -> bool:
+    return isinstance(agent, UserProxyAgent) or (name_of(agent) == "user" and not has_model(agent))
+
+
+class Identity(Struct):
+    """A guard that judges an agent in a chat, and who the agent is to that guard."""
 
     guard: Governor
     actor: Actor
@@ -30,70 +108,29 @@ class Party(Struct):
     bound_by: tuple[str, ...] = ()
 
     @property
-    def bound_names(self) -> tuple[str, ...]:
-        """The agents whose policies apply to it."""
-        return (self.actor.agent, *self.bound_by)
+    def enforced_names(self) -> tuple[str, ...]:
+        """The agents whose policies can block it. Outside ENFORCE there are none."""
+        return (self.actor.agent, *self.bound_by) if self.guard.mode is GovernanceMode.ENFORCE else ()
 
     def action(self, kind: Kind, tool: str | None = None, payload: Any = None) -> Action:
         return Action(kind, self.actor, tool, payload, works_for=self.works_for, bound_by=self.bound_by)
 
 
-class Chat:
-    """A conversation between two agents, in a group, or between an agent and its caller."""
+class Verdicts:
+    """What a chat's guards have decided. It is dropped when one of them gets a new engine or mode."""
 
-    def __init__(self, pair: list[Agent], manager: Agent = None, group_guard: Governor | None = None) -> None:
-        self.pair, self.manager, self.group_guard = pair, manager, group_guard
-        self.group = manager.name if manager else None
-        self.parent = enclosing_turn()
-        self.scope: Scope = self.parent.chat.scope if self.parent else NO_SCOPE
-        self.conversation = _conversation_id(self.parent, pair)
-        self.guards: list[Governor] = []
-        self.turns = 0
-        self.is_async = False
-        self.is_resuming = False
-        """AG2 is sending history round again that has just been checked."""
-        self.judged_elsewhere = False
-        """It is served to a caller whose guard judges the messages by the same rules."""
+    def __init__(self, guards: Iterable[Governor], *, follow_a_change: bool = False) -> None:
+        self.policy_sets = {guard: guard.policy_set for guard in guards}
+        self.guards = distinct(self.policy_sets)
+        self.follow_a_change = follow_a_change
         self.known: dict[str, str] = {"": "", "None": "None"}
         """Each text that has been judged, and what stands for it. A group turns no content into "None"."""
         self.checked: dict[object, list[Message]] = {}
         """By the owner of a history: its start, as far as it has been checked."""
-        self.latest: Message | None = None
-        """The message by whose id a loose chat is found. Keeping it keeps that id from being reused."""
-        self.refusals: Counter[Agent] = Counter()
-        """How many turns running each agent has been unable to act."""
-        self.barred: dict[Agent, str] = {}
-        """Agents that may not speak but must answer a call, each with the reason code to answer."""
-        self.notices: dict[str, list[str]] = {}
-        """By name: lines of the guard's own, for that agent's next turn."""
-        self.proposals: list[Proposal] = []
         self.private_to: dict[tuple[str | None, str], Agent] = {}
         """By a call's id and arguments: the only agent whose model may read them, or None if any may."""
-        self.readings: dict[Agent, Reading] = {}
-        self.find_guards()
-        self.follow_scope()
-
-    @property
-    def members(self) -> list[Agent]:
-        if self.manager is None:
-            return self.pair
-        return list(dict.fromkeys([*self.pair, *self.manager.groupchat.agents]))
-
-    @property
-    def blocking_pace(self) -> Pace:
-        """The pace of a step that AG2 takes with a sync method."""
-        return ON_LOOP if self.is_async else SYNC
-
-    def find_guards(self) -> None:
-        inherited = self.parent.chat.guards if self.parent else []
-        self.guards = distinct([self.group_guard, *map(guard_of, self.members)]) or inherited
-
-    def follow_scope(self) -> None:
-        scope = enclosing_scope()
-        if scope not in (NO_SCOPE, self.scope):
-            if scope.conversation not in (None, self.scope.conversation):
-                self.conversation = str(scope.conversation)
-            self.scope = scope
+        self.judged_elsewhere = False
+        """The chat is served to a caller whose guard judges the messages by the same rules."""
 
     def know(self, text: str) -> None:
         """It has been judged, or the guard wrote it."""
@@ -102,18 +139,80 @@ class Chat:
     def is_known(self, text: str) -> bool:
         return self.known.get(text) == text
 
+
+class Chat:
+    """A conversation between two agents, in a group, or between an agent and its caller."""
+
+    def __init__(self, pair: list[Agent], manager: Agent = None, group_guard: Governor | None = None) -> None:
+        self.pair, self.manager, self.group_guard = pair, manager, group_guard
+        self.group = name_of(manager) if manager else None
+        self.parent = enclosing_turn()
+        self.scope: Scope = self.parent.chat.scope if self.parent else NO_SCOPE
+        self.conversation = _conversation_id(self.parent, pair)
+        self.turns = 0
+        self.is_async = False
+        self.is_resuming = False
+        """AG2 is sending history round again that has just been checked."""
+        self.latest: Message | None = None
+        """The message by whose id a loose chat is found. Keeping it keeps that id from being reused."""
+        self.proposals: list[object] = []
+        """They can be looked up for as long as this chat holds them."""
+        self.refusals: Counter[Agent] = Counter()
+        """How many turns running each agent has been unable to act."""
+        self.barred: dict[Agent, str] = {}
+        """Agents that may not speak but must answer a call, each with the reason code to answer."""
+        self.notices: dict[Agent, list[str]] = {}
+        """Lines of the guard's own, for each agent's next turn."""
+        self.last_requests: dict[Agent, tuple[list[Message], list[Item]]] = {}
+        """The messages that each agent last sent to its model, and the same as TealState reads them."""
+        self._verdicts = Verdicts(())
+        self.find_guards()
+        self.follow_scope()
+
+    @property
+    def verdicts(self) -> Verdicts:
+        for guard, policy_set in self._verdicts.policy_sets.items():
+            if guard.policy_set is not policy_set:
+                self._verdicts = Verdicts(self._verdicts.policy_sets, follow_a_change=True)
+                break
+        return self._verdicts
+
+    @property
+    def guards(self) -> list[Governor]:
+        return self.verdicts.guards
+
+    @property
+    def members(self) -> list[Agent]:
+        if self.manager is None:
+            return self.pair
+        return list(dict.fromkeys([*self.pair, *self.manager.groupchat.agents]))
+
+    @property
+    def blocking_style(self) -> CallStyle:
+        """The style of a step that AG2 takes with a sync method."""
+        return ON_LOOP if self.is_async else SYNC
+
+    def find_guards(self, otherwise: "Chat | None" = None) -> None:
+        """If no member has a guard, it takes those of the chat that it is nested in, or of `otherwise`."""
+        found = [guard for guard in (self.group_guard, *map(guard_of, self.members)) if guard]
+        if not found and (source := self.parent.chat if self.parent else otherwise):
+            found = list(source.verdicts.policy_sets)
+        if self._verdicts.policy_sets.keys() != set(found):
+            self._verdicts = Verdicts(found)
+
+    def follow_scope(self) -> None:
+        scope = enclosing_scope()
+        if scope not in (NO_SCOPE, self.scope):
+            if scope.conversation not in (None, self.scope.conversation):
+                self.conversation = str(scope.conversation)
+            self.scope = scope
+
     def named(self, name: object) -> Agent:
         return next((agent for agent in self.members if agent.name == name), None)
 
-    def guards_of(self, *agents: Agent) -> list[Governor]:
-        """An agent that was never attached answers to the guard that brought it into the chat."""
-        return distinct([*map(guard_of, agents), self.group_guard]) or self.guards[:1]
-
     def actor(self, guard: Governor, agent: Agent | str) -> Actor:
-        """A name stands for an author who is not in this process."""
-        name = agent if isinstance(agent, str) else agent.name
         return Actor(
-            name,
+            name_of(agent),
             self.scope.session or guard.settings.session,
             self.conversation,
             self.turns,
@@ -121,24 +220,27 @@ class Chat:
             self.group,
             self.parent.chat.conversation if self.parent else None,
             self.scope.context,
+            self.scope.labels,
         )
 
-    def party(self, guard: Governor, agent: Agent | str) -> Party:
+    def identity(self, guard: Governor, agent: Agent | str) -> Identity:
         """In a nested chat, an unattached agent is bound by those above, up to the nearest attached one."""
-        party = Party(guard, self.actor(guard, agent))
+        identity = Identity(guard, self.actor(guard, agent))
         is_bound = guard_of(agent) is None
         for turn in self.outer_turns():
             employer = turn.payer or turn.agent
-            if employer.name not in (party.actor.agent, *party.works_for):
-                party.works_for = (employer.name, *party.works_for)
-                party.bound_by = party.works_for if is_bound else party.bound_by
+            if (name := name_of(employer)) not in (identity.actor.agent, *identity.works_for):
+                identity.works_for = (name, *identity.works_for)
+                identity.bound_by = identity.works_for if is_bound else identity.bound_by
             is_bound = is_bound and guard_of(employer) is None
-        return party
+        return identity
 
-    def parties(self, agent: Agent) -> list[Party]:
-        return [self.party(guard, agent) for guard in self.guards_of(agent)]
+    def identities(self, agent: Agent, executor: Agent = None) -> list[Identity]:
+        """An agent that was never attached answers to the guard that brought it into the chat."""
+        guards = distinct([guard_of(agent), guard_of(executor), self.group_guard]) or self.guards[:1]
+        return [self.identity(guard, agent) for guard in guards]
 
-    def outer_turns(self) -> Iterator[Turn]:
+    def outer_turns(self) -> Iterator["ClassicTurn"]:
         """The turns that this chat is nested in, from the inside out."""
         turn = self.parent
         while turn is not None:
@@ -146,18 +248,92 @@ class Chat:
             turn = turn.chat.parent
 
 
-def is_user(agent: Agent | str) -> bool:
-    return isinstance(agent, UserProxyAgent) or (
-        getattr(agent, "name", agent) == "user" and not has_model(agent)
-    )
+class Proposer(Struct):
+    """The agent whose calls a turn runs, as its own guard and the executor's guard know it."""
+
+    chat: Chat
+    verdicts: Verdicts
+    identities: list[Identity]
+    executor: str | None
 
 
-def _conversation_id(parent: Turn | None, pair: list[Agent]) -> str:
+@dataclass(eq=False, slots=True)
+class ClassicTurn:
+    """An agent working on one reply. It tells each patch whose action it sees, and in which chat."""
+
+    agent: Agent
+    chat: Chat
+    sender: Agent = None
+    messages: list[Message] = field(default_factory=list)
+    given: list[Message] | None = None
+    """The caller's own list, of which `messages` may be a copy."""
+    style: CallStyle = SYNC
+    payer: Agent = None
+    """Whom the work is done for, when not the agent: a call's proposer, or the manager who is choosing."""
+    proposer: Proposer | None = None
+    internal: bool = False
+    """AG2 is doing work of its own, such as choosing a speaker, so there are no messages to judge."""
+    summarising: bool = False
+    by_hand: bool = False
+    """It is one call of a chat, which the caller carried to its executor."""
+    serving: bool = False
+    """This is a whole request to a server, in which each model call is a turn."""
+    cancelled: bool = False
+    refusal: str | None = None
+    """The denial that took the place of the whole reply."""
+    call_denial: str | None = None
+    """The last denial of a tool call."""
+    code_output: str | None = None
+    approved_code: str | None = None
+
+    @property
+    def last_message(self) -> Message:
+        return self.messages[-1] if self.messages else {}
+
+    def add_notice(self, text: str) -> None:
+        """Put a line of the guard's own into every copy of the conversation."""
+        histories = [self.messages, self.given]
+        if (manager := self.chat.manager) is not None:
+            histories.append(manager.groupchat.messages)
+            histories += [history_of(member, manager) for member in manager.groupchat.agents]
+        else:
+            histories.append(history_of(self.sender, self.agent))
+        for history in {id(history): history for history in histories if history is not None}.values():
+            history.append({"role": "user", "content": text})
+        self.chat.verdicts.know(text)
+
+
+@contextmanager
+def during(turn: ClassicTurn | None) -> Iterator[None]:
+    """AG2's threads inherit no scope, so the chat's own is put back for whatever the turn starts."""
+    scope = turn.chat.scope if turn and turn.chat.scope != NO_SCOPE else current_scope.get()
+    turn_token, scope_token = current_turn.set(turn), current_scope.set(scope)
+    try:
+        yield
+    finally:
+        current_scope.reset(scope_token)
+        current_turn.reset(turn_token)
+
+
+def new_stream(original: Original, stream: Any, *arguments: Any, **options: Any) -> None:
+    original(stream, *arguments, **options)
+    stream._tealtiger_scope, stream._tealtiger_turn = enclosing_scope(), enclosing_turn()
+
+
+def enclosing_turn() -> ClassicTurn | None:
+    return current_turn.get() or getattr(IOStream._default_io_stream.get(), "_tealtiger_turn", None)
+
+
+def enclosing_scope() -> Scope:
+    outer: Scope | None = getattr(IOStream._default_io_stream.get(), "_tealtiger_scope", None)
+    return current_scope.get() if outer is None else outer.updated(current_scope.get())
+
+
+def _conversation_id(parent: ClassicTurn | None, pair: list[Agent]) -> str:
     """A nested chat's is the same each time, so that an approval finds its way back."""
     if parent is None:
         return str(uuid.uuid4())
-    names = [parent.chat.conversation, *(agent.name for agent in pair)]
-    return str(uuid.uuid5(uuid.NAMESPACE_OID, repr(names)))
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, repr([parent.chat.conversation, *map(name_of, pair)])))
 
 
 def distinct(guards: Iterable[Governor | None]) -> list[Governor]:

@@ -6,11 +6,10 @@ from typing import Any
 from autogen import Agent, ConversableAgent, GroupChat
 from autogen.exception_utils import NoEligibleSpeakerError
 
-from ag2_tealtiger.classic.chats import Chat
-from ag2_tealtiger.classic.pace import ASYNC, SYNC, Pace, run_now
-from ag2_tealtiger.classic.seams import hook_classes
+from ag2_tealtiger.classic.call_style import ASYNC, SYNC, CallStyle, run_now
+from ag2_tealtiger.classic.chats import Chat, current_turn
+from ag2_tealtiger.classic.patches import install_for
 from ag2_tealtiger.classic.speakers import Selection
-from ag2_tealtiger.classic.turn import current_turn
 from tealtiger.governor import Governor
 
 
@@ -24,7 +23,7 @@ class GovernedGroupChat(GroupChat):
         if not isinstance(self.guard, Governor):
             raise TypeError(f"guard must be a TealTigerGuard, not a {type(self.guard).__name__}.")
         super().__post_init__()  # type: ignore[no-untyped-call]
-        hook_classes()
+        install_for(self)
         self._unmanaged = Chat(self.agents, group_guard=self.guard)
 
     def select_speaker(self, last_speaker: Agent, selector: ConversableAgent | None = None) -> Any:
@@ -34,12 +33,12 @@ class GovernedGroupChat(GroupChat):
     async def a_select_speaker(self, last_speaker: Agent, selector: ConversableAgent | None = None) -> Any:
         return await self._select(ASYNC, last_speaker, selector)
 
-    async def _select(self, pace: Pace, last_speaker: Agent, selector: ConversableAgent | None) -> Any:
+    async def _select(self, style: CallStyle, last_speaker: Agent, selector: ConversableAgent | None) -> Any:
         turn = current_turn.get()
         if turn is not None and turn.agent is selector:
-            return await Selection(pace, self, turn.chat, last_speaker, selector).choose()
+            return await Selection(style, self, turn.chat, last_speaker, selector).choose()
         self._unmanaged.follow_scope()
         try:
-            return await Selection(pace, self, self._unmanaged, last_speaker, selector).choose()
+            return await Selection(style, self, self._unmanaged, last_speaker, selector).choose()
         except NoEligibleSpeakerError:
             return None

@@ -1,66 +1,60 @@
-"""Judges one text that an agent or a user says, and gives the message that may go on in its place."""
+"""Reads AG2's messages, whose content may be text, a list of parts, or anything else."""
 
+import json
 from typing import Any
 
-from msgspec import Struct
-
-from ag2_tealtiger.classic.agents import Agent, guard_of, has_model
-from ag2_tealtiger.classic.chats import Chat, distinct
-from ag2_tealtiger.classic.pace import Pace
-from ag2_tealtiger.classic.texts import Message, text_in, text_of
-
-_PASSING_TROUBLE = {"AGENT_FROZEN", "BACKEND_UNAVAILABLE"}
+Message = dict[str, Any]
 
 
-class Ruling(Struct):
-    text: str
-    denied: bool = False
-    blocked: bool = False
-    """Denied for now, whatever it says."""
-
-    def applied_to(self, message: Any) -> Any:
-        """A copy with the text replaced, or the message itself if it stands."""
-        if self.text == text_in(message):
-            return message
-        if isinstance(message, str):
-            return self.text
-        content = message.get("content")
-        if self.denied or not isinstance(content, list):
-            return {**message, "content": self.text}
-        images = [
-            part for part in content if isinstance(part, dict) and "text" not in part and "type" in part
-        ]
-        return {**message, "content": [{"type": "text", "text": self.text}, *images]}
+def text_of(content: Any) -> str:
+    if isinstance(content, str):
+        return content
+    if isinstance(content, list) and all(isinstance(part, dict) and "type" in part for part in content):
+        texts = [str(part["text"]) for part in content if "text" in part]
+        return "\n".join(texts or [f"<{part['type']}>" for part in content])
+    try:
+        return "" if content is None else json.dumps(content, default=str, ensure_ascii=False)
+    except (TypeError, ValueError):  # it has a key that JSON lacks, or it holds itself
+        return str(content)
 
 
-async def judge(
-    pace: Pace, chat: Chat, author: Agent | str, text: str, *, recalled: bool = False, tool: str | None = None
-) -> Ruling:
-    """With a `tool`, the text is judged as its result."""
-    ruling = Ruling(text)
-    for guard in distinct([guard_of(author), *chat.guards]) if text else ():
-        action = chat.party(guard, author).action("tool_result" if tool else "message", tool, ruling.text)
-        action.recalled = recalled
-        # An author with a model says an approved message again. Otherwise someone who has one is handed it.
-        action.recipient = None if has_model(author) and not recalled else _first_reader(chat)
-        decision = await pace.decide(guard, action)
-        if not decision.allowed:
-            is_passing = not _PASSING_TROUBLE.isdisjoint(decision.reason_codes)
-            ruling = Ruling(decision.denial, denied=True, blocked=is_passing)
-            break
-        if decision.modified:
-            ruling.text = decision.payload
-    chat.know(ruling.text)
-    return ruling
+def text_in(message: object) -> str:
+    """A reply function may answer with any object, which is then its own content."""
+    return text_of(message.get("content") if isinstance(message, dict) else message)
 
 
-def _first_reader(chat: Chat) -> str | None:
-    readers = (agent.name for agent in chat.members if has_model(agent) and agent is not chat.manager)
-    return next(readers, None)
+def field_of(holder: Any, name: str) -> Any:
+    return holder.get(name) if isinstance(holder, dict) else getattr(holder, name, None)
 
 
-def know_results(chat: Chat, reply: Message) -> None:
-    """These were judged as results, so they are not judged again in either form that AG2 gives them."""
-    for part in reply.get("tool_responses") or [reply]:
-        chat.know(text_of(part.get("content")))
-        chat.know(str(part.get("content")))
+def is_result(message: object) -> bool:
+    return isinstance(message, dict) and message.get("role") in ("tool", "function")
+
+
+def parts_of(message: Message) -> list[Message]:
+    """The message, and each result that it bundles."""
+    return [message, *(field_of(message, "tool_responses") or ())]
+
+
+def calls_with_ids(message: object) -> list[tuple[Message, str | None]]:
+    """The name and arguments of each call, and its id. Given both kinds, AG2 runs only the legacy one."""
+    if not isinstance(message, dict):
+        return []
+    if legacy := message.get("function_call"):
+        return [(legacy, None)]
+    calls = message.get("tool_calls") or ()
+    return [(call.get("function") or {}, call.get("id")) for call in calls if isinstance(call, dict)]
+
+
+def calls_in(message: object) -> list[Message]:
+    return [call for call, _ in calls_with_ids(message)]
+
+
+def tool_answered(result: Message, history: list[Message], position: int) -> str:
+    """The tool whose result this is. Its call is in the last message before `position` that is no result."""
+    before = (history[index] for index in reversed(range(position)))
+    proposal = next((message for message in before if not is_result(message)), {})
+    for call, call_id in calls_with_ids(proposal):
+        if call_id == result.get("tool_call_id"):
+            return str(call.get("name"))
+    return str(result.get("name") or "unknown")

@@ -1,21 +1,25 @@
 """Model calls: a hold before each request that a provider could bill, and the real cost after it."""
 
+import json
+from collections.abc import Iterator
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from autogen import ConversableAgent
 from autogen.oai.client import PlaceHolderClient
 
-from ag2_tealtiger.classic import answers, hosted
-from ag2_tealtiger.classic.agents import attached_owner_of, guard_of
-from ag2_tealtiger.classic.context import within_limits
-from ag2_tealtiger.classic.finding import turn_of
-from ag2_tealtiger.classic.patching import Original
-from ag2_tealtiger.classic.providers import Params, request_for
-from ag2_tealtiger.classic.stopped_calls import hidden_from
-from ag2_tealtiger.classic.turn import Turn, current_turn
-from ag2_tealtiger.classic.usage import Meter
-from tealtiger.actions import Decision, GovernanceMode, ModelRequest, Outcome, Resumed, Usage
+from ag2_tealtiger.classic import providers
+from ag2_tealtiger.classic.arguments import as_text
+from ag2_tealtiger.classic.chats import ClassicTurn, bound_agents, current_turn, guard_of
+from ag2_tealtiger.classic.judging import Refused
+from ag2_tealtiger.classic.lookup import turn_of
+from ag2_tealtiger.classic.messages import Message
+from ag2_tealtiger.classic.providers import Params
+from ag2_tealtiger.classic.tools import CODE_TOOL, as_markdown
+from ag2_tealtiger.classic.visibility import readable_by_model
+from ag2_tealtiger.patching import Original
+from tealtiger.actions import Decision, ModelRequest, Outcome, Resumed, Usage
 from tealtiger.governor import Governor
 
 Holds = list[tuple[Governor, Decision]]
@@ -29,56 +33,63 @@ class _Resumed(Exception):
 def create(original: Original, wrapper: Any, **config: Any) -> Any:
     """Takes the place of `OpenAIWrapper.create`."""
     caller = config.get("agent")
-    turn = None if isinstance(wrapper, _Overlay) else _turn_for(wrapper, caller)
+    turn = None if isinstance(wrapper, Overlay) else _turn_for(wrapper, caller)
     if turn is None or not turn.chat.guards:
         return original(wrapper, **config)
+    # Messages and tools are read here and again by the client, so an iterator would reach it empty.
+    config = {key: list(value) if isinstance(value, Iterator) else value for key, value in config.items()}
     call = _ModelCall(turn, caller)
     while True:
         try:
             return call.attempt(original, wrapper, config)
-        except answers.Refused as refused:
+        except Refused as refused:
             if call.sends_history:
                 turn.refusal = str(refused)
-            return answers.denied(wrapper, str(refused))
+            return _denied(wrapper, str(refused))
         except _Resumed as resumption:
             for notice in resumption.resumed.notices:
                 turn.add_notice(notice)
                 config["messages"] = [*config["messages"], {"role": "user", "content": notice}]
-            if completion := answers.approved(turn, resumption.resumed):
+            if completion := _approved(turn, resumption.resumed):
                 return completion
 
 
-def _turn_for(wrapper: Any, caller: object) -> Turn | None:
+def _turn_for(wrapper: Any, caller: object) -> ClassicTurn | None:
     turn = current_turn.get()
     if turn is not None and (turn.internal or turn.summarising):
         return turn
     if isinstance(caller, ConversableAgent) and guard_of(caller):
         return turn_of(caller)
-    if turn is None and (owner := attached_owner_of(wrapper)):
-        return turn_of(owner)
+    if turn is None:  # AG2 replaces an agent's client whenever its tools change, so there is no index to keep
+        for reference in bound_agents.valuerefs():
+            if guard_of(agent := reference()) and getattr(agent, "client", None) is wrapper:
+                return turn_of(agent)
     return turn
 
 
 class _ModelCall:
     """One `create`, which may ask several providers in turn, or none if its cache answers."""
 
-    def __init__(self, turn: Turn, caller: object) -> None:
+    def __init__(self, turn: ClassicTurn, caller: object) -> None:
         self.turn = turn
         is_hidden = turn.internal or turn.summarising
         self.is_own_turn = caller in (turn.agent, turn.agent.name) and not is_hidden
         self.sends_history = self.is_own_turn or turn.summarising
-        self.parties = turn.chat.parties(turn.agent if self.is_own_turn else turn.payer or turn.agent)
+        self.identities = turn.chat.identities(turn.agent if self.is_own_turn else turn.payer or turn.agent)
         self.was_sent = False
 
     def attempt(self, original: Original, wrapper: Any, config: Params) -> Any:
-        if config.get("messages"):
-            config = {**config, "messages": self._readable(config["messages"])}
+        if messages := config.get("messages"):
+            limited = self.identities if self.sends_history else []
+            config = {**config, "messages": readable_by_model(self.turn, limited, messages)}
         clients = [
-            client if isinstance(client, PlaceHolderClient) else self._metered(client, entry)
+            client
+            if isinstance(client, PlaceHolderClient)
+            else Overlay(client, create=partial(self._send, client, entry))
             for client, entry in zip(wrapper._clients, wrapper._config_list, strict=False)
         ]
         try:
-            response = original(_Overlay(wrapper, _clients=clients), **config)
+            response = original(Overlay(wrapper, _clients=clients), **config)
         finally:
             for client in clients:  # AG2 keeps recent clients, which must not keep their chats
                 vars(client).pop("create", None)
@@ -87,65 +98,49 @@ class _ModelCall:
             _settle(self._admit(free), None, "cached")
         return response
 
-    def _readable(self, messages: Any) -> Any:
-        turn = self.turn
-        for party in self.parties if self.sends_history else ():
-            messages = within_limits(turn, party, messages)
-            if isinstance(messages, str):
-                raise answers.Refused(messages)
-        # The agent that chooses a speaker has a chat of its own, but reads the group's messages.
-        chat = turn.chat.parent.chat if turn.internal and turn.chat.parent else turn.chat
-        return hidden_from(turn.agent, chat, messages)
-
-    def _metered(self, client: Any, entry: Params) -> "_Overlay":
-        return _Overlay(client, create=partial(self._send, client, entry))
-
     def _send(self, client: Any, entry: Params, params: Params) -> Any:
         self.was_sent = True
-        for party in self.parties:
-            hosted.refuse_unless_safe(party, params)
+        for identity in self.identities:
+            providers.refuse_unsafe_tools(identity, params)
         if params.get("stream") and self._may_be_withheld():
             params = {key: value for key, value in params.items() if key not in ("stream", "stream_options")}
-        request = request_for(entry, params)
-        holds, meter = self._admit(request), Meter(client)
+        request = providers.request_for(entry, params)
+        holds, meter = self._admit(request), providers.Meter(client)
         usage = None
         outcome: Outcome = "cancelled"
         try:
             if self.turn.cancelled:  # an async caller gave up while this thread waited
-                raise answers.Refused("The turn was cancelled.")
+                raise Refused("The turn was cancelled.")
             outcome = "failed"
             response = meter.create(params)
             outcome = "executed"
             usage = meter.usage(response, request.model)
         finally:
             _settle(holds, usage, outcome)
-        for party in self.parties:
-            hosted.record_use(party, params, response)
+        for identity in self.identities:
+            providers.record_tool_use(identity, params, response)
         return response
 
     def _may_be_withheld(self) -> bool:
         """Streamed chunks would be shown before the message is judged."""
-        parties = [self.turn.chat.party(guard, self.turn.agent) for guard in self.turn.chat.guards]
         return any(
-            party.guard.mode is GovernanceMode.ENFORCE and party.guard.engine.may_withhold("message", name)
-            for party in parties
-            for name in party.bound_names
+            guard.engine.may_withhold("message", name)
+            for guard in self.turn.chat.guards
+            for name in self.turn.chat.identity(guard, self.turn.agent).enforced_names
         )
 
     def _admit(self, request: ModelRequest) -> Holds:
         is_on_loop = self.turn.chat.is_async and not self.is_own_turn
         holds: Holds = []
-        for party in self.parties:
-            action = party.action("model_call")
+        for identity in self.identities:
+            action = identity.action("model_call")
             action.request, action.resumable = request, self.is_own_turn
-            decision = party.guard.decide(action, wait_for_review=not is_on_loop)
+            decision = identity.guard.decide(action, wait_for_review=not is_on_loop)
             if decision.resumed is not None or not decision.allowed:
                 _settle(holds, None, "cancelled")
                 self.was_sent = False
-                if decision.resumed is not None:
-                    raise _Resumed(decision.resumed)
-                raise answers.Refused(decision.denial)
-            holds.append((party.guard, decision))
+                raise Refused(decision.denial) if decision.resumed is None else _Resumed(decision.resumed)
+            holds.append((identity.guard, decision))
         return holds
 
 
@@ -154,14 +149,47 @@ def _settle(holds: Holds, usage: Usage | None, outcome: Outcome) -> None:
         guard.settle(decision, usage, outcome)
 
 
-class _Overlay:
-    """An object with some attributes replaced for one call. All its state stays in the real one."""
+def _denied(wrapper: Any, denial: str) -> Any:
+    """An LLMGuardrail expects JSON. One that cannot check must trip."""
+    expected = wrapper._config_list[0].get("response_format")
+    if getattr(expected, "__module__", None) == "autogen.agentchat.group.guardrails":
+        return _completion(json.dumps({"activated": True, "justification": denial}))
+    return _completion(denial)
+
+
+def _approved(turn: ClassicTurn, resumed: Resumed) -> Any:
+    """What a reviewer has approved, as the model's answer. None when there are only notices."""
+    calls, code = [], []
+    for call in resumed.calls:
+        if call.tool == CODE_TOOL and (markdown := as_markdown(call.arguments)):
+            code.append(markdown)
+        else:
+            function = {"name": call.tool, "arguments": as_text(call.arguments)}
+            calls.append({"id": call.call_id, "type": "function", "function": function})
+    turn.approved_code = "\n".join(code) or None
+    if calls:
+        return _completion({"role": "assistant", "content": turn.approved_code, "tool_calls": calls})
+    text = turn.approved_code or resumed.reply
+    return None if text is None else _completion(text)
+
+
+def _completion(reply: Message | str) -> Any:
+    """Enough of one for each of AG2's readers."""
+    message = reply if isinstance(reply, str) else SimpleNamespace(model_dump=lambda: reply)
+    return SimpleNamespace(
+        message_retrieval_function=lambda _: [message],
+        choices=[SimpleNamespace(message=SimpleNamespace(content=reply))],
+    )
+
+
+class Overlay:
+    """An object with some attributes replaced. All its state stays in the real one."""
 
     def __init__(self, real: Any, **replaced: Any) -> None:
         vars(self).update(replaced, _real=real)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._real, name)
+        return getattr(object.__getattribute__(self, "_real"), name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._real, name, value)

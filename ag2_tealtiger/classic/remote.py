@@ -1,7 +1,7 @@
 """Agents in other processes (A2A): the caller's side, and the server's.
 
-The caller says where the request belongs, in AG2's context variables, under a seal that only a guard on the
-same store can make. Without that seal, a server trusts nothing and judges everything itself.
+The caller says where the request belongs, in AG2's context variables, with a signature that only a guard on
+the same store can make. Without that signature, a server trusts nothing and judges everything itself.
 """
 
 import hmac
@@ -13,41 +13,36 @@ from typing import Any
 import msgspec
 from autogen.agentchat.remote import ServiceResponse
 
-from ag2_tealtiger.classic.agents import Agent, guard_of
-from ag2_tealtiger.classic.chats import Chat
-from ag2_tealtiger.classic.history import Blocked, check_history
-from ag2_tealtiger.classic.messages import know_results
-from ag2_tealtiger.classic.pace import ASYNC
-from ag2_tealtiger.classic.patching import Original
-from ag2_tealtiger.classic.texts import Message, parts_of, text_in
-from ag2_tealtiger.classic.turn import Turn, during
+from ag2_tealtiger.classic.call_style import ASYNC
+from ag2_tealtiger.classic.chats import Agent, Chat, ClassicTurn, during, guard_of, name_of
+from ag2_tealtiger.classic.judging import Refused, check_history, know_results
+from ag2_tealtiger.classic.messages import Message, parts_of, text_in
+from ag2_tealtiger.patching import Original
 from tealtiger.actions import Actor
 from tealtiger.governor import Governor
-from tealtiger.ledger.control import join_namespace
-from tealtiger.ledger.payload_text import keyed_hash
 from tealtiger.scope import Scope
 
 _KEY = "tealtiger"
 
 
-def seal_request(turn: Turn, messages: list[Message]) -> None:
-    guard = turn.chat.guards_of(turn.agent)[0]
-    place = msgspec.json.encode([turn.chat.actor(guard, turn.agent), _rules(guard)]).decode()
-    turn.agent.context_variables.set(_KEY, f"{_seal(guard, place, messages)} {place}")
+def sign_request(turn: ClassicTurn, messages: list[Message]) -> None:
+    for identity in turn.chat.identities(turn.agent)[:1]:
+        place = msgspec.json.encode([identity.actor, _rules(identity.guard)]).decode()
+        turn.agent.context_variables.set(_KEY, f"{_signature(identity.guard, place, messages)} {place}")
 
 
-def remove_seal(turn: Turn) -> None:
-    for agent in filter(None, (turn.agent, turn.sender)):  # a server without a guard sends it back
-        agent.context_variables.remove(_KEY)
+def remove_signature(turn: ClassicTurn) -> None:
+    for agent in (turn.agent, turn.sender):  # a server without a guard sends it back
+        if hasattr(agent, "context_variables"):
+            agent.context_variables.remove(_KEY)
 
 
 def _rules(guard: Governor) -> str:
     return f"{guard.mode} {guard.engine.digest}"
 
 
-def _seal(guard: Governor, place: str, messages: list[Message]) -> str:
-    sealed = json.dumps([place, _texts(messages)]).encode()
-    return keyed_hash(join_namespace(guard.store.offline_view()).secret, sealed)
+def _signature(guard: Governor, place: str, messages: list[Message]) -> str:
+    return guard.keyed_hash(json.dumps([place, _texts(messages)]).encode())
 
 
 def _texts(messages: list[Message]) -> list[str]:
@@ -57,15 +52,15 @@ def _texts(messages: list[Message]) -> list[str]:
 def _chat_of(agent: Agent, guard: Governor, request: Any) -> Chat:
     chat = Chat([agent])
     chat.is_async = True
-    seal, _, place = str((request.context or {}).pop(_KEY, "")).partition(" ")
-    if hmac.compare_digest(ascii(seal), ascii(_seal(guard, place, request.messages))):
+    signature, _, place = str((request.context or {}).pop(_KEY, "")).partition(" ")
+    if hmac.compare_digest(ascii(signature), ascii(_signature(guard, place, request.messages))):
         actor, rules = msgspec.json.decode(place, type=tuple[Actor, str])
-        chat.scope = Scope(actor.session, actor.conversation, actor.context)
+        chat.scope = Scope(actor.session, actor.conversation, actor.context, actor.labels)
         chat.conversation, chat.group, chat.turns = actor.conversation, actor.group_chat, actor.turn - 1
-        if rules == _rules(guard) and actor.agent == agent.name:
-            chat.judged_elsewhere = True
+        if rules == _rules(guard) and actor.agent == name_of(agent):
+            chat.verdicts.judged_elsewhere = True
             for text in _texts(request.messages):
-                chat.know(text)
+                chat.verdicts.know(text)
     return chat
 
 
@@ -76,7 +71,7 @@ async def serve(original: Original, service: Any, request: Any) -> AsyncIterator
         async for response in original(service, request):
             yield response
         return
-    turn = Turn(agent, _chat_of(agent, guard, request), messages=request.messages, serving=True)
+    turn = ClassicTurn(agent, _chat_of(agent, guard, request), messages=request.messages, serving=True)
     denials: list[str] = []
     service = _with_governed_tools(service, turn, denials)
     try:
@@ -85,22 +80,22 @@ async def serve(original: Original, service: Any, request: Any) -> AsyncIterator
         while response := await _next_in(turn, responses):
             yield response
             if len(denials) > agent.max_consecutive_auto_reply():  # AG2's loop has no limit of its own
-                raise Blocked(denials[-1])
-    except Blocked as blocked:
-        yield ServiceResponse(message={"role": "assistant", "name": agent.name, "content": str(blocked)})
+                raise Refused(denials[-1])
+    except Refused as refused:
+        yield ServiceResponse(message={"role": "assistant", "name": agent.name, "content": str(refused)})
 
 
-async def _next_in(turn: Turn, responses: AsyncIterator[Any]) -> Any:
+async def _next_in(turn: ClassicTurn, responses: AsyncIterator[Any]) -> Any:
     with during(turn):
         return await anext(responses, None)
 
 
-def _with_governed_tools(service: Any, outer: Turn, denials: list[str]) -> Any:
+def _with_governed_tools(service: Any, outer: ClassicTurn, denials: list[str]) -> Any:
     """A copy for one request, whose hidden executor acts in the served agent's chat."""
     execute, service = service._try_execute_local_tool, copy(service)
 
     def execute_in_turn(executor: Agent, message: Message) -> Any:
-        turn = Turn(executor, outer.chat, outer.agent, [message])
+        turn = ClassicTurn(executor, outer.chat, outer.agent, [message])
         with during(turn):
             results, variables, asks_user = execute(executor, message)
         if results is not None:

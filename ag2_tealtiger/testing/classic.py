@@ -5,6 +5,7 @@ from typing import Any
 from autogen import OpenAIWrapper
 from autogen.oai.oai_models import ChatCompletion
 
+from ag2_tealtiger.patching import Original, Patch, PatchTable
 from ag2_tealtiger.testing.model import MODEL, ScriptedModel
 
 _models: dict[str, ScriptedModel] = {}
@@ -14,6 +15,7 @@ def scripted_config(model: ScriptedModel, /, **settings: Any) -> dict[str, Any]:
     """An `llm_config` for any agent or manager. Its output is capped at what the model writes."""
     name = f"ScriptedClient{id(model)}"
     _models[name] = model
+    _patches.add_user(model)
     return {"model": MODEL, "model_client_cls": name, "max_tokens": model.output_tokens, **settings}
 
 
@@ -43,13 +45,14 @@ class ScriptedClient:
         }
 
 
-def _register_client(wrapper: Any, config: dict[str, Any], openai_config: dict[str, Any]) -> None:
+def _register_client(
+    original: Original, wrapper: Any, config: dict[str, Any], openai_config: dict[str, Any]
+) -> None:
     if (model := _models.get(config.get("model_client_cls") or "")) is not None:
         wrapper._clients.append(ScriptedClient(model))
     else:
-        _register_default_client(wrapper, config, openai_config)
+        original(wrapper, config, openai_config)
 
 
-# `register_model_client` would not last: AG2 builds a new client whenever an agent's tools change.
-_register_default_client = OpenAIWrapper._register_default_client
-OpenAIWrapper._register_default_client = _register_client  # type: ignore[assignment, method-assign]
+_REASON = "`register_model_client` would not last: AG2 builds a new client whenever an agent's tools change."
+_patches = PatchTable(Patch(OpenAIWrapper, "_register_default_client", _register_client, _REASON))

@@ -6,7 +6,7 @@ from autogen import Cache, ConversableAgent, GroupChat, LLMConfig, OpenAIWrapper
 from autogen.agentchat.group import TerminateTarget
 from autogen.agentchat.group.guardrails import LLMGuardrail
 
-from ag2_tealtiger.classic.usage import usage_in
+from ag2_tealtiger.classic.providers import usage_in
 from ag2_tealtiger.testing import ScriptedModel
 from tealtiger.actions import Usage
 from tests.classic.lab import (

@@ -1,4 +1,4 @@
-"""Lets one coroutine serve both sync and async chats. At a blocking pace, it never suspends."""
+"""Lets one coroutine serve both sync and async chats. In a blocking style, it never suspends."""
 
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
@@ -11,7 +11,7 @@ from tealtiger.governor import Governor
 T = TypeVar("T")
 
 
-class Pace(Struct, frozen=True):
+class CallStyle(Struct, frozen=True):
     blocking: bool
     waits_for_review: bool = True
 
@@ -24,11 +24,11 @@ class Pace(Struct, frozen=True):
         return function(*arguments) if self.blocking else await guard.off_loop(function, *arguments)
 
     async def result_of(self, returned: Any) -> Any:
-        """The result of a call to AG2's method for this pace."""
+        """The result of a call to AG2's method of this style."""
         return returned if self.blocking else await returned
 
-    def seam(self, step: Callable[..., Coroutine[Any, Any, T]]) -> Callable[..., Any]:
-        """`step(pace, ...)` as a plain function, or as a coroutine function."""
+    def bind(self, step: Callable[..., Coroutine[Any, Any, T]]) -> Callable[..., Any]:
+        """`step(style, ...)` as a plain function, or as a coroutine function."""
 
         def sync_step(*arguments: Any, **options: Any) -> T:
             return run_now(step(self, *arguments, **options))
@@ -39,9 +39,9 @@ class Pace(Struct, frozen=True):
         return sync_step if self.blocking else async_step
 
 
-SYNC = Pace(blocking=True)
-ASYNC = Pace(blocking=False)
-ON_LOOP = Pace(blocking=True, waits_for_review=False)
+SYNC = CallStyle(blocking=True)
+ASYNC = CallStyle(blocking=False)
+ON_LOOP = CallStyle(blocking=True, waits_for_review=False)
 """For a sync step of an async chat. Waiting for a person there would stall the event loop."""
 
 

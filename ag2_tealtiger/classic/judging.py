@@ -1,0 +1,165 @@
+"""Judges what agents and users say. A text that arrives already written is judged once in a conversation."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from ag2_tealtiger.classic.call_style import CallStyle
+from ag2_tealtiger.classic.chats import Agent, Chat, distinct, guard_of, has_model, history_of, name_of
+from ag2_tealtiger.classic.messages import (
+    Message,
+    field_of,
+    is_result,
+    parts_of,
+    text_in,
+    text_of,
+    tool_answered,
+)
+from ag2_tealtiger.names import valid_name
+
+_PASSING_TROUBLE = {"AGENT_FROZEN", "BACKEND_UNAVAILABLE"}
+
+
+class Refused(Exception):
+    """Stops a turn or a model call. Its text is the denial."""
+
+
+class Judged(Struct):
+    """The text that may go on in the place of the one that was judged."""
+
+    text: str
+    denied: bool = False
+    blocked: bool = False
+    """Denied for now, whatever it says."""
+
+    def applied_to(self, message: Any) -> Any:
+        """A copy with the text replaced, or the message itself if it stands."""
+        if self.text == text_in(message):
+            return message
+        if not isinstance(message, dict):
+            return self.text
+        content = message.get("content")
+        if self.denied or not isinstance(content, list):
+            return {**message, "content": self.text}
+        images = [
+            part for part in content if isinstance(part, dict) and "text" not in part and "type" in part
+        ]
+        return {**message, "content": [{"type": "text", "text": self.text}, *images]}
+
+
+async def judge(
+    style: CallStyle, chat: Chat, author: Agent, text: str, *, recalled: bool = False, tool: str | None = None
+) -> Judged:
+    """With a `tool`, the text is judged as its result."""
+    judged, verdicts = Judged(text), chat.verdicts
+    for guard in distinct([guard_of(author), *verdicts.guards]) if text else ():
+        action = chat.identity(guard, author).action("tool_result" if tool else "message", tool, judged.text)
+        action.recalled = recalled
+        # An author with a model says an approved message again. Otherwise someone who has one is handed it.
+        action.recipient = None if has_model(author) and not recalled else _first_reader(chat)
+        decision = await style.decide(guard, action)
+        if not decision.allowed:
+            is_passing = not _PASSING_TROUBLE.isdisjoint(decision.reason_codes)
+            judged = Judged(decision.denial, denied=True, blocked=is_passing)
+            break
+        if decision.modified:
+            judged.text = decision.payload
+    verdicts.know(judged.text)
+    return judged
+
+
+def _first_reader(chat: Chat) -> str | None:
+    readers = (name_of(agent) for agent in chat.members if has_model(agent) and agent is not chat.manager)
+    return next(readers, None)
+
+
+async def judge_outgoing(
+    style: CallStyle, chat: Chat, sender: Agent, message: Any, recipient: Agent
+) -> tuple[Any, Judged]:
+    """What an agent says now is judged even if it has been said before."""
+    judged = Judged("")
+    if not is_result(message):
+        judged = await judge(style, chat, sender, text_in(message))
+        message = judged.applied_to(message)
+    if isinstance(message, dict):  # it may hold results that no governed tool gave
+        history = history_of(sender, recipient) or []
+        message = await Reader(style, chat, sender, history, len(history)).checked(message)
+        if isinstance(content := message.get("content"), dict):  # a group passes it on as text
+            chat.verdicts.know(str(content))
+    return message, judged
+
+
+def know_results(chat: Chat, reply: Message) -> None:
+    """These were judged as results, so they are not judged again in either form that AG2 gives them."""
+    for part in reply.get("tool_responses") or [reply]:
+        chat.verdicts.know(text_of(part.get("content")))
+        chat.verdicts.know(str(part.get("content")))
+
+
+async def check_history(style: CallStyle, chat: Chat, owner: Agent, history: list[Any], peer: Agent) -> None:
+    """Replace, in place, what may not be read. Without a `peer`, a user's last message is a new one."""
+    verdicts = chat.verdicts
+    checked = verdicts.checked.setdefault(owner, [])
+    if history[: len(checked)] != checked:
+        checked.clear()
+    for index in range(len(checked), len(history)):
+        message = history[index]
+        is_last = peer is None and index == len(history) - 1 and not verdicts.judged_elsewhere
+        is_new = is_last and field_of(message, "role") in ("user", None)
+        parts = (is_result(message) and message.get("tool_responses")) or parts_of(message)
+        if is_new or field_of(message, "context") or not all(map(verdicts.is_known, map(text_in, parts))):
+            reader = Reader(style, chat, author_in(chat, message, owner, peer), history, index, is_new)
+            history[index] = await reader.checked(message)
+        checked.append(history[index])
+
+
+def author_in(chat: Chat, message: Message, owner: Agent, peer: Agent) -> Agent | str:
+    """Only a group's manager stamps names. Between two agents, the role says who spoke."""
+    name = field_of(message, "name")
+    if chat.manager is None and field_of(message, "role") == "assistant":
+        return owner
+    if chat.manager is None and peer is not None:
+        return peer
+    is_usable = valid_name(name) == name and name.isprintable() and not is_result(message)
+    return chat.named(name) or (name if is_usable else "user")
+
+
+class Reader(Struct):
+    """Judges each unknown text of the message at one position in a history, or about to join its end."""
+
+    style: CallStyle
+    chat: Chat
+    author: Agent | str
+    history: list[Message]
+    position: int
+    is_new: bool = False
+
+    async def checked(self, message: Any) -> Any:
+        if not isinstance(message, dict):
+            return await self._part(message)
+        if isinstance(values := message.get("context"), dict):  # they fill a template in the content
+            context = {name: (await self._part({"content": values[name]}))["content"] for name in values}
+            message = message if context == values else {**message, "context": context}
+        responses = list(message.get("tool_responses") or ())
+        answers = [await self._result(response) for response in responses]
+        if answers != responses:
+            message = {**message, "tool_responses": answers}
+            if is_result(message):
+                message["content"] = "\n\n".join(map(text_in, answers))
+        if not is_result(message):
+            return await self._part(message)
+        return message if responses else await self._result(message)
+
+    async def _result(self, result: Message) -> Any:
+        return await self._part(result, tool_answered(result, self.history, self.position))
+
+    async def _part(self, part: Any, tool: str | None = None) -> Any:
+        known, text = self.chat.verdicts.known, text_in(part)
+        if text in known and not self.is_new:
+            return Judged(known[text], denied=True).applied_to(part)
+        judged = await judge(self.style, self.chat, self.author, text, recalled=not self.is_new, tool=tool)
+        if not judged.blocked:
+            known[text] = judged.text
+        elif self.position < len(self.history):  # a passing denial must not replace it for good
+            raise Refused(judged.text)
+        return judged.applied_to(part)

@@ -1,0 +1,121 @@
+"""What each governed agent gets through AG2's own `register_reply` and `register_hook`.
+
+The reply function runs before all others, and the hook runs after all others. A later registration or a
+reset can move or remove them, so `register` is called again before each turn and each send.
+"""
+
+from contextlib import suppress
+from typing import Any
+
+from autogen import ConversableAgent
+
+from ag2_tealtiger.classic import remote
+from ag2_tealtiger.classic.call_style import run_now
+from ag2_tealtiger.classic.chats import Agent, ClassicTurn, binding_of, current_turn, is_remote
+from ag2_tealtiger.classic.judging import judge
+from ag2_tealtiger.classic.messages import Message, calls_in
+from ag2_tealtiger.classic.sending import judge_before_send
+from ag2_tealtiger.patching import Original
+from tealtiger.forks import new_lock
+from tealtiger.storage import BackendUnavailable
+
+_SEND_HOOKS = "process_message_before_send"
+_JUDGED_REPLY_FUNCTIONS = {
+    "tealtiger_reply",
+    "check_termination_and_human_reply",
+    "generate_function_call_reply",
+    "generate_tool_calls_reply",
+    "generate_code_execution_reply",
+    "_generate_code_execution_reply_using_executor",
+    "generate_oai_reply",
+}
+"""Each action of these, and of their async forms, gets a decision of its own."""
+
+_lock = new_lock()
+
+
+# AG2 pairs these two by name, and runs only the async one in an async chat.
+def tealtiger_reply(agent: Agent, messages: list[Message], **options: Any) -> tuple[bool, str | None]:
+    return run_now(a_tealtiger_reply(agent, messages))
+
+
+async def a_tealtiger_reply(agent: Agent, messages: list[Message], **options: Any) -> tuple[bool, str | None]:
+    """Answers for a frozen agent, so that none of its own reply functions or nested chats can run.
+
+    It gets the messages as the user's hooks have left them. So it also signs them for a remote agent, and
+    files the turn under them for AG2's model thread.
+    """
+    turn = current_turn.get()
+    if turn is None or turn.agent is not agent:
+        return False, None
+    if _could_act_unjudged(turn) and await refuse_if_frozen(turn):
+        return True, turn.refusal
+    binding_of(agent).turns[id(messages)] = turn
+    if is_remote(agent):
+        remote.sign_request(turn, messages)
+    return False, None
+
+
+_OURS = [a_tealtiger_reply, tealtiger_reply]
+
+
+def _could_act_unjudged(turn: ClassicTurn) -> bool:
+    """A group has checked its speaker already, and each open call gets a denial of its own."""
+    if turn.internal or turn.chat.manager is not None or calls_in(turn.last_message):
+        return False
+    names = (getattr(entry["reply_func"], "__name__", "") for entry in turn.agent._reply_func_list)
+    return any(name.removeprefix("a_") not in _JUDGED_REPLY_FUNCTIONS for name in names)
+
+
+async def refuse_if_frozen(turn: ClassicTurn) -> bool:
+    """Whether a freeze stops the turn. If so, its denial is on record and is the turn's `refusal`."""
+    for identity in turn.chat.identities(turn.agent):
+        for name in (identity.actor.agent, *identity.works_for):
+            with suppress(BackendUnavailable):
+                if await turn.style.use_store(identity.guard, identity.guard.is_frozen, name):
+                    judged = await judge(turn.style, turn.chat, turn.agent, "(a reply)")
+                    if judged.blocked:
+                        turn.refusal = judged.text
+                        return True
+    return False
+
+
+def register(agent: Agent) -> None:
+    if _count_ours_in_front(agent) == len(_OURS) and agent.hook_lists[_SEND_HOOKS][-1:] == [
+        judge_before_send
+    ]:
+        return
+    with _lock:
+        unregister(agent)
+        for function in reversed(_OURS):
+            ConversableAgent.register_reply(agent, _any_sender, function, ignore_async_in_sync_chat=True)
+        agent.register_hook(_SEND_HOOKS, judge_before_send)
+
+
+def unregister(agent: Agent) -> None:
+    """AG2 has no call for this. The lists are new ones, because a turn may be going through the old."""
+    agent._reply_func_list = [entry for entry in agent._reply_func_list if entry["reply_func"] not in _OURS]
+    hooks = agent.hook_lists[_SEND_HOOKS]
+    agent.hook_lists[_SEND_HOOKS] = [hook for hook in hooks if hook is not judge_before_send]
+
+
+def register_behind_ours(
+    original: Original,
+    agent: Agent,
+    trigger: Any,
+    reply_func: Any,
+    position: int = 0,
+    *rest: Any,
+    **more: Any,
+) -> None:
+    """A position keeps the meaning that it has without us: 2 is just after the termination check."""
+    position += _count_ours_in_front(agent) if position >= 0 else 0
+    original(trigger, reply_func, position, *rest, **more)
+
+
+def _count_ours_in_front(agent: Agent) -> int:
+    return sum(entry["reply_func"] in _OURS for entry in agent._reply_func_list[: len(_OURS)])
+
+
+def _any_sender(sender: Agent) -> bool:
+    return True
