@@ -15,7 +15,7 @@ from autogen.io.base import IOStream
 from msgspec import Struct
 
 from ag2_tealtiger.classic.call_style import ON_LOOP, SYNC, CallStyle
-from ag2_tealtiger.classic.messages import Message
+from ag2_tealtiger.classic.messages import Message, text_in
 from ag2_tealtiger.names import valid_name
 from ag2_tealtiger.patching import Original, PatchTable
 from tealtiger.actions import Action, Actor, GovernanceMode, Kind
@@ -68,7 +68,7 @@ def binding_if_any(agent: Agent) -> Binding | None:
 def binding_of(agent: Agent) -> Binding:
     binding: Binding | None = getattr(agent, "_tealtiger", None)
     if binding is None:
-        binding = vars(agent).setdefault("_tealtiger", Binding())
+        binding = agent.__dict__.setdefault("_tealtiger", Binding())
         bound_agents[id(agent)] = agent
     return binding
 
@@ -135,6 +135,12 @@ class Verdicts:
     def know(self, text: str) -> None:
         """It has been judged, or the guard wrote it."""
         self.known[text] = text
+
+    def know_results(self, reply: Message) -> None:
+        """These were judged as results, so they are not judged again in either form that AG2 gives them."""
+        for part in reply.get("tool_responses") or [reply]:
+            self.know(text_in(part))
+            self.know(str(part.get("content")))
 
     def is_known(self, text: str) -> bool:
         return self.known.get(text) == text

@@ -23,8 +23,8 @@ class GovernedGroupChat(GroupChat):
         if not isinstance(self.guard, Governor):
             raise TypeError(f"guard must be a TealTigerGuard, not a {type(self.guard).__name__}.")
         super().__post_init__()  # type: ignore[no-untyped-call]
-        install_for(self)
         self._unmanaged = Chat(self.agents, group_guard=self.guard)
+        install_for(self._unmanaged)  # the group's copies share it, so the patches last as long as any does
 
     def select_speaker(self, last_speaker: Agent, selector: ConversableAgent | None = None) -> Any:
         """With no `selector` to ask, "auto" means the next in order. None when nobody may speak."""

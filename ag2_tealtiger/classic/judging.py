@@ -12,7 +12,6 @@ from ag2_tealtiger.classic.messages import (
     is_result,
     parts_of,
     text_in,
-    text_of,
     tool_answered,
 )
 from ag2_tealtiger.names import valid_name
@@ -87,13 +86,6 @@ async def judge_outgoing(
         if isinstance(content := message.get("content"), dict):  # a group passes it on as text
             chat.verdicts.know(str(content))
     return message, judged
-
-
-def know_results(chat: Chat, reply: Message) -> None:
-    """These were judged as results, so they are not judged again in either form that AG2 gives them."""
-    for part in reply.get("tool_responses") or [reply]:
-        chat.verdicts.know(text_of(part.get("content")))
-        chat.verdicts.know(str(part.get("content")))
 
 
 async def check_history(style: CallStyle, chat: Chat, owner: Agent, history: list[Any], peer: Agent) -> None:

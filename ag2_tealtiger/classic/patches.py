@@ -73,7 +73,10 @@ def _first_contact(name: str, is_governed: Callable[..., object]) -> Patch:
         binding = binding_if_any(agent)
         if (binding and binding.is_wrapped) or not (enclosing_turn() or is_governed(*arguments, **options)):
             return original(agent, *arguments, **options)
+        came_through_ours = binding and any(left.name == name for left in binding.wrappers)
         _wrap_agent(agent)
+        if came_through_ours:  # it could not be undone, because someone else had wrapped it
+            return original(agent, *arguments, **options)
         (row,) = (row for row in PATCHES if row.owner is AGENT and row.name == name)
         return row.wrapper(partial(original, agent), agent, *arguments, **options)
 
@@ -96,15 +99,9 @@ def _both(owner: object, name: str, step: Callable[..., Any], reason: str) -> tu
 
 
 PATCHES: tuple[Patch, ...] = (
-    *_both(
-        AGENT, "generate_reply", turns.generate_reply, "No hook spans a turn, or sees the reply that ends it."
-    ),
-    *_both(
-        AGENT, "generate_oai_reply", turns.generate_oai_reply, "Servers and AG2's model thread enter here."
-    ),
-    Patch(
-        AGENT, "register_reply", registration.register_behind_ours, "Ours must not shift users' positions."
-    ),
+    *_both(AGENT, "generate_reply", turns.generate_reply, "No hook spans a turn or sees its final reply."),
+    *_both(AGENT, "generate_oai_reply", turns.generate_oai_reply, "Servers and model threads enter here."),
+    Patch(AGENT, "register_reply", registration.register_behind_ours, "Ours must not shift a `position`."),
     Patch(AGENT, "execute_function", tools.execute, "Tool hooks cannot deny a call, and miss legacy ones."),
     Patch(AGENT, "a_execute_function", tools.a_execute, "Tool hooks do not run in async chats."),
     Patch(AGENT, "execute_code_blocks", tools.execute_legacy_code, "Code blocks have no hook."),
@@ -114,20 +111,16 @@ PATCHES: tuple[Patch, ...] = (
     Patch(AGENT, "_print_received_message", visibility.show, "AG2 prints a call before it is judged."),
     Patch(AGENT, "_reflection_with_llm", lifecycle.reflect, "A model's summary passes no hook."),
     Patch(AGENT, "_summarize_chat", lifecycle.summarize, "A summary carries taint into the next chat."),
-    Patch(
-        AGENT, "clear_history", lifecycle.clear_history, "Nothing else says that a conversation has ended."
-    ),
+    Patch(AGENT, "clear_history", lifecycle.clear_history, "No hook says that a conversation has ended."),
     *_both(GROUP, "select_speaker", speakers.select, "Eligibility policies miss a function's choice."),
-    Patch(
-        ConversableAgent, "_prepare_chat", _prepare_chat, "It shows the agents that `run` and patterns make."
-    ),
+    Patch(ConversableAgent, "_prepare_chat", _prepare_chat, "`run` and patterns make agents of their own."),
     Patch(ConversableAgent, "_process_message_before_send", _before_send, "A sender may lack our hook."),
     _first_contact("generate_reply", _asked_by_governed),
     _first_contact("a_generate_reply", _asked_by_governed),
     _first_contact("execute_function", _proposed_by_governed),
     _first_contact("a_execute_function", _proposed_by_governed),
     *_both(GroupChatManager, "resume", lifecycle.resume, "Saved messages reach members without their hooks."),
-    Patch(OpenAIWrapper, "create", models.create, "No hook sees usage, or the model calls of AG2's own."),
+    Patch(OpenAIWrapper, "create", models.create, "No hook sees usage, or AG2's own model calls."),
     Patch(ThreadIOStream, "__init__", new_stream, "The thread of `run` inherits nothing but this stream."),
     Patch(AgentService, "__call__", remote.serve, "A server runs no reply function and no message hook."),
 )
@@ -232,7 +225,7 @@ def _unwrap_if_idle(agent: Agent) -> None:
     binding = binding_if_any(agent)
     if binding is None or binding.guard or binding.chats:
         return
-    if binding.is_wrapped:
+    if isinstance(agent, ConversableAgent):
         registration.unregister(agent)
     with _lock:
         binding.is_wrapped, binding.standing_turn = False, None

@@ -10,7 +10,7 @@ from typing import Any
 from autogen import ConversableAgent
 
 from ag2_tealtiger.classic import remote
-from ag2_tealtiger.classic.call_style import run_now
+from ag2_tealtiger.classic.call_style import ASYNC, SYNC, CallStyle, run_now
 from ag2_tealtiger.classic.chats import Agent, ClassicTurn, binding_of, current_turn, is_remote
 from ag2_tealtiger.classic.judging import judge
 from ag2_tealtiger.classic.messages import Message, calls_in
@@ -36,10 +36,17 @@ _lock = new_lock()
 
 # AG2 pairs these two by name, and runs only the async one in an async chat.
 def tealtiger_reply(agent: Agent, messages: list[Message], **options: Any) -> tuple[bool, str | None]:
-    return run_now(a_tealtiger_reply(agent, messages))
+    return run_now(_reply_first(SYNC, agent, messages))
 
 
 async def a_tealtiger_reply(agent: Agent, messages: list[Message], **options: Any) -> tuple[bool, str | None]:
+    return await _reply_first(ASYNC, agent, messages)
+
+
+_OURS = [a_tealtiger_reply, tealtiger_reply]
+
+
+async def _reply_first(style: CallStyle, agent: Agent, messages: list[Message]) -> tuple[bool, str | None]:
     """Answers for a frozen agent, so that none of its own reply functions or nested chats can run.
 
     It gets the messages as the user's hooks have left them. So it also signs them for a remote agent, and
@@ -48,15 +55,12 @@ async def a_tealtiger_reply(agent: Agent, messages: list[Message], **options: An
     turn = current_turn.get()
     if turn is None or turn.agent is not agent:
         return False, None
-    if _could_act_unjudged(turn) and await refuse_if_frozen(turn):
+    if _could_act_unjudged(turn) and await refuse_if_frozen(style, turn):
         return True, turn.refusal
     binding_of(agent).turns[id(messages)] = turn
     if is_remote(agent):
         remote.sign_request(turn, messages)
     return False, None
-
-
-_OURS = [a_tealtiger_reply, tealtiger_reply]
 
 
 def _could_act_unjudged(turn: ClassicTurn) -> bool:
@@ -67,13 +71,13 @@ def _could_act_unjudged(turn: ClassicTurn) -> bool:
     return any(name.removeprefix("a_") not in _JUDGED_REPLY_FUNCTIONS for name in names)
 
 
-async def refuse_if_frozen(turn: ClassicTurn) -> bool:
+async def refuse_if_frozen(style: CallStyle, turn: ClassicTurn) -> bool:
     """Whether a freeze stops the turn. If so, its denial is on record and is the turn's `refusal`."""
     for identity in turn.chat.identities(turn.agent):
         for name in (identity.actor.agent, *identity.works_for):
             with suppress(BackendUnavailable):
-                if await turn.style.use_store(identity.guard, identity.guard.is_frozen, name):
-                    judged = await judge(turn.style, turn.chat, turn.agent, "(a reply)")
+                if await style.use_store(identity.guard, identity.guard.is_frozen, name):
+                    judged = await judge(style, turn.chat, turn.agent, "(a reply)")
                     if judged.blocked:
                         turn.refusal = judged.text
                         return True

@@ -15,7 +15,7 @@ from autogen.agentchat.remote import ServiceResponse
 
 from ag2_tealtiger.classic.call_style import ASYNC
 from ag2_tealtiger.classic.chats import Agent, Chat, ClassicTurn, during, guard_of, name_of
-from ag2_tealtiger.classic.judging import Refused, check_history, know_results
+from ag2_tealtiger.classic.judging import Refused, check_history
 from ag2_tealtiger.classic.messages import Message, parts_of, text_in
 from ag2_tealtiger.patching import Original
 from tealtiger.actions import Actor
@@ -95,11 +95,11 @@ def _with_governed_tools(service: Any, outer: ClassicTurn, denials: list[str]) -
     execute, service = service._try_execute_local_tool, copy(service)
 
     def execute_in_turn(executor: Agent, message: Message) -> Any:
-        turn = ClassicTurn(executor, outer.chat, outer.agent, [message])
+        turn, verdicts = ClassicTurn(executor, outer.chat, outer.agent, [message]), outer.chat.verdicts
         with during(turn):
             results, variables, asks_user = execute(executor, message)
         if results is not None:
-            know_results(outer.chat, results)
+            verdicts.know_results(results)
         if turn.call_denial is not None:
             denials.append(turn.call_denial)
         return results, variables, asks_user

@@ -19,7 +19,6 @@ from msgspec.structs import replace
 from ag2_tealtiger.classic import arguments
 from ag2_tealtiger.classic.call_style import ASYNC, CallStyle, run_now
 from ag2_tealtiger.classic.chats import Agent, Chat, ClassicTurn, Proposer, current_turn, name_of
-from ag2_tealtiger.classic.judging import know_results
 from ag2_tealtiger.classic.lookup import proposal_of, turn_of
 from ag2_tealtiger.classic.messages import Message, field_of, text_in
 from ag2_tealtiger.patching import Original
@@ -38,20 +37,22 @@ _event_stream = IOStream._default_io_stream
 
 
 def execute(
-    original: Original, agent: Agent, func_call: Message, call_id: Any = None, *rest: Any, **options: Any
+    original: Original, agent: Agent, func_call: Message, call_id: Any = None, verbose: bool = False
 ) -> Any:
+    original = partial(original, verbose=verbose) if verbose else original
     if (turn := _turn_for(agent, func_call, call_id)) is None:
-        return original(func_call, call_id, *rest, **options)
-    call = _FunctionCall(turn.chat.blocking_style, turn, original, func_call, call_id, rest, options)
+        return original(func_call, call_id=call_id)
+    call = _FunctionCall(turn.chat.blocking_style, turn, original, func_call, call_id)
     return call.answer(*run_now(call.judged()))
 
 
 async def a_execute(
-    original: Original, agent: Agent, func_call: Message, call_id: Any = None, *rest: Any, **options: Any
+    original: Original, agent: Agent, func_call: Message, call_id: Any = None, verbose: bool = False
 ) -> Any:
+    original = partial(original, verbose=verbose) if verbose else original
     if (turn := _turn_for(agent, func_call, call_id)) is None:
-        return await original(func_call, call_id, *rest, **options)
-    call = _FunctionCall(ASYNC, turn, original, func_call, call_id, rest, options)
+        return await original(func_call, call_id=call_id)
+    call = _FunctionCall(ASYNC, turn, original, func_call, call_id)
     return call.answer(*await call.judged())
 
 
@@ -145,8 +146,6 @@ class _FunctionCall(Struct):
     original: Original
     call: Message
     call_id: str | None
-    rest: tuple[Any, ...]
-    options: dict[str, Any]
     fault: str | None = None
     is_handoff: bool = False
     stream: Any = None
@@ -175,10 +174,7 @@ class _FunctionCall(Struct):
         self.stream = _event_stream.get() or IOStream.get_global_default()
         stream_token, turn_token = _event_stream.set(self), current_turn.set(self.turn)
         try:
-            if self.rest or self.options:
-                answer = self.original(call, self.call_id, *self.rest, **self.options)
-            else:  # as AG2 calls it, which a subclass may rely on
-                answer = self.original(call, call_id=self.call_id)
+            answer = self.original(call, call_id=self.call_id)
             succeeded, self.returned = answer if self.style.blocking else await answer
         finally:
             _event_stream.reset(stream_token)
@@ -198,8 +194,8 @@ class _FunctionCall(Struct):
         if self.is_handoff and not succeeded and result is not self.returned:
             # AG2 hides handoffs from the model, which would try this one again.
             turn.chat.notices.setdefault(turn.payer, []).append(content)
-        if turn.by_hand:
-            know_results(turn.chat, result)
+        if turn.by_hand and turn.proposer:
+            turn.proposer.verdicts.know_results(result)
         return succeeded, result
 
     def _is_enforced(self) -> bool:

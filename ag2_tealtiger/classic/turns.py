@@ -9,13 +9,14 @@ from ag2_tealtiger.classic.call_style import CallStyle
 from ag2_tealtiger.classic.chats import (
     Agent,
     ClassicTurn,
+    Verdicts,
     binding_of,
     current_turn,
     during,
     history_of,
     is_remote,
 )
-from ag2_tealtiger.classic.judging import Refused, check_history, judge_outgoing, know_results
+from ag2_tealtiger.classic.judging import Refused, check_history, judge_outgoing
 from ag2_tealtiger.classic.lookup import chat_for, remember_proposals
 from ag2_tealtiger.classic.messages import calls_in, calls_with_ids, is_result, text_in
 from ag2_tealtiger.classic.registration import refuse_if_frozen, register
@@ -154,9 +155,9 @@ async def _reply(turn: ClassicTurn, generate: Generate) -> Any:
         await check_history(style, chat, sender, theirs, agent)
     for notice in chat.notices.pop(agent, ()):
         turn.add_notice(notice)
-    reply = await _judge_reply(turn, await generate(turn.messages))
+    reply = await _judge_reply(turn, chat.verdicts, await generate(turn.messages))
     # A frozen proxy's silence would keep its peer's model going.
-    if isinstance(reply, str) and not reply and chat.manager is None and await refuse_if_frozen(turn):
+    if isinstance(reply, str) and not reply and chat.manager is None and await refuse_if_frozen(style, turn):
         raise Refused(turn.refusal)
     return reply
 
@@ -170,13 +171,14 @@ def _refusal(turn: ClassicTurn, denial: str) -> Any:
     return {"role": "tool", "tool_responses": answers, "content": denial} if answers else denial
 
 
-async def _judge_reply(turn: ClassicTurn, reply: Any) -> Any:
+async def _judge_reply(turn: ClassicTurn, verdicts: Verdicts, reply: Any) -> Any:
+    """`verdicts` are the chat's from before the reply. If they have been dropped, its results are too."""
     if reply is None:
         return None
-    if is_result(reply) and turn.proposer is not None:
-        know_results(turn.proposer.chat, reply)
+    if is_result(reply) and turn.proposer is not None and verdicts is turn.chat.verdicts:
+        turn.proposer.verdicts.know_results(reply)
         return reply
-    text, verdicts = text_in(reply), turn.chat.verdicts
+    text = text_in(reply)
     # AG2 puts a frame around the output of code, which has been judged.
     is_code_report = (
         text.startswith("exitcode: ") and text.partition("\nCode output: ")[2] == turn.code_output

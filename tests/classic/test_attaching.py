@@ -99,11 +99,11 @@ def test_other_agents_are_untouched_even_after_meeting_a_governed_one(lab):
     assert set(vars(stranger)) - {"previous_cache"} == before
 
 
-@pytest.mark.parametrize("seam", ["execute_function", "_prepare_chat"])
-def test_attaching_fails_loudly_without_a_seam(lab, monkeypatch, seam):
+@pytest.mark.parametrize("method", ["execute_function", "_prepare_chat"])
+def test_attaching_fails_loudly_without_a_method(lab, monkeypatch, method):
     assistant = lab.agent("assistant")
-    monkeypatch.delattr(ConversableAgent, seam)
-    with pytest.raises(RuntimeError, match=f"no ConversableAgent.{seam}"):
+    monkeypatch.delattr(ConversableAgent, method)
+    with pytest.raises(RuntimeError, match=f"no ConversableAgent.{method}"):
         guard_with().attach(assistant)
 
 

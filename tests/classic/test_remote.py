@@ -65,7 +65,7 @@ def test_a_server_judges_again_only_if_its_policies_differ(lab, policies, record
     assert len({entry.teec.conversation_id for entry in caller.audit_trail}) == 1
 
 
-def test_a_caller_without_the_seal_chooses_no_session_and_skips_no_check(lab):
+def test_a_caller_without_the_signature_chooses_no_session_and_skips_no_check(lab):
     assistant, guard = lab.agent("assistant"), guard_with(NO_SSN)
     guard.attach(assistant)
     place = json.dumps([["assistant", "alice"], f"ENFORCE {guard.engine.digest}"])

@@ -1,5 +1,7 @@
 import asyncio
 import logging
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from autogen import ConversableAgent
@@ -221,3 +223,35 @@ def test_a_person_at_the_keyboard_may_wait_out_a_freeze(lab, monkeypatch):
     lines = typing()
     monkeypatch.setattr("builtins.input", lambda _: next(lines))
     assert chat(ConversableAgent("person", human_input_mode="ALWAYS"), assistant).summary == "done"
+
+
+async def test_a_chat_does_not_wait_for_other_work_in_the_default_executor(lab):
+    _, executor = lab.pair()
+    caller, guard = lab.user("caller"), guard_with(ONLY_LOOKUP, backend="sqlite:///store.db")
+    guard.attach(executor)
+    call = {"id": "one", "type": "function", "function": {"name": "lookup", "arguments": '{"query": "x"}'}}
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+    release = threading.Event()
+    busy = asyncio.ensure_future(asyncio.to_thread(release.wait, 5))
+    await asyncio.sleep(0)
+
+    await caller.a_initiate_chat(executor, message={"content": "go", "tool_calls": [call]}, max_turns=2)
+
+    assert (lab.ran, busy.done()) == ([("lookup", "x")], False)
+    release.set()
+    await busy
+
+
+async def test_tools_and_model_requests_stay_off_the_threads_that_decide(lab):
+    lab.server, used = None, set()
+    replies = iter([LOOKUP, "done"])
+
+    def lookup(query: str) -> str:
+        used.add(threading.current_thread().name)
+
+    assistant, user = lab.pair(lambda _: used.add(threading.current_thread().name) or next(replies), lookup)
+    guard = guard_with(backend="sqlite:///store.db")
+    guard.attach(assistant)
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1, "default"))
+    await user.a_initiate_chat(assistant, message="go")
+    assert used == {"MainThread", "default_0"}
