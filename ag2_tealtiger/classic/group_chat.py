@@ -1,5 +1,6 @@
 """GovernedGroupChat."""
 
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,8 +38,9 @@ class GovernedGroupChat(GroupChat):
         turn = current_turn.get()
         if turn is not None and turn.agent is selector:
             return await Selection(style, self, turn.chat, last_speaker, selector).choose()
-        self._unmanaged.follow_scope()
+        chat = copy(self._unmanaged)  # one caller's scope must not stay for the next
+        chat.follow_scope()
         try:
-            return await Selection(style, self, self._unmanaged, last_speaker, selector).choose()
+            return await Selection(style, self, chat, last_speaker, selector).choose()
         except NoEligibleSpeakerError:
             return None

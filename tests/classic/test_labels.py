@@ -2,6 +2,7 @@
 
 import pytest
 
+from ag2_tealtiger import GovernedGroupChat
 from tests.classic.lab import LOOKUP, chat, entries, served
 from tests.classic.paths import PATHS, Scene
 from tests.support.core import guard_with
@@ -61,3 +62,13 @@ def test_they_reach_a_remote_agents_own_guard(lab):
     with guard.scope(labels=USER):
         chat(user, served(assistant), pace="async", max_turns=1)
     assert [entry.labels for entry in entries(guard, "model_call")] == [USER]
+
+
+def test_a_group_with_no_manager_keeps_none_for_its_next_caller(lab):
+    members, guard = [lab.user("ann"), lab.user("bob")], guard_with()
+    guard.freeze("bob")
+    group = GovernedGroupChat(members, guard=guard)
+    with guard.scope(labels=USER):
+        group.select_speaker(members[0])
+    group.select_speaker(members[0])
+    assert [entry.labels for entry in entries(guard, "speaker") if entry.action == "DENY"] == [USER, {}]
