@@ -21,8 +21,8 @@ from ag2_tealtiger.patching import Original, PatchTable
 from tealtiger.actions import Action, Actor, GovernanceMode, Kind
 from tealtiger.cache import BoundedCache
 from tealtiger.governor import Governor
+from tealtiger.items import Item
 from tealtiger.scope import Scope, current_scope
-from tealtiger.state.items import Item
 
 Agent = Any
 """AG2 passes its `Agent` protocol around, and relies on ConversableAgent's other members."""

@@ -105,8 +105,8 @@ def summarize(
 async def follow_carryover(style: CallStyle, chat: Chat, sender: Agent, text: str) -> None:
     """A message that quotes an earlier chat's summary brings that chat's taint."""
     for guard in chat.guards:
-        if (state := guard.engine.state) is not None:
+        if guard.engine.state is not None:
             target = chat.actor(guard, sender)
             for summary, source in list(_recent_summaries):
                 if summary in text and source.conversation != target.conversation:
-                    await style.use_store(guard, state.carry_over, guard, source, target)
+                    await style.use_store(guard, guard.carry_over, source, target)

@@ -23,7 +23,7 @@ from ag2_tealtiger.classic.messages import (
 from ag2_tealtiger.patching import Original
 from tealtiger.actions import GovernanceMode
 from tealtiger.governor import Governor
-from tealtiger.state.items import Item
+from tealtiger.items import Item
 
 _SYSTEM_ROLES = ("system", "developer")
 
@@ -99,9 +99,9 @@ def _with_arguments(message: Message, position: int, text: str) -> Message:
 
 
 def _within_limits(turn: ClassicTurn, identity: Identity, messages: list[Message]) -> list[Message]:
-    if (state := identity.guard.engine.state) is None:
+    if identity.guard.engine.state is None:
         return messages
-    view = state.view(identity.guard, identity.actor, _items(turn, messages))
+    view = identity.guard.view(identity.actor, _items(turn, messages))
     if view.denial is not None:
         raise Refused(view.denial)
     kept = messages if view.keep is None else [messages[position] for position in view.keep]
