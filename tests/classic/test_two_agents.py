@@ -235,7 +235,7 @@ async def test_a_chat_does_not_wait_for_other_work_in_the_default_executor(lab):
     busy = asyncio.ensure_future(asyncio.to_thread(release.wait, 5))
     await asyncio.sleep(0)
 
-    await caller.a_initiate_chat(executor, message={"content": "go", "tool_calls": [call]}, max_turns=2)
+    await caller.a_initiate_chat(executor, message={"content": "go", "tool_calls": [call]}, max_turns=1)
 
     assert (lab.ran, busy.done()) == ([("lookup", "x")], False)
     release.set()
