@@ -33,9 +33,9 @@ class TealTigerGuard(Governor):
 
     def attach_hub(self, hub: "Hub", *, turn_timeout: float = 120.0) -> None:
         """Govern the messages and speakers of an AG2 1.x network hub. A silent speaker loses its turn."""
-        from ag2_tealtiger.v1 import network
+        from ag2_tealtiger import v1
 
-        network.attach_hub(self, hub, turn_timeout)
+        v1.attach_hub(self, hub, turn_timeout)
 
 
 def _adapter_for(agent: object) -> Any:

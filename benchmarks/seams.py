@@ -9,7 +9,7 @@ from ag2.events import ToolCallEvent, ToolResultEvent
 from ag2.extensions.tealtiger import GovernancePolicy, TealTigerMiddleware
 from ag2.tools.final import FunctionTool
 
-from ag2_tealtiger.v1.tool_calls import ToolGate
+from ag2_tealtiger.v1.tool_calls import ToolCallMiddleware
 from ag2_tealtiger.v1.turn import Turn
 from benchmarks.inputs import SSN
 from benchmarks.timing import for_each, on_loop
@@ -76,7 +76,7 @@ def _event(name, arguments):
 def ours(guard, function=search):
     with guard.scope(conversation="1f0c7a52-3d9e-4b61-8a47-c5e2d90b6f13"):  # as long as a generated one
         turn = Turn(guard, guard.actor("assistant"))
-    return _Middleware(lambda event, context: ToolGate(event, context, turn=turn), function)
+    return _Middleware(lambda event, context: ToolCallMiddleware(event, context, turn=turn), function)
 
 
 def bundled(function=search, allowed=("search", "read_*"), *, scans_results=False):

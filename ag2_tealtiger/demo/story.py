@@ -12,7 +12,7 @@ from rich.text import Text
 from ag2_tealtiger import AuditEntry, GovernanceAction, TealTigerGuard
 from ag2_tealtiger.demo.team import ALLOWED_TOOLS, SESSION, TEAM, DemoError, Setup
 from ag2_tealtiger.v1.network.envelopes import body_of, has_body
-from ag2_tealtiger.v1.network.seals import Standing, standing_of
+from ag2_tealtiger.v1.network.signatures import TurnStatus, status_of
 from tealtiger.display import dollars, printable
 
 _COLOURS = {
@@ -59,7 +59,7 @@ class Story:
             self._tell(entry)
         for envelope in log[self._envelopes_told :]:
             self._envelopes_told += 1
-            if has_body(envelope) and standing_of(envelope) is Standing.SPOKE:
+            if has_body(envelope) and status_of(envelope) is TurnStatus.SPOKE:
                 self._line(name_for(envelope.sender_id), "says", body_of(envelope))
 
     def command(self, arguments: Sequence[str], process_id: int) -> None:

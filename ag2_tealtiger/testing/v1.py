@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, Self
 
@@ -72,8 +74,11 @@ class ScriptedClient:
             "messages": [system, *_chat_messages(messages)],
             "tools": list(map(_tool, tools)),
         }
-        # In a thread, so that a script may wait as a real model does.
-        response = _response(await asyncio.to_thread(self._config.scripted.complete, request))
+        # In a thread of its own, so that a script may wait as a real model does, and waits for no tool.
+        thread = ThreadPoolExecutor(1)
+        completion = thread.submit(copy_context().run, self._config.scripted.complete, request)
+        thread.shutdown(wait=False)
+        response = _response(await asyncio.wrap_future(completion))
         if response.message is not None:
             text = response.message.content
             for start in range(0, len(text), _CHUNK) if self._config.streaming else ():

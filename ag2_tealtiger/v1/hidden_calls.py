@@ -1,24 +1,30 @@
 """Model calls that no middleware sees: compaction, aggregation and an MCP server's sampling."""
 
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from ag2 import Agent, Context
 from ag2.config import LLMClient
 from ag2.events import BaseEvent, ModelResponse
 from ag2.utils import MODEL_CONFIG_CONTEXT_DEPENDENCY_KEY as CONFIG_KEY
 
-from ag2_tealtiger.v1.internals import knowledge_of
+from ag2_tealtiger.v1.messages import under_present_policies
 from ag2_tealtiger.v1.providers import Model, request_for, usage_of
 from ag2_tealtiger.v1.tool_calls import outcome_of
 from ag2_tealtiger.v1.turn import Turn, running_turn
 from ag2_tealtiger.v1.window import items_of, live_window
 from tealtiger.actions import Decision
+from tealtiger.forks import new_lock
 from tealtiger.state.items import Item
 
 Request = Callable[[], Awaitable[ModelResponse]]
+
+_turns_using: Counter[int] = Counter()
+"""By a strategy's id, since agents may share one."""
+_lock = new_lock()
 
 
 async def charged(turn: Turn, call: Decision, request: Request) -> ModelResponse:
@@ -74,10 +80,8 @@ def model_behind(client: LLMClient, config: object) -> Model:
 
 
 @contextmanager
-def govern_hidden_calls(agent: Agent[Any], context: Context) -> Iterator[None]:
-    if knowledge := knowledge_of(agent):
-        _govern_strategy(knowledge.compact, "compact")
-        _govern_strategy(knowledge.aggregate, "aggregate")
+def governed_sampling(context: Context) -> Iterator[None]:
+    """An MCP server's sampling request is answered with the config among the turn's dependencies."""
     config = context.dependencies.get(CONFIG_KEY)
     if config is None:
         yield
@@ -89,25 +93,58 @@ def govern_hidden_calls(agent: Agent[Any], context: Context) -> Iterator[None]:
         context.dependencies[CONFIG_KEY] = config
 
 
-def _govern_strategy(strategy: object, method: str) -> None:
-    """For good, since agents may share a strategy. It works as before for those that are not governed."""
+def governed_strategies(agent: Agent[Any]) -> ExitStack:
+    stack = ExitStack()
+    if knowledge := getattr(agent._knowledge_context, "config", None):
+        stack.enter_context(_governed_strategy(knowledge.compact, "compact"))
+        stack.enter_context(_governed_strategy(knowledge.aggregate, "aggregate"))
+    return stack
+
+
+@contextmanager
+def _governed_strategy(strategy: object, method: str) -> Iterator[None]:
+    """Wraps a strategy's configs and its method until the last governed turn that uses it has ended."""
     fields = getattr(strategy, "__dict__", {})
-    configs = {name: GovernedConfig(value) for name, value in fields.items() if _is_plain_config(value)}
-    if configs:
+    with _lock:
+        _turns_using[id(strategy)] += 1
+        configs = {name: GovernedConfig(value) for name, value in fields.items() if _is_plain_config(value)}
         fields.update(configs)
-        fields[method] = partial(_on_live_events, getattr(strategy, method))
+        has_model = any(isinstance(value, GovernedConfig) for value in fields.values())
+        if has_model and not isinstance(fields.get(method), _OnLiveEvents):
+            fields[method] = _OnLiveEvents(getattr(strategy, method), fields.get(method))
+    try:
+        yield
+    finally:
+        with _lock:
+            _turns_using[id(strategy)] -= 1
+            if not _turns_using[id(strategy)]:
+                del _turns_using[id(strategy)]
+                _unwrap(fields)
 
 
-async def _on_live_events(
-    summarize: Callable[..., Awaitable[Any]], events: list[BaseEvent], context: Context, store: object
-) -> Any:
+def _unwrap(fields: dict[str, Any]) -> None:
+    for name, value in list(fields.items()):
+        if isinstance(value, GovernedConfig | _OnLiveEvents):
+            fields[name] = value.ungoverned
+            if value.ungoverned is None:
+                del fields[name]
+
+
+class _OnLiveEvents(NamedTuple):
     """What has expired or been evicted must not reach a model by way of a summary."""
-    if turn := running_turn.get():
-        live = await live_window(turn, events, context.prompt, with_shared=False)
-        if live.refusal is not None:
-            raise PermissionError(live.refusal.denial)
-        events = list(live.events)
-    return await summarize(events, context, store)
+
+    summarize: Callable[..., Awaitable[Any]]
+    ungoverned: object
+    """What the strategy itself held under the method's name, if anything."""
+
+    async def __call__(self, events: list[BaseEvent], context: Context, store: object) -> Any:
+        if turn := running_turn.get():
+            events = await under_present_policies(turn, events, context)
+            live = await live_window(turn, events, context.prompt, with_shared=False)
+            if live.refusal is not None:
+                raise PermissionError(live.refusal.denial)
+            events = live.events
+        return await self.summarize(events, context, store)
 
 
 def _is_plain_config(value: object) -> bool:

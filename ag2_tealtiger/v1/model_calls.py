@@ -1,4 +1,4 @@
-"""The gate around the model. It is the innermost middleware, so it sees the request that really leaves."""
+"""The middleware around the model. It is the innermost, so it sees the request that really leaves."""
 
 import json
 from collections.abc import Sequence
@@ -11,6 +11,8 @@ from ag2.events import (
     DrainedModelRequest,
     Input,
     ModelMessage,
+    ModelMessageChunk,
+    ModelReasoning,
     ModelResponse,
     TextInput,
     ToolCallEvent,
@@ -21,59 +23,65 @@ from ag2.tools.final import FunctionToolSchema
 from ag2.tools.schemas import ToolSchema
 from ag2.utils import MODEL_CONFIG_CONTEXT_DEPENDENCY_KEY as CONFIG_KEY
 
-from ag2_tealtiger.v1.content import outgoing, remember_reply
-from ag2_tealtiger.v1.events import changed
 from ag2_tealtiger.v1.hidden_calls import Request, charged, model_behind
-from ag2_tealtiger.v1.provider_tools import permitted
+from ag2_tealtiger.v1.messages import judge_outgoing, remember_reply, under_present_policies
+from ag2_tealtiger.v1.parts import changed
 from ag2_tealtiger.v1.providers import request_for
-from ag2_tealtiger.v1.reply import HeldReply
-from ag2_tealtiger.v1.turn import Gate
+from ag2_tealtiger.v1.turn import Turn, TurnMiddleware
 from ag2_tealtiger.v1.window import live_window
 from tealtiger.actions import ApprovedCall, Decision, Resumed
 
 MAX_REFUSED_ROUNDS = 10
 """AG2 puts no limit on a turn, so it ends after this many replies in a row with every call refused."""
 _STUCK = f"The turn was ended after {MAX_REFUSED_ROUNDS} replies in which every call was refused."
+# AG2 runs the first two itself, and the last only finds other tools.
+_NOT_RUN_BY_PROVIDER = ("function", "bash", "tool_search")
 
 
-class ModelGate(Gate):
+class ModelCallMiddleware(TurnMiddleware):
     _refused_rounds = 0
 
     async def on_llm_call(
         self, call_next: LLMCall, events: Sequence[BaseEvent], context: Context
     ) -> ModelResponse:
-        # With nothing inside this gate, what comes next is the client, with its options bound.
-        turn, bound = self._turn, cast("partial[Any]", call_next)
+        turn = self._turn
         if self._is_stuck():
             denial = await turn.note("model_call", "LOOP_LIMIT_EXCEEDED", _STUCK, denied=True)
             return await self._refuse(turn.refused_calls[next(iter(turn.proposed))], context, denial)
+        # With nothing inside this middleware, what comes next is the client, with its options bound.
+        return await self._call(cast("partial[Any]", call_next), list(events), context)
+
+    async def _call(self, bound: "partial[Any]", events: list[BaseEvent], context: Context) -> ModelResponse:
+        turn = self._turn
+        events = await under_present_policies(turn, events, context)
         live = await live_window(turn, events, context.prompt, with_shared=True)
         if live.refusal is not None:
             return await self._refuse(live.refusal, context)
         model = model_behind(bound.func, context.dependencies.get(CONFIG_KEY) or turn.agent_config)
-        options = {**bound.keywords, "tools": await permitted(turn, bound.keywords["tools"])}
+        options = {**bound.keywords, "tools": await _permitted(turn, bound.keywords["tools"])}
         request, is_own = request_for(model, live.items, options), turn.actor.role != "subtask"
         call = await turn.guard.a_decide(turn.action("model_call", request=request, resumable=is_own))
         if call.resumed is not None:
             resumed = _within_reach(call.resumed, options["tools"])
             events = [*events, *await self._announce(resumed.notices, context)]
-            return await self._resume(resumed, context) or await self.on_llm_call(bound, events, context)
+            return await self._resume(resumed, context) or await self._call(bound, events, context)
         if not call.allowed:
             return await self._refuse(call, context)
+        if turn.policies_changed:  # while the call waited, so the request must be made up again
+            await turn.guard.a_settle(call, None, "cancelled")
+            return await self._call(bound, events, context)
         return await self._ask(call, partial(model.client, live.events, context, **options), context)
 
     async def _ask(self, call: Decision, request: Request, context: Context) -> ModelResponse:
         turn = self._turn
-        may_withhold = turn.enforcing and any(
-            turn.guard.engine.may_withhold("message", agent) for agent in turn.names
-        )
-        held = turn.held = HeldReply(with_chunks=may_withhold)
+        held = _HeldReply(turn)
+        turn.hold_back = held.takes
         try:
             response = self._with_sound_calls(await charged(turn, call, request))
         finally:
-            turn.held = None
+            turn.hold_back = None
         said = response.content or ""
-        judged = said and await outgoing(turn, said, is_new=True)
+        judged = said and await judge_outgoing(turn, said, is_new=True)
         for event in held.released(said, judged):
             await context.send(event)
         return response if judged == said else changed(response, message=ModelMessage(judged))
@@ -83,7 +91,7 @@ class ModelGate(Gate):
             return self._with_sound_calls(_proposal_of(resumed.calls))
         if resumed.reply is None:
             return None
-        return await _say(await outgoing(self._turn, resumed.reply, is_new=True), context)
+        return await _say(await judge_outgoing(self._turn, resumed.reply, is_new=True), context)
 
     def _is_stuck(self) -> bool:
         turn = self._turn
@@ -119,6 +127,52 @@ class ModelGate(Gate):
             except (ValueError, RecursionError):
                 turn.malformed[call.id], call.arguments = call.arguments, "{}"
         return response
+
+
+class _HeldReply:
+    """Keeps what a model publishes from the stream until its reply has been judged."""
+
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
+        self._events: list[BaseEvent] = []
+        self._with_chunks = False
+
+    def takes(self, event: BaseEvent) -> bool:
+        turn = self._turn
+        if turn.enforcing and not self._with_chunks:  # asked each time, since the policies can change
+            self._with_chunks = any(turn.guard.engine.may_withhold("message", name) for name in turn.names)
+        # xAI keeps its own copy of the reply in the history.
+        is_whole = isinstance(event, ModelMessage) or getattr(event, "__replay_role__", None) == "turn"
+        if is_whole or (self._with_chunks and type(event) in (ModelMessageChunk, ModelReasoning)):
+            self._events.append(event)
+            return True
+        return False
+
+    def released(self, said: str, judged: str) -> list[BaseEvent]:
+        chunks = [event.content for event in self._events if isinstance(event, ModelMessageChunk)]
+        messages = [event.content for event in self._events if isinstance(event, ModelMessage)]
+        # A provider may publish more than it puts in the response, and only the response was judged.
+        has_more = self._with_chunks and not all(text in said for text in ["".join(chunks), *messages])
+        if judged == said and not has_more:
+            return self._events
+        if not judged:
+            return []
+        return [ModelMessageChunk(judged), ModelMessage(judged)] if chunks else [ModelMessage(judged)]
+
+
+async def _permitted(turn: Turn, schemas: list[ToolSchema]) -> list[ToolSchema]:
+    """The calls of a tool that the provider runs cannot be judged, so it is offered or not, by name."""
+    names = {schema.type for schema in schemas}.difference(_NOT_RUN_BY_PROVIDER)
+    if not (names and turn.enforcing):
+        return schemas
+    forbidden = {
+        name for name in names for agent in turn.names if turn.guard.engine.needs_to_see(agent, name)
+    }
+    for name in sorted(forbidden - turn.memory.removed_tools):
+        reason = "The provider would run this out of a policy's reach, so it was left out of the request."
+        await turn.note("tool_call", "TOOL_NOT_ALLOWED", reason, name, denied=True)
+        turn.memory.removed_tools.add(name)
+    return [schema for schema in schemas if schema.type not in forbidden]
 
 
 async def _say(text: str, context: Context) -> ModelResponse:

@@ -1,15 +1,27 @@
-"""Between AG2's content, a list of parts, and the payload that policies judge."""
+"""Between AG2's content, a list of parts in an event, and the payload that policies judge."""
 
-from collections.abc import Iterator
 from copy import copy
 from operator import is_
-from typing import Any
+from typing import Any, TypeVar
 
-from ag2.events import BinaryInput, DataInput, Input, TextInput, UrlInput
+from ag2.events import (
+    BaseEvent,
+    BinaryInput,
+    DataInput,
+    Input,
+    TextInput,
+    ToolErrorEvent,
+    ToolResult,
+    ToolResultEvent,
+    UrlInput,
+)
 from fast_depends.pydantic import PydanticSerializer
 
+from ag2_tealtiger.v1.iterators import with_iterators_named, with_iterators_read
 from tealtiger.actions import Decision
 from tealtiger.payload import text_of
+
+Event = TypeVar("Event", bound=BaseEvent)
 
 _TEXT_TYPES = ("text/", "application/json", "application/xml")
 
@@ -25,16 +37,19 @@ def _field_of(part: Input) -> str | None:
     return "url" if isinstance(part, UrlInput) else None
 
 
-def _value_of(part: Input) -> Any:
+def _value_of(part: Input, reads: bool = True) -> Any:
     name = "content" if type(part) is TextInput else _field_of(part)
     value = name and part.__dict__[name]  # as in `tool_calls.py`, for speed
-    if name == "data" and isinstance(value, Iterator):  # it can be read only once
-        value = part.__dict__[name] = list(value)
+    if name == "data" and not reads:
+        return with_iterators_named(value)
+    if name == "data":
+        value = part.__dict__[name] = with_iterators_read(value)
     return value
 
 
-def payload_of(parts: list[Input]) -> Any:
-    return _value_of(parts[0]) if len(parts) == 1 else list(map(_value_of, parts))
+def payload_of(parts: list[Input], reads: bool = True) -> Any:
+    """With `reads`, each iterator in the parts is read and a list takes its place."""
+    return _value_of(parts[0], reads) if len(parts) == 1 else [_value_of(part, reads) for part in parts]
 
 
 def going_on(parts: list[Input], decision: Decision) -> list[Input]:
@@ -48,10 +63,8 @@ def going_on(parts: list[Input], decision: Decision) -> list[Input]:
 
 
 def _with_value(part: Input, value: Any) -> Input:
-    if name := _field_of(part):
-        part = copy(part)
-        setattr(part, name, value)
-    return part
+    name = _field_of(part)
+    return changed(part, **{name: value}) if name else part
 
 
 def text_in(part: Input) -> str:
@@ -59,25 +72,47 @@ def text_in(part: Input) -> str:
     value = _value_of(part)
     if isinstance(value, str) or value is None:
         return value or ""
-    return _serialized(value) or text_of(value)
+    try:
+        return PydanticSerializer.encode(value).decode()
+    except (ValueError, TypeError):
+        return text_of(value)
 
 
-def sendable(parts: list[Input]) -> list[Input]:
-    """Escapes bytes and lone surrogates. Left in a history, they make each later request raise."""
-    repaired = list(map(_repaired, parts))
+def sendable(parts: list[Input], *, enforcing: bool) -> list[Input]:
+    """Escapes bytes and lone surrogates. Left in a history, they make each later request raise.
+
+    When enforcing, any other data that AG2 cannot send becomes the text that was judged.
+    """
+    repaired = [_repaired(part, enforcing) for part in parts]
     return parts if all(map(is_, repaired, parts)) else repaired
 
 
-def _repaired(part: Input) -> Input:
+def _repaired(part: Input, enforcing: bool) -> Input:
     if isinstance(part, TextInput) and (text := text_of(part.content)) != part.content:
         return _with_value(part, text)
-    if isinstance(part, DataInput) and _serialized(part.data) is None:
-        return TextInput(text_of(part.data))
+    if isinstance(part, DataInput):
+        try:
+            PydanticSerializer.encode(_value_of(part)).decode()
+        except (ValueError, TypeError) as error:
+            if enforcing or "utf-8" in str(error):  # Pydantic has one class for all its failures
+                return TextInput(text_of(part.data))
     return part
 
 
-def _serialized(data: Any) -> str | None:
-    try:
-        return PydanticSerializer.encode(data).decode()
-    except (ValueError, TypeError):
-        return None
+def changed(event: Event, **fields: Any) -> Event:
+    """A copy with these fields, or the event itself if it has them already."""
+    if all(getattr(event, name) is value for name, value in fields.items()):
+        return event
+    event = copy(event)
+    for name, value in fields.items():
+        setattr(event, name, value)
+    return event
+
+
+def with_parts(event: ToolResultEvent, parts: list[Input]) -> ToolResultEvent:
+    if parts is event.result.parts:
+        return event
+    result = ToolResult(parts=parts, final=event.result.final, metadata=event.result.metadata)
+    if isinstance(event, ToolErrorEvent):  # subscribers read the exception too
+        return changed(event, result=result, error=RuntimeError(" ".join(map(text_in, parts))))
+    return changed(event, result=result)

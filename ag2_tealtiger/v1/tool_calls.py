@@ -1,4 +1,4 @@
-"""The gate around each tool: the call is judged, then its result.
+"""The middleware around each tool: the call is judged, then its result.
 
 This is the hot path. It reads events through `__dict__`, since each of AG2's fields is a Python call.
 """
@@ -7,36 +7,39 @@ import json
 from asyncio import CancelledError
 from copy import copy
 from functools import partial
-from operator import is_
-from types import FunctionType
 from typing import Any
 
 from ag2 import Context
 from ag2.events import ToolCallEvent, ToolResultEvent
 from ag2.middleware import ToolExecution, ToolMiddleware, ToolResultType
 
-from ag2_tealtiger.v1.events import with_parts
-from ag2_tealtiger.v1.internals import unwrapped
-from ag2_tealtiger.v1.parts import going_on, payload_of
+from ag2_tealtiger.patching import Original
+from ag2_tealtiger.v1.iterators import SCALARS, read_and_renewed, with_iterators_named
+from ag2_tealtiger.v1.memory import starts_with
+from ag2_tealtiger.v1.parts import going_on, payload_of, with_parts
 from ag2_tealtiger.v1.tools import profile_of
-from ag2_tealtiger.v1.turn import Gate, delegating_tool
+from ag2_tealtiger.v1.turn import TurnMiddleware, delegating_tool
 from tealtiger.actions import Action, Decision, Outcome
 
 _JUDGED = "_tealtiger_judged"
-"""Holds a result's call id and payload as it left this gate, until the stream's gate has seen it."""
+"""Holds a result's call id and payload as it left this middleware, until it is sent to the stream."""
+_LAYER = "_tealtiger_layer"
+"""Holds a tool's own middleware and what that wraps, on the function in which AG2 joins them."""
 
 
-class ToolGate(Gate):
+class ToolCallMiddleware(TurnMiddleware):
     async def on_tool_execution(
         self, call_next: ToolExecution, event: ToolCallEvent, context: Context
     ) -> ToolResultType:
-        if type(call_next) is FunctionType and (layers := unwrapped(call_next)):
-            return await self._inside_own_middleware(*layers, event, context)
+        if layer := getattr(call_next, _LAYER, None):
+            return await self._inside_own_middleware(layer[0], layer[1], event, context)
         turn, profile = self._turn, profile_of(call_next)
         guard, name, call_id = turn.guard, event.__dict__["name"], event.__dict__["id"]
         if call_id in turn.malformed:
             event = _with_arguments(event, turn.malformed[call_id], None)
         proposed = event.__dict__.get("_serialized_arguments") or _parse(event)
+        if type(proposed) is dict and not SCALARS.issuperset(map(type, proposed.values())):
+            proposed = self._without_iterators(event)
         arguments = profile.effective(proposed)
         differing = None if arguments is proposed else proposed
         action = Action("tool_call", turn.actor, name, arguments, None, call_id, differing, profile.plumbing)
@@ -57,7 +60,8 @@ class ToolGate(Gate):
             await guard.a_settle(call)
             return result
         fields = result.__dict__
-        payload = payload_of(fields["result"].parts)
+        # A cursor that other middleware may want is left unread, and judged once that is done with it.
+        payload = payload_of(fields["result"].parts, not turn.has_other_middleware or turn.enforcing)
         fields[_JUDGED] = call_id, payload
         outcome: Outcome = "failed" if "error" in fields else "executed"
         action = Action("tool_result", turn.actor, name, payload, call=call, outcome=outcome)
@@ -70,11 +74,19 @@ class ToolGate(Gate):
     async def _inside_own_middleware(
         self, hook: ToolMiddleware, inner: ToolExecution, event: ToolCallEvent, context: Context
     ) -> ToolResultType:
-        """A tool's own middleware may rewrite or repeat the call, so the gate moves inside it."""
-        gated = partial(self.on_tool_execution, inner)
+        """A tool's own middleware may rewrite or repeat the call, so the call is judged inside it."""
+        self._turn.has_other_middleware = True
+        judged = partial(self.on_tool_execution, inner)
         if self._denies(inner, event):  # or the middleware might ask a person, or do the work itself
-            return await gated(event, context)
-        return await hook(gated, event, context)
+            return await judged(event, context)
+        return await hook(judged, event, context)
+
+    def _without_iterators(self, event: ToolCallEvent) -> Any:
+        """Middleware may put one among the arguments. Only a guard that enforces may read it."""
+        if not self._turn.enforcing:
+            return with_iterators_named(event.serialized_arguments)
+        read, event.serialized_arguments = read_and_renewed(event.serialized_arguments)
+        return read
 
     def _in_place(self, answer: ToolResultEvent, decision: Decision) -> ToolResultEvent:
         """An answer that the guard wrote or redacted."""
@@ -84,22 +96,28 @@ class ToolGate(Gate):
         return answer
 
     def _denies(self, tool: ToolExecution, event: ToolCallEvent) -> bool:
-        while layers := unwrapped(tool):
-            tool = layers[1]
+        while layer := getattr(tool, _LAYER, None):
+            tool = layer[1]
         turn, plumbing = self._turn, profile_of(tool).plumbing
         return turn.enforcing and any(
             turn.guard.engine.denies_name(agent, event.name, plumbing) for agent in turn.names
         )
 
 
+def label_layer(original: Original, hook: ToolMiddleware, inner: ToolExecution) -> Any:
+    joined = original(hook, inner)
+    setattr(joined, _LAYER, (hook, inner))
+    return joined
+
+
 def was_judged(result: ToolResultEvent) -> bool:
-    """It came through the gate, and no middleware has changed it since."""
+    """It came through this middleware, and no other has changed it since."""
     call_id, then = vars(result).pop(_JUDGED, (None, None))
     if call_id is None or call_id != result.parent_id:
         return False
     now = payload_of(result.result.parts)
     if type(then) is type(now) is list:
-        return len(then) == len(now) and all(map(is_, then, now))
+        return len(then) == len(now) and starts_with(then, now)
     return then is now
 
 

@@ -10,12 +10,13 @@ from fast_depends.core import CallModel
 from pydantic import BaseModel, SecretStr, create_model
 from pydantic_core import to_jsonable_python
 
-_SCALARS = frozenset({str, int, float, bool, type(None)})
+from ag2_tealtiger.v1.iterators import SCALARS, with_iterators_named
+
 _MASKED = str(SecretStr("secret"))
 
 
 @dataclass(slots=True, frozen=True)
-class Profile:
+class ToolProfile:
     validate: Callable[[Any], BaseModel] | None = None
     plumbing: bool = False
     delegates: bool = False
@@ -39,11 +40,11 @@ class Profile:
         return effective
 
 
-_OPAQUE = Profile()
-_profiles: WeakKeyDictionary[object, Profile] = WeakKeyDictionary()
+_OPAQUE = ToolProfile()
+_profiles: WeakKeyDictionary[object, ToolProfile] = WeakKeyDictionary()
 
 
-def profile_of(tool: Any) -> Profile:
+def profile_of(tool: Any) -> ToolProfile:
     if FunctionTool not in type(tool).__mro__:  # `isinstance` is slow on an abstract class
         return _OPAQUE
     # AG2 copies a tool for each agent, and this class is what the copies share.
@@ -54,13 +55,13 @@ def profile_of(tool: Any) -> Profile:
     return profile
 
 
-def _describe(tool: FunctionTool, signature: type[BaseModel]) -> Profile:
+def _describe(tool: FunctionTool, signature: type[BaseModel]) -> ToolProfile:
     # By module, since anyone can take a name.
     module = getattr(tool.model.call, "__module__", None) or ""
     runs_subtasks = module == "ag2.agent" and tool.name.startswith("run_subtask")
     builds_agents = runs_subtasks or module.startswith("ag2.tools.dynamic.")
     parameters = create_model("Parameters", __config__=signature.model_config, **_fields(tool.model))
-    return Profile(
+    return ToolProfile(
         parameters.__pydantic_validator__.validate_python,
         plumbing=runs_subtasks or module.startswith("ag2.network."),
         delegates=builds_agents or module.startswith("ag2.tools.subagents."),
@@ -79,9 +80,11 @@ def _fields(function: CallModel) -> dict[str, Any]:
 
 def _put(arguments: dict[str, Any], name: str, value: Any) -> None:
     """As JSON, because an approved or redacted call is run from what is put here."""
-    if type(value) in _SCALARS:
+    if type(value) in SCALARS:
         arguments[name] = value
         return
+    if name not in arguments and with_iterators_named(value) is not value:
+        return  # dumping this default would use it up
     try:
         dumped = to_jsonable_python(value, by_alias=True, inf_nan_mode="constants")
     except ValueError:

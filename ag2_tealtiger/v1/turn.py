@@ -1,47 +1,47 @@
-"""One governed turn: who acts in it, for whom, and what its gates need to tell each other."""
+"""One governed turn: who acts in it, for whom, and what the parts of the adapter need to tell each other."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ag2 import Context
+from ag2 import Agent, Context
 from ag2.config import ModelConfig
 from ag2.events import BaseEvent, Input, ToolCallEvent
 from ag2.middleware import BaseMiddleware
 from msgspec.structs import replace
 
-from ag2_tealtiger.v1.memory import Memory
-from ag2_tealtiger.v1.reply import HeldReply
-from ag2_tealtiger.v1.tools import Profile
-from ag2_tealtiger.v1.transcript import Transcript
+from ag2_tealtiger.names import valid_name
+from ag2_tealtiger.v1.memory import Memory, Transcript, memory_of, transcript_of
+from ag2_tealtiger.v1.network.member import ChannelMember, join_channel
+from ag2_tealtiger.v1.tools import ToolProfile
 from tealtiger.actions import Action, Actor, Decision, GovernanceMode, Kind
 from tealtiger.governor import Governor
 from tealtiger.scope import Scope
 
-if TYPE_CHECKING:
-    from ag2_tealtiger.v1.network.member import ChannelTurn
-
 running_turn: ContextVar["Turn | None"] = ContextVar("tealtiger_turn", default=None)
-delegating_tool: ContextVar[Profile | None] = ContextVar("tealtiger_tool", default=None)
+delegating_tool: ContextVar[ToolProfile | None] = ContextVar("tealtiger_tool", default=None)
 """The tool that is handing work to another agent. AG2 gives each call a task, and so a value, of its own."""
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, weakref_slot=True, eq=False)
 class Turn:
     guard: Governor
     actor: Actor
+    middleware: Any = None
+    """The guard's middleware factory, which children take over."""
     scope: Scope = field(default_factory=Scope)
     stream_id: str = ""
     agent_config: ModelConfig | None = None
     memory: Memory = field(default_factory=Memory)
     transcript: Transcript = field(default_factory=Transcript)
-    channel: "ChannelTurn | None" = None
+    channel: ChannelMember | None = None
+    has_other_middleware: bool = False
 
     parent: "Turn | None" = None
-    started_by: Profile | None = None
+    started_by: ToolProfile | None = None
     """The parent's tool that handed this turn its work, if it is one of AG2's."""
     works_for: tuple[str, ...] = ()
     bound_by: tuple[str, ...] = ()
@@ -51,8 +51,8 @@ class Turn:
     """Input that was judged before it reached the stream."""
     said: set[str] = field(default_factory=set)
     """Replies that have been judged in this turn, or that the guard wrote."""
-    held: HeldReply | None = None
-    """Set during a model call."""
+    hold_back: Callable[[BaseEvent], bool] | None = None
+    """Set during a model call. It tells whether it keeps an event from the stream."""
     refusal: Decision | None = None
     """What stopped the model call, if anything."""
 
@@ -71,12 +71,21 @@ class Turn:
         """The agents whose policies apply to this turn."""
         return (self.actor.agent, *self.bound_by)
 
-    def action(self, kind: Kind, **fields: Any) -> Action:
-        return Action(kind, self.actor, works_for=self.works_for, bound_by=self.bound_by, **fields)
-
     @property
     def user(self) -> Actor:
         return replace(self.actor, agent="user", role="user")
+
+    @property
+    def policies_changed(self) -> bool:
+        return self.memory.policy_set is not self.guard.policy_set
+
+    def recall(self, context: Context) -> None:
+        """Take up what is remembered of the conversation under the guard's present policies and mode."""
+        self.memory = memory_of(self.guard, self.actor)
+        self.transcript = transcript_of(context.stream.history, self.memory)
+
+    def action(self, kind: Kind, **fields: Any) -> Action:
+        return Action(kind, self.actor, works_for=self.works_for, bound_by=self.bound_by, **fields)
 
     async def note(
         self, kind: str, code: str, reason: str, tool: str | None = None, *, denied: bool = False
@@ -94,7 +103,46 @@ class Turn:
             running_turn.reset(turn)
 
 
-class Gate(BaseMiddleware):
+class TurnMiddleware(BaseMiddleware):
     def __init__(self, event: BaseEvent, context: Context, *, turn: Turn) -> None:
         super().__init__(event, context)
         self._turn = turn
+
+
+async def start_turn(
+    middleware: Any, scope: Scope, agent: Agent[Any], context: Context, *, is_attached: bool
+) -> Turn:
+    """Works out who acts: an agent by itself, a member of a channel, or another agent's child."""
+    guard, stream_id = middleware.guard, valid_name(str(context.stream.id))
+    actor = guard.actor(valid_name(agent.name), scope, stream_id)
+    turn = Turn(guard, actor, middleware, scope, stream_id, agent.config)
+    turn.channel = await join_channel(guard, actor, context)
+    if turn.channel is not None:
+        turn.actor = turn.channel.actor
+    elif parent := running_turn.get():
+        _work_for(turn, parent, is_attached=is_attached)
+    turn.recall(context)
+    turn.memory.turns += 1
+    turn.actor = replace(turn.actor, turn=turn.actor.turn or turn.memory.turns)
+    return turn
+
+
+def _work_for(turn: Turn, parent: Turn, *, is_attached: bool) -> None:
+    """A child stays in its parent's conversation, so that approvals and distrust outlive its stream."""
+    turn.parent, turn.started_by = parent, delegating_tool.get()
+    named_since = {
+        what: name
+        for what in ("session", "conversation", "context")
+        if (name := getattr(turn.scope, what)) and name != getattr(parent.scope, what)
+    }
+    labels = Scope(labels=parent.actor.labels).updated(turn.scope).labels
+    actor = replace(parent.actor, parent_conversation=parent.actor.conversation, labels=labels, **named_since)
+    if turn.started_by is not None and turn.started_by.builds_agents:
+        # Its name is random or the model's own choice, so it must buy no new budget or rights.
+        turn.actor = replace(actor, role="subtask")
+        turn.works_for, turn.bound_by = parent.works_for, parent.bound_by
+        return
+    turn.actor = replace(actor, agent=turn.actor.agent, role="subagent")
+    turn.works_for = tuple(dict.fromkeys([*parent.works_for, parent.actor.agent]))
+    if not is_attached:  # nobody gave it rights of its own, so it is no way round its parent's limits
+        turn.bound_by = tuple(dict.fromkeys([*parent.bound_by, parent.actor.agent]))

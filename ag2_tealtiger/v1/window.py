@@ -1,6 +1,5 @@
 """A request as TealState sees it, and as TealState lets it go to the model."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -24,15 +23,13 @@ from tealtiger.state.items import Item
 
 
 class Window(NamedTuple):
-    events: Sequence[BaseEvent]
+    events: list[BaseEvent]
     items: list[Item]
     refusal: Decision | None = None
     """If set, no request may be made."""
 
 
-async def live_window(
-    turn: Turn, events: Sequence[BaseEvent], prompt: list[str], *, with_shared: bool
-) -> Window:
+async def live_window(turn: Turn, events: list[BaseEvent], prompt: list[str], *, with_shared: bool) -> Window:
     transcript, state = turn.transcript, turn.guard.engine.state
     transcript.follow(events, partial(items_of, turn))
     items = [Item("system", "\n".join(prompt)), *transcript.items]

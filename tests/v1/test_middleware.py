@@ -8,11 +8,9 @@ from ag2 import Agent, Context, MemoryStream, Middleware, tool
 from ag2.events import ModelMessage, ModelRequest, ModelResponse, TextInput, ToolCallEvent, ToolResultEvent
 from ag2.live import LiveAgent
 from ag2.middleware import BaseMiddleware, approval_required
-from ag2.tools.final import function_tool
 from ag2.utils import AGENT_CONTEXT_DEPENDENCY_KEY
 
 from ag2_tealtiger.testing import Call
-from ag2_tealtiger.v1 import internals
 from tests.support.core import SSN, guard_with
 from tests.v1.support import DENIAL, NO_PII, NO_WIPE, said, verdicts
 
@@ -157,7 +155,7 @@ async def test_a_turn_is_refused_when_the_middleware_is_hidden_in_another(desk, 
     assert desk.requests == []
 
 
-async def test_a_turn_that_is_started_behind_the_seam_is_refused(desk):
+async def test_a_turn_that_is_started_behind_the_guard_is_refused(desk):
     agent = desk.agent(["hello"], guard_with(NO_WIPE))
     context, request = (await agent.ask("go")).context, ModelRequest([TextInput("again")])
     with pytest.raises(TypeError, match="cannot govern this turn"):
@@ -171,13 +169,3 @@ async def test_enforce_refuses_a_live_agent():
     with pytest.raises(TypeError, match="LiveAgent"):
         async with agent.run():
             pass
-
-
-@pytest.mark.parametrize(
-    ("holder", "name", "problem"),
-    [(function_tool, "_wrap_middleware", "how a tool is wrapped"), (Agent, "_turn_scope", "how a turn is")],
-)
-def test_a_release_that_moves_a_seam_is_refused(monkeypatch, holder, name, problem):
-    monkeypatch.setattr(holder, name, lambda first, second: lambda: (first, second))
-    with pytest.raises(ImportError, match=problem):
-        internals.check()

@@ -17,6 +17,7 @@ from ag2.network import (
 )
 from msgspec.structs import replace
 
+from ag2_tealtiger.names import valid_name
 from tealtiger.actions import Action, Actor, Decision
 from tealtiger.governor import Governor
 
@@ -27,6 +28,10 @@ _NO_UPDATES: dict[str, Any] = {"set": {}, "delete": []}
 
 def is_group_chat(channel: ChannelMetadata) -> bool:
     return channel.manifest.type in (DISCUSSION_TYPE, WORKFLOW_TYPE)
+
+
+def name_of(hub: Hub | HubClient, agent_id: str) -> str:
+    return valid_name(hub.name_for(agent_id))
 
 
 async def passport_of(hub: Hub | HubClient, agent_id: str) -> Passport:
@@ -40,7 +45,7 @@ def actor_in(channel: ChannelMetadata, state: object, base: Actor, passport: Pas
     """The channel's id names the conversation, so that every process agrees on it."""
     return replace(
         base,
-        agent=passport.name,
+        agent=valid_name(passport.name),
         role="user" if passport.kind == "human" else "agent",
         conversation=channel.channel_id,
         group_chat=channel.channel_id if is_group_chat(channel) else None,
@@ -49,7 +54,7 @@ def actor_in(channel: ChannelMetadata, state: object, base: Actor, passport: Pas
 
 
 def other_party(hub: Hub | HubClient, channel: ChannelMetadata, sender_id: str) -> str | None:
-    return next((hub.name_for(other) for other in channel.participant_ids() if other != sender_id), None)
+    return next((name_of(hub, other) for other in channel.participant_ids() if other != sender_id), None)
 
 
 def is_protocol(envelope: Envelope) -> bool:
@@ -58,11 +63,11 @@ def is_protocol(envelope: Envelope) -> bool:
 
 
 def has_body(envelope: Envelope) -> bool:
-    return envelope.event_type in _BODY_KEYS
+    return envelope.event_type in _BODY_KEYS and isinstance(envelope.event_data, dict)
 
 
 def body_of(envelope: Envelope) -> Any:
-    return envelope.event_data.get(_BODY_KEYS.get(envelope.event_type, ""))
+    return envelope.event_data.get(_BODY_KEYS[envelope.event_type]) if has_body(envelope) else None
 
 
 async def judge(
@@ -74,6 +79,10 @@ async def judge(
     with_body: bool = True,
 ) -> Decision | None:
     """Judge what an envelope says, and rewrite it in place. None if there is nothing to judge."""
+    if not isinstance(envelope.event_data, dict):  # AG2 logs any JSON for a custom event
+        decision = await guard.a_decide(Action("message", sender, payload=envelope.event_data))
+        envelope.event_data = decision.payload if decision.modified else envelope.event_data
+        return decision
     body_key = _BODY_KEYS.get(envelope.event_type)
     words = _words(envelope.event_data, leave_out=None if with_body else body_key)
     if not (words or with_body):

@@ -1,8 +1,8 @@
 """An agent's turn in a channel, in the agent's own process."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from ag2 import Context
 from ag2.events import TextInput, ToolCallEvent
@@ -19,56 +19,73 @@ from ag2.network import (
     visible_to,
 )
 
-from ag2_tealtiger.v1.network import envelopes, outbox
-from ag2_tealtiger.v1.network.seals import Standing, is_sealed, standing_of
+from ag2_tealtiger.names import valid_name
+from ag2_tealtiger.v1.network import envelopes
+from ag2_tealtiger.v1.network.signatures import TurnStatus, is_signed, status_of
 from tealtiger.actions import Actor, Decision
 from tealtiger.governor import Governor
 
 
-@dataclass(frozen=True)
-class Origin:
+class Reply(NamedTuple):
+    """The end of a turn. AG2 puts it in an envelope only after the turn is over."""
+
+    guard: Governor
+    actor: Actor
+    text: str
+    status: TurnStatus
+    is_wanted: bool
+    judged_under: Any
+
+
+unsent_replies: WeakKeyDictionary[AgentClient, dict[str, Reply]] = WeakKeyDictionary()
+"""For each client, by channel id."""
+
+
+class Origin(NamedTuple):
     actor: Actor
     judged: bool
     """Under this guard's own policies, by the sender or by the hub."""
 
 
-async def join(guard: Governor, agent_name: str, context: Context) -> "ChannelTurn | None":
+async def join_channel(guard: Governor, actor: Actor, context: Context) -> "ChannelMember | None":
     """None outside a channel, and for a child, which inherits its parent's but does not speak in it."""
-    if CHANNEL_DEP not in context.dependencies:
+    if not context.dependencies.keys() >= {CHANNEL_DEP, AGENT_CLIENT_DEP, HUB_DEP}:
         return None
     client: AgentClient = context.dependencies[AGENT_CLIENT_DEP]
-    if client.agent.name != agent_name:
+    if valid_name(client.agent.name) != actor.agent:
         return None
-    turn = ChannelTurn(guard, client, context)
-    await turn.read_log(context.dependencies[HUB_DEP])
-    return turn
+    member = ChannelMember(guard, actor, client, context)
+    await member.read_log(context.dependencies[HUB_DEP])
+    return member
 
 
-class ChannelTurn:
-    def __init__(self, guard: Governor, client: AgentClient, context: Context) -> None:
+class ChannelMember:
+    def __init__(self, guard: Governor, base: Actor, client: AgentClient, context: Context) -> None:
         self._guard = guard
+        self._base = base
         self._client = client
         self._context = context
         self._channel: ChannelMetadata = context.dependencies[CHANNEL_DEP].metadata
         self._sources: dict[str, tuple[Envelope, Actor]] = {}
         self._refused_since_anyone_spoke = False
         # Not its passport's name, which may differ: joining a hub must not shed a freeze or a budget.
-        self.actor = self._actor_of(Passport(name=client.agent.name))
+        self.actor = self._actor_of(Passport(name=base.agent))
 
     async def read_log(self, hub: HubClient) -> None:
         """Learn who wrote each text, as AG2's views show it: bare, or after the sender's name."""
         render = hub.adapter_for_metadata(self._channel).render_envelope
         authors: dict[str, Actor] = {}
         for envelope in await hub.read_wal(self._channel.channel_id):
-            sender, texts = envelope.sender_id, _texts(render(envelope))
-            if not (texts and visible_to(envelope, self._client.agent_id)):
+            sender = envelope.sender_id
+            texts = _texts(render(envelope)) if visible_to(envelope, self._client.agent_id) else []
+            if not texts:
                 continue
             if sender not in authors:
                 authors[sender] = self._actor_of(await envelopes.passport_of(hub, sender))
             for text in texts:
                 source = (envelope, authors[sender])
                 self._sources[text] = self._sources[f"[{hub.name_for(sender)}]: {text}"] = source
-            if standing_of(envelope) is Standing.SPOKE:
+            if status_of(envelope) is TurnStatus.SPOKE:
                 self._refused_since_anyone_spoke = False
             elif sender == self._client.agent_id:
                 self._refused_since_anyone_spoke = True
@@ -78,10 +95,10 @@ class ChannelTurn:
         if not texts or not all(text in self._sources for text in texts):
             return None
         sources = [self._sources[text] for text in texts]
-        return Origin(sources[-1][1], all(is_sealed(self._guard, envelope) for envelope, _ in sources))
+        return Origin(sources[-1][1], all(is_signed(self._guard, envelope) for envelope, _ in sources))
 
     async def finish(
-        self, reply: str | None, refusal: Decision | None, refused_calls: Collection[str]
+        self, reply: str | None, refusal: Decision | None, refused_calls: Collection[str], judged_under: Any
     ) -> None:
         """`reply` has been judged, or is the denial of the model call that `refusal` stopped."""
         if refused_calls:
@@ -93,12 +110,13 @@ class ChannelTurn:
             )
         # A second denial in a row goes unsent, or agents that are all refused would trade them for ever.
         is_wanted = refusal is None or not self._refused_since_anyone_spoke
-        ending = outbox.Reply(self._guard, self.actor, reply or "", Standing.after(refusal), is_wanted)
-        outbox.expect(self._client, self._channel.channel_id, ending)
+        unsent_replies.setdefault(self._client, {})[self._channel.channel_id] = Reply(
+            self._guard, self.actor, reply or "", TurnStatus.after(refusal), is_wanted, judged_under
+        )
 
     def _actor_of(self, passport: Passport) -> Actor:
         state = self._context.dependencies.get(CHANNEL_STATE_DEP)
-        return envelopes.actor_in(self._channel, state, self._guard.actor(passport.name), passport)
+        return envelopes.actor_in(self._channel, state, self._base, passport)
 
 
 def _texts(rendered: Any) -> list[str]:

@@ -64,7 +64,7 @@ async def test_each_message_is_recorded_once_under_its_sender(start_chat, kind, 
     assert warned_of == [name for name in TEAM if name not in guarded]
 
 
-async def test_a_lax_agents_seal_does_not_pass_a_strict_hub(start_chat, tmp_path):
+async def test_a_lax_agents_signature_does_not_pass_a_strict_hub(start_chat, tmp_path):
     backend = f"sqlite:///{tmp_path}/store.db"
     chat = await start_chat(guard_with(NO_PII, backend=backend))
     await chat.join("ann", [LEAK], guard=guard_with(NO_PII, mode="MONITOR", backend=backend))
@@ -91,7 +91,7 @@ async def test_an_agent_registered_under_another_name_answers_to_both(start_chat
     assert len(model.requests) == 1
 
 
-async def test_a_seal_does_not_cover_other_text(start_chat):
+async def test_a_signature_does_not_cover_other_text(start_chat):
     chat = await start_chat(guard_with(NO_PII))
     await chat.open()
     await chat.round()

@@ -13,8 +13,8 @@ from typing import Any
 from ag2.network import ChannelMetadata, Envelope, Hub, NetworkError, Passport
 from msgspec.structs import replace
 
-from ag2_tealtiger.v1.network.envelopes import actor_in, passport_of
-from ag2_tealtiger.v1.network.seals import Standing, seal, standing_of
+from ag2_tealtiger.v1.network.envelopes import actor_in, name_of, passport_of
+from ag2_tealtiger.v1.network.signatures import TurnStatus, sign, status_of
 from tealtiger.actions import Action, Actor, Decision, GovernanceMode
 from tealtiger.governor import Governor
 from tealtiger.review import approvals
@@ -24,7 +24,7 @@ _POLL_SECONDS = 0.5
 
 
 @dataclass
-class Ruling:
+class SpeakerDecision:
     actor: Actor
     decision: Decision | None = None
     """None when the turn has come back to a speaker and nobody has spoken since."""
@@ -33,17 +33,19 @@ class Ruling:
 
 
 @dataclass
-class Turn:
+class SpeakerSlot:
+    """One speaker's turn, as the hub sees it."""
+
     trigger: Envelope
     speaker: str
-    ruling: "asyncio.Task[Ruling]"
+    decided: "asyncio.Task[SpeakerDecision]"
     skip: Envelope | None = None
     ended: asyncio.Event = field(default_factory=asyncio.Event)
     """The chat has moved on, or the speaker has failed or left."""
 
     async def is_granted(self) -> bool:
-        ruling = await asyncio.shield(self.ruling)
-        return ruling.decision is not None and ruling.decision.allowed and ruling.reviewed is None
+        decided = await asyncio.shield(self.decided)
+        return decided.decision is not None and decided.decision.allowed and decided.reviewed is None
 
     async def ends_within(self, seconds: float) -> bool:
         with suppress(TimeoutError):
@@ -51,9 +53,9 @@ class Turn:
         return self.ended.is_set()
 
 
-class Floor:
+class TurnScheduler:
     def __init__(self, guard: Governor, hub: Hub, channel: ChannelMetadata, base: Actor) -> None:
-        self.turn: Turn | None = None
+        self.turn: SpeakerSlot | None = None
         self.latest: Envelope | None = None
         """The envelope that last moved the chat on."""
         self.skipped: set[tuple[str, str | None]] = set()
@@ -65,22 +67,23 @@ class Floor:
         self._channel = channel
         self._base = base
         self._last_speaker: str | None = None
-        self._passed: dict[str, Standing] = {}
+        self._lost_turn: dict[str, TurnStatus] = {}
         """Who has lost a turn since anyone spoke."""
+        self._lost_under = guard.policy_set
 
-    def follow(self, envelope: Envelope) -> Turn | None:
+    def follow(self, envelope: Envelope) -> SpeakerSlot | None:
         """The turn that a logged envelope gives, if any."""
-        adapter = self._hub.adapter_for(envelope.channel_id)
         state: Any = self._hub.adapter_state(envelope.channel_id)
         if state is None or state.last_envelope_id != envelope.envelope_id:
             return None
         if self.latest is None or self.latest.envelope_id != envelope.envelope_id:
             self.end_turn()
             self._count(envelope)
+            adapter = self._hub.adapter_for(envelope.channel_id)
             expected = adapter.expected_next(self._channel, state)
             if expected and adapter.on_accepted(self._channel, envelope, state).next_state is None:
-                ruling = asyncio.create_task(self._rule(expected.agent_id, state))
-                self.turn = Turn(envelope, expected.agent_id, ruling)
+                decided = asyncio.create_task(self._decide_speaker(expected.agent_id, state))
+                self.turn = SpeakerSlot(envelope, expected.agent_id, decided)
         return self.turn
 
     def end_turn(self) -> None:
@@ -88,36 +91,41 @@ class Floor:
             self.turn.ended.set()
         self.turn = None
 
-    async def oversee(self, turn: Turn, timeout: float) -> None:
-        ruling = await turn.ruling
-        if ruling.decision is None:
-            await self._come_full_circle(turn, ruling.actor, timeout)
-        elif not ruling.decision.allowed:
-            if ruling.decision.reason_codes == ["BACKEND_UNAVAILABLE"]:
-                await self._recess(turn, timeout=0)
-            await self._skip(turn, ruling.decision.denial, Standing.after(ruling.decision))
-        elif ruling.reviewed is not None:
-            await self._post(turn, ruling.reviewed)
+    async def supervise(self, turn: SpeakerSlot, timeout: float) -> None:
+        decided = await turn.decided
+        if decided.decision is None:
+            await self._close_or_resume(turn, decided.actor, timeout)
+        elif not decided.decision.allowed:
+            if decided.decision.reason_codes == ["BACKEND_UNAVAILABLE"]:
+                await self._wait_to_resume(turn, timeout=0)
+            await self._skip(turn, decided.decision.denial, TurnStatus.after(decided.decision))
+        elif decided.reviewed is not None:
+            await self._post(turn, decided.reviewed)
         else:
-            await self._await_answer(turn, ruling.actor, timeout)
+            await self._await_answer(turn, decided.actor, timeout)
 
     def _count(self, envelope: Envelope) -> None:
         self.latest = envelope
-        standing = standing_of(envelope)
-        if standing is Standing.SPOKE:
-            self._last_speaker = self._hub.name_for(envelope.sender_id)
-            self._passed.clear()
-        elif envelope.sender_id in self._passed:  # only the end of a recess does that
-            self._passed.clear()
+        status = status_of(envelope)
+        if status is TurnStatus.SPOKE:
+            self._last_speaker = name_of(self._hub, envelope.sender_id)
+            self._lost_turn.clear()
+        elif envelope.sender_id in self._lost_turn:  # only resuming after a wait does that
+            self._lost_turn.clear()
         else:
-            self._passed[envelope.sender_id] = standing
+            self._lost_turn[envelope.sender_id] = status
 
-    async def _rule(self, speaker: str, state: object) -> Ruling:
+    async def _decide_speaker(self, speaker: str, state: object) -> SpeakerDecision:
         actor = actor_in(self._channel, state, self._base, await passport_of(self._hub, speaker))
-        if speaker in self._passed:
-            return Ruling(actor)
+        if self._lost_under is not self._guard.policy_set:  # those who were refused may be allowed now
+            self._lost_under = self._guard.policy_set
+            self._lost_turn.clear()
+        if speaker in self._lost_turn:
+            return SpeakerDecision(actor)
         decision = await self._guard.a_decide(Action("speaker", actor, recipient=self._last_speaker))
-        return Ruling(actor, decision, await self._take_reviewed(speaker) if decision.allowed else None)
+        return SpeakerDecision(
+            actor, decision, await self._take_reviewed(speaker) if decision.allowed else None
+        )
 
     async def _take_reviewed(self, speaker: str) -> Envelope | None:
         with suppress(BackendUnavailable):
@@ -129,30 +137,35 @@ class Floor:
                     return self.referred.pop(referral_id)
         return None
 
-    async def _await_answer(self, turn: Turn, actor: Actor, timeout: float) -> None:
+    async def _await_answer(self, turn: SpeakerSlot, actor: Actor, timeout: float) -> None:
         failed = _has_left(self._hub, turn.speaker) or await turn.ends_within(timeout)
         if self.turn is not turn:
             return
         code = "TURN_FAILED" if failed else "TURN_TIMEOUT"
         reason = "The speaker failed or has left." if failed else f"The speaker was silent for {timeout:g} s."
-        enforcing = self._guard.mode is GovernanceMode.ENFORCE
-        await self._note(actor, code, reason, denied=enforcing)
-        if enforcing:
-            await self._skip(turn, _skip_line(code, reason), Standing.REFUSED)
+        if self._guard.mode is not GovernanceMode.ENFORCE:
+            await self._note(actor, code, reason, denied=False)
+        while self.turn is turn and self._guard.mode is not GovernanceMode.ENFORCE:  # the mode can change
+            await asyncio.sleep(_POLL_SECONDS)
+        if self.turn is turn:
+            await self._note(actor, code, reason, denied=True)
+            await self._skip(turn, _skip_line(code, reason), TurnStatus.REFUSED)
 
-    async def _come_full_circle(self, turn: Turn, actor: Actor, timeout: float) -> None:
-        if Standing.WAITING not in self._passed.values():
+    async def _close_or_resume(self, turn: SpeakerSlot, actor: Actor, timeout: float) -> None:
+        if TurnStatus.WAITING not in self._lost_turn.values():
             last = replace(actor, agent=self._last_speaker or actor.agent)
             await self._close(last, "No speaker that the channel can reach may speak.")
             return
-        await self._recess(turn, timeout)
+        await self._wait_to_resume(turn, timeout)
         # A hub cannot notify a speaker twice, so the chat goes on from the next one.
-        await self._skip(turn, _skip_line("CHAT_RESUMED", "The chat has been waiting."), Standing.WAITING)
+        await self._skip(turn, _skip_line("CHAT_RESUMED", "The chat has been waiting."), TurnStatus.WAITING)
 
-    async def _recess(self, turn: Turn, timeout: float) -> None:
+    async def _wait_to_resume(self, turn: SpeakerSlot, timeout: float) -> None:
         """Wait until the store answers, and then for up to `timeout` until a referred turn is resolved."""
         deadline = time.monotonic() + timeout
-        waiting = {self._hub.name_for(key) for key, how in self._passed.items() if how is Standing.WAITING}
+        waiting = {
+            name_of(self._hub, key) for key, how in self._lost_turn.items() if how is TurnStatus.WAITING
+        }
         while not await turn.ends_within(_POLL_SECONDS):
             with suppress(BackendUnavailable):
                 under_review = await self._guard.off_loop(self._speakers_under_review)
@@ -167,15 +180,15 @@ class Floor:
             and receipt.action_kind in ("speaker", "model_call")
         }
 
-    async def _skip(self, turn: Turn, line: str, standing: Standing) -> None:
+    async def _skip(self, turn: SpeakerSlot, line: str, status: TurnStatus) -> None:
         channel_id, trigger_id = self._channel.channel_id, turn.trigger.envelope_id
         adapter = self._hub.adapter_for(channel_id)
         turn.skip = adapter.build_text_envelope(channel_id, turn.speaker, line, causation_id=trigger_id)
-        seal(self._guard, turn.skip, standing)
+        sign(self._guard, turn.skip, status, self._guard.policy_set)
         self.skipped.add((turn.speaker, trigger_id))
         await self._post(turn, turn.skip)
 
-    async def _post(self, turn: Turn, envelope: Envelope) -> None:
+    async def _post(self, turn: SpeakerSlot, envelope: Envelope) -> None:
         if self.turn is not turn:
             return
         envelope.causation_id = turn.trigger.envelope_id
@@ -185,7 +198,7 @@ class Floor:
         except NetworkError as error:
             if self.turn is turn:
                 reason = f"The hub cannot pass this speaker's turn on: {type(error).__name__}."
-                await self._close(turn.ruling.result().actor, reason)
+                await self._close(turn.decided.result().actor, reason)
 
     async def _close(self, actor: Actor, reason: str) -> None:
         await self._note(actor, "ALL_SPEAKERS_DENIED", reason, denied=True)

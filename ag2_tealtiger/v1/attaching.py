@@ -1,0 +1,51 @@
+"""Registers a guard with an agent or a hub, and keeps the patches in place while anything needs them."""
+
+from functools import partial
+from typing import Any
+
+from ag2 import Agent, Plugin
+from ag2.network import Hub
+
+from ag2_tealtiger.v1.middleware import GuardMiddleware, put_first, registered_on, sole_middleware, take_out
+from ag2_tealtiger.v1.network.hub import GovernedArbiter, GroupChatListener
+from ag2_tealtiger.v1.patches import PATCHES
+from tealtiger.governor import Governor
+
+
+def plugin(guard: Governor) -> Plugin:
+    """A plugin never learns which agents have it, so the patches stay until its middleware is freed."""
+    middleware = GuardMiddleware(guard, is_plugin=True)
+    PATCHES.add_user(middleware)
+    return Plugin(middleware=[middleware])
+
+
+def attach(guard: Governor, agent: Agent[Any]) -> None:
+    middleware = sole_middleware(agent, [*registered_on(agent), GuardMiddleware(guard)])
+    PATCHES.add_user(middleware)
+    put_first(agent, middleware)
+
+
+def detach(guard: Governor, agent: Agent[Any]) -> None:
+    for middleware in registered_on(agent):
+        if middleware.guard is guard:
+            take_out(agent, middleware)
+            if not middleware.is_plugin:
+                PATCHES.remove_user(middleware)
+
+
+def attach_hub(guard: Governor, hub: Hub, turn_timeout: float) -> None:
+    if not isinstance(hub, Hub):
+        raise TypeError(f"Expected an ag2.network.Hub, not a {type(hub).__name__}.")
+    if type(turn_timeout) not in (int, float) or not turn_timeout > 0:
+        raise ValueError(f"turn_timeout must be a number of seconds above 0, not {turn_timeout!r}.")
+    if isinstance(hub.arbiter, GovernedArbiter):
+        if hub.arbiter.listener.guard is not guard:
+            raise ValueError("Another guard governs this hub already.")
+        hub.arbiter.listener.turn_timeout = turn_timeout
+        return
+    PATCHES.add_user(hub)
+    listener = GroupChatListener(guard, hub, turn_timeout)
+    hub.register_listener(listener)
+    hub.register_arbiter(GovernedArbiter(listener, hub.arbiter))
+    # Closing a hub cancels its sweepers, which is the only sign of it that AG2 gives.
+    hub.register_sweeper("tealtiger", 0.001, partial(listener.run, partial(PATCHES.remove_user, hub)))

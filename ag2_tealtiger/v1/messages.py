@@ -1,0 +1,133 @@
+"""Judges messages, histories and the results of tools that ran elsewhere. Each is scanned only once."""
+
+from typing import cast
+
+from ag2 import Context
+from ag2.compact import CompactionSummary
+from ag2.events import (
+    BaseEvent,
+    BuiltinToolResultEvent,
+    Input,
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    TextInput,
+    ToolResultEvent,
+    ToolResultsEvent,
+)
+from ag2.history import History
+
+from ag2_tealtiger.v1.memory import starts_with
+from ag2_tealtiger.v1.parts import Event, changed, going_on, payload_of, sendable, text_in, with_parts
+from ag2_tealtiger.v1.turn import Turn
+from tealtiger.actions import Action, Actor
+
+_UNKNOWN: list[Input] = []
+
+
+async def judge_incoming(turn: Turn, parts: list[Input], sender: Actor, *, is_new: bool) -> list[Input]:
+    """A message to the agent, as it may go on. A new one is judged even if its text is known."""
+    if turn.channel is not None and (origin := turn.channel.origin(*map(text_in, parts))):
+        if origin.judged:
+            return parts
+        sender, is_new = origin.actor, False
+    action = Action("message", sender, recipient=turn.actor.agent)
+    if turn.parent is not None and sender is turn.parent.actor:
+        action = turn.parent.action("message", recipient=turn.actor.agent)
+    return await _judge(turn, action, parts, is_new)
+
+
+async def judge_outgoing(turn: Turn, text: str, *, is_new: bool) -> str:
+    """What the agent says, as it may go on. A child's approved reply goes to its parent."""
+    recipient = turn.parent.actor.agent if turn.parent else None
+    action = turn.action("message", recipient=recipient)
+    text = text_in((await _judge(turn, action, [TextInput(text)], is_new))[0])
+    if is_new:
+        turn.said.add(text)
+    return text
+
+
+async def judge_response(turn: Turn, response: ModelResponse) -> ModelResponse:
+    """Middleware may answer in the model's place, or rewrite its answer. Any other response passes."""
+    said = response.content
+    if not said or said in turn.said:
+        return response
+    judged = await judge_outgoing(turn, said, is_new=True)
+    return response if judged == said else changed(response, message=ModelMessage(judged))
+
+
+async def judge_result(turn: Turn, result: ToolResultEvent) -> ToolResultEvent:
+    """A result from a client, from middleware or from history."""
+    action = turn.action("tool_result", tool=result.name or "unknown", call_id=result.parent_id)
+    return with_parts(result, await _judge(turn, action, result.result.parts, is_new=False))
+
+
+async def judge_history(turn: Turn, history: History) -> None:
+    """Looks only at what was added since the last turn began, unless the history was replaced."""
+    earlier, events = turn.transcript.judged, list(await history.get_events())
+    start = len(earlier) if starts_with(events, earlier) else 0
+    judged = [await judge_event(turn, event) for event in events[start:]]
+    if not starts_with(judged, events[start:]):
+        events[start:] = judged
+        await history.replace(events)
+    turn.transcript.judged = events
+
+
+async def under_present_policies(turn: Turn, events: list[BaseEvent], context: Context) -> list[BaseEvent]:
+    """Judges the history and a request's events again if the guard's engine or mode has changed."""
+    while turn.policies_changed:
+        turn.recall(context)
+        await judge_history(turn, context.stream.history)
+        events = [await judge_event(turn, event) for event in events]
+    return events
+
+
+async def judge_event(turn: Turn, event: Event) -> Event:
+    """An event of a history: itself, or a copy that holds what may go on."""
+    if isinstance(event, ModelRequest):
+        return changed(event, parts=await judge_incoming(turn, event.parts, turn.user, is_new=False))
+    if isinstance(event, ToolResultsEvent):
+        results = [await judge_result(turn, result) for result in event.results]
+        return event if starts_with(results, event.results) else changed(event, results=results)
+    if isinstance(event, ToolResultEvent) and not isinstance(event, BuiltinToolResultEvent):
+        return cast(Event, await judge_result(turn, event))
+    if isinstance(event, ModelResponse) and event.message is not None:
+        return changed(event, message=await judge_event(turn, event.message))
+    if isinstance(event, ModelMessage) and event.content and not _was_judged_in_channel(turn, event.content):
+        return changed(event, content=await judge_outgoing(turn, event.content, is_new=False))
+    if isinstance(event, CompactionSummary) and turn.channel is None:
+        return changed(event, summary=await judge_outgoing(turn, event.summary, is_new=False))
+    return event
+
+
+def _was_judged_in_channel(turn: Turn, text: str) -> bool:
+    origin = turn.channel.origin(text) if turn.channel else None
+    return origin is not None and origin.judged
+
+
+def remember(turn: Turn, parts: list[Input], call_id: str | None = None) -> None:
+    """For what was judged in another way, or what the guard itself wrote."""
+    turn.memory.verdicts.put(_key(parts, call_id), None)
+
+
+def remember_reply(turn: Turn, text: str) -> None:
+    turn.said.add(text)
+    remember(turn, [TextInput(text)])
+
+
+async def _judge(turn: Turn, action: Action, parts: list[Input], is_new: bool) -> list[Input]:
+    verdicts, key = turn.memory.verdicts, _key(parts, action.call_id)
+    if not is_new and (known := verdicts.get(key, _UNKNOWN)) is not _UNKNOWN:
+        return known or parts
+    if not parts:
+        return parts
+    action.payload, action.recalled = payload_of(parts), not is_new
+    judged = sendable(going_on(parts, await turn.guard.a_decide(action)), enforcing=turn.enforcing)
+    remember(turn, judged, action.call_id)
+    if judged is not parts and key not in verdicts:  # the same words may stand earlier, and were allowed then
+        verdicts.put(key, judged)
+    return judged
+
+
+def _key(parts: list[Input], call_id: str | None) -> int:
+    return hash((call_id, *map(text_in, parts)))
