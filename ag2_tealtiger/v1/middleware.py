@@ -64,7 +64,7 @@ class GuardMiddleware:
         elif name is None and any(policy.agents for policy in self.guard.engine.policies):
             self._refuse("The context names no agent, so policies with 'agents' cannot be applied.")
         actor = self.guard.actor("unnamed" if name is None else valid_name(name))
-        return _ToolsOnly(event, context, turn=Turn(self.guard, actor))
+        return _ToolsOnly(event, context, turn=Turn(self.guard, actor, has_other_middleware=True))
 
     def _refuse(self, problem: str) -> None:
         if self.guard.mode is GovernanceMode.ENFORCE:

@@ -7,6 +7,7 @@ import json
 from asyncio import CancelledError
 from copy import copy
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 from ag2 import Context
@@ -14,7 +15,7 @@ from ag2.events import ToolCallEvent, ToolResultEvent
 from ag2.middleware import ToolExecution, ToolMiddleware, ToolResultType
 
 from ag2_tealtiger.patching import Original
-from ag2_tealtiger.v1.iterators import SCALARS, read_and_renewed, with_iterators_named
+from ag2_tealtiger.v1.iterators import read_and_renewed, with_iterators_named
 from ag2_tealtiger.v1.memory import starts_with
 from ag2_tealtiger.v1.parts import going_on, payload_of, with_parts
 from ag2_tealtiger.v1.tools import profile_of
@@ -31,14 +32,14 @@ class ToolCallMiddleware(TurnMiddleware):
     async def on_tool_execution(
         self, call_next: ToolExecution, event: ToolCallEvent, context: Context
     ) -> ToolResultType:
-        if layer := getattr(call_next, _LAYER, None):
+        if type(call_next) is FunctionType and (layer := vars(call_next).get(_LAYER)):
             return await self._inside_own_middleware(layer[0], layer[1], event, context)
         turn, profile = self._turn, profile_of(call_next)
         guard, name, call_id = turn.guard, event.__dict__["name"], event.__dict__["id"]
         if call_id in turn.malformed:
             event = _with_arguments(event, turn.malformed[call_id], None)
         proposed = event.__dict__.get("_serialized_arguments") or _parse(event)
-        if type(proposed) is dict and not SCALARS.issuperset(map(type, proposed.values())):
+        if turn.has_other_middleware and type(proposed) is dict:
             proposed = self._without_iterators(event)
         arguments = profile.effective(proposed)
         differing = None if arguments is proposed else proposed

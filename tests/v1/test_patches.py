@@ -60,17 +60,16 @@ async def the_last_detach_undoes_the_patches(desk, is_patched):
 
 async def a_plugin_keeps_them_while_anything_has_it(desk, is_patched):
     guard = guard_with(NO_WIPE)
-    plugin = guard.plugin()
-    first, second = (desk.agent([Call("wipe")], plugins=[plugin]) for _ in range(2))
+    plugins = [guard.plugin()]
+    first, second = (desk.agent([Call("wipe")], plugins=plugins) for _ in range(2))
     guard.detach(first)
-    reply = await desk.agent(["hello", Call("wipe")]).ask("go", plugins=[plugin])
-    del plugin
     await second.ask("go")
     guard.detach(second)
+    replies = [await desk.agent(["hello", Call("wipe")]).ask("go", plugins=plugins)]
+    plugins.clear()
     gc.collect()
-    await reply.ask("again")
+    await replies.pop().ask("again")
     assert desk.ran == []
-    del reply
     async with asyncio.timeout(10):  # the loop and the model's thread let go of the turn a moment later
         while is_patched():
             gc.collect()
