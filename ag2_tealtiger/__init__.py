@@ -7,7 +7,7 @@ from tealtiger import AuditEntry, BudgetState, EscalationReceipt, GovernanceActi
 from tealtiger.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from ag2_tealtiger.classic.audit_agent import TealTigerAuditAgent
+    from ag2_tealtiger.audit_agent import TealTigerAuditAgent
     from ag2_tealtiger.classic.group_chat import GovernedGroupChat
 
 __all__ = [
@@ -24,7 +24,7 @@ __all__ = [
 __getattr__ = lazy_exports(
     __name__,
     {
-        "ag2_tealtiger.classic.audit_agent": ("TealTigerAuditAgent",),
+        "ag2_tealtiger.audit_agent": ("TealTigerAuditAgent",),
         "ag2_tealtiger.classic.group_chat": ("GovernedGroupChat",),
     },
 )
