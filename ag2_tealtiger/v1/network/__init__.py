@@ -1,1 +1,1 @@
-"""Governs a network. `hub` and `scheduler` run at the hub, `member` and `outbox` at each agent."""
+"""Governs a network. `hub` and `scheduler` run at the hub, and `member` at each agent."""
