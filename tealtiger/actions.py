@@ -66,7 +66,7 @@ class ModelRequest(Struct):
 
     model: str
     input_parts: Callable[[], Iterable[str]]
-    """Gives each message and tool schema as text. Called only when a budget applies."""
+    """Gives each message and tool schema as text. Called only when its size is needed."""
     max_output_tokens: int | None = None
     """The caller's own cap, on all the choices together."""
     provider: str | None = None
@@ -82,6 +82,8 @@ class ModelRequest(Struct):
     media: Sequence[Media] = ()
     output_kind: Literal["text", "audio", "image"] = "text"
     """The dearest kind of output that it asks for."""
+    can_cap: bool = False
+    """The adapter can send the provider a cap of the guard's choosing."""
 
 
 class Usage(Struct, gc=False):
@@ -152,6 +154,8 @@ class Violation(Struct, frozen=True, gc=False):
     """Seconds until the objection may have lapsed."""
     patience: float = 0.0
     """How long the action may wait for that, in all."""
+    advice: str = ""
+    """For the operator. It goes to the entry, and not to the conversation."""
 
 
 Objections = Violation | list[Violation] | None
@@ -183,9 +187,11 @@ class Charge(Struct, frozen=True):
     limits: tuple[tuple[Limit, str], ...]
     """Each with the account that it bounds."""
     amount: int = 0
-    input_tokens: int = 0
-    held: str = ""
-    """The id of the hold on the amount, if there is one."""
+    """A tool's cost, or a model call's worst case where a limit needs that."""
+    held: bool = False
+    """A hold stands in the store, under the decision's id."""
+    cap: int | None = None
+    """The output tokens that `amount` covers, if the provider must be told to stop there."""
 
 
 class Verdict(Struct, gc=False):
@@ -326,6 +332,7 @@ class Decision(Struct):
     resumed: Resumed | None = None
     charge: Charge | None = None
     row: Row | None = None
+    advice: str = ""
     receipt: EscalationReceipt | None = None
     """Of the referral that this decision opened."""
 
@@ -338,6 +345,7 @@ class Decision(Struct):
             codes.append("MESSAGE_DENIED")
         self.reason_codes = list(dict.fromkeys(codes))
         self.reason = " ".join(dict.fromkeys(violation.reason for violation in ranked))
+        self.advice = " ".join(dict.fromkeys(violation.advice for violation in ranked if violation.advice))
         self.risk_score = max(violation.risk for violation in ranked)
         self.policy_ids = tuple(dict.fromkeys(violation.policy_id for violation in ranked))
 

@@ -13,7 +13,9 @@ from tealtiger.actions import (
     EscalationReceipt,
     GovernanceAction,
     GovernanceMode,
+    ModelRequest,
     Outcome,
+    Reply,
     Usage,
     event,
 )
@@ -186,17 +188,35 @@ class Governor(Controls):
             await asyncio.sleep(attempt.seconds)
             attempt = await self._threads.run(self._pipeline.retry, attempt, undo=self._pipeline.abandon)
 
-    def settle(self, call: Decision, usage: Usage | None = None, outcome: Outcome = "executed") -> None:
-        """End a model call, or a tool call with no result to judge: release its hold, charge its cost."""
-        self._pipeline.settle(call, usage, outcome)
+    def as_sent(self, call: Decision, request: ModelRequest) -> Decision | None:
+        """For a model call whose request turns out to differ from the one that was judged.
+
+        The decision to settle it with, or None if it could cost more than was held and must be decided anew.
+        """
+        return self._pipeline.settler.as_sent(call, request)
+
+    def settle(
+        self, call: Decision, usage: Usage | Reply | None = None, outcome: Outcome = "executed"
+    ) -> None:
+        """End a model call, or a tool call with no result to judge: release its hold, charge its cost.
+
+        Give a `Reply` to say that a call which did not finish had been sent. Otherwise such a call is free.
+        """
+        self._pipeline.settler.settle(call, _as_reply(usage, outcome), outcome)
 
     async def a_settle(
-        self, call: Decision, usage: Usage | None = None, outcome: Outcome = "executed"
+        self, call: Decision, usage: Usage | Reply | None = None, outcome: Outcome = "executed"
     ) -> None:
-        if self._in_process and (usage is None or self._pipeline.has_priced):
-            self._pipeline.settle(call, usage, outcome)
+        reply, settler = _as_reply(usage, outcome), self._pipeline.settler
+        is_reported = reply.state == "answered" and reply.usage is not None and settler.has_priced
+        if self._in_process and (is_reported or reply.state == "free" or call.subject.request is None):
+            settler.settle(call, reply, outcome)
         else:
-            await self.off_loop(self._pipeline.settle, call, usage, outcome)
+            await self.off_loop(settler.settle, call, reply, outcome)
+
+    def correct(self, call: Decision, reply: Reply) -> None:
+        """Replace the estimate that a model call was settled with, now that its usage has arrived."""
+        self._pipeline.settler.settle(call, reply, "executed", is_late=True)
 
     def view(self, actor: Actor, items: Sequence[Item]) -> View:
         """Give a model request's messages to TealState, if there is one, and learn which may be sent."""
@@ -249,6 +269,13 @@ class Governor(Controls):
         if self._on_decision.callbacks:
             news.append((self._on_decision, AuditEntry.from_row(decision.row)))
         return [*news, (self._on_referral, decision.receipt)] if decision.receipt else news
+
+
+def _as_reply(usage: Usage | Reply | None, outcome: Outcome) -> Reply:
+    if isinstance(usage, Reply):
+        return usage
+    is_billed = outcome == "executed" or (usage is not None and outcome != "cached")
+    return Reply("answered", usage) if is_billed else Reply("free")
 
 
 def _checked(engine: object) -> TealEngine:

@@ -1,56 +1,30 @@
-"""What a call costs, and what it is expected to cost: by the user's price, the agent's, or genai-prices."""
+"""What a model call costs: by the user's price, else the agent's own, else genai-prices."""
 
+import logging
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache, lru_cache
+from ipaddress import ip_address
 from types import ModuleType
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
 
 from tealtiger.actions import ModelRequest, Usage
-from tealtiger.cache import BoundedCache
 from tealtiger.forks import no_fork
 from tealtiger.money import NANOS_PER_DOLLAR, to_nanos
-from tealtiger.settings import Price, Settings
-from tealtiger.tokens import count_all_tokens
+from tealtiger.settings import Price
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
 
-UNCAPPED_OUTPUT_TOKENS = 1024
-# Providers frame each message, tokenise in their own ways, and charge extra for writing a cache.
-_TOKENS_PER_PART = 8
-_INPUT_MARGIN = 1.25
+_LOCAL_SERVER_PORTS = (11434, 1234)
+"""Those of Ollama and LM Studio."""
+_OLLAMA_TAG = re.compile(r"(?!ft:)[^:]+:(latest|[\d.x]+[bm])\b")
 
-
-class Quoter:
-    def __init__(self, settings: Settings) -> None:
-        self.tool_costs = {tool: to_nanos(dollars) for tool, dollars in settings.tool_costs.items()}
-        self._prices = settings.prices
-        self._uncounted: BoundedCache[tuple[str, str], int] = BoundedCache(10_000)
-
-    def quote(self, agent: str, request: ModelRequest) -> tuple[int | None, int]:
-        """The most that a model call should cost, or None if it has no price, and its input tokens."""
-        parts = list(request.input_parts())
-        counted = int((count_all_tokens(parts) + len(parts) * _TOKENS_PER_PART) * _INPUT_MARGIN)
-        expected = Usage(
-            request.model,
-            counted + self._uncounted.get((agent, request.model), 0),
-            request.max_output_tokens or UNCAPPED_OUTPUT_TOKENS,
-        )
-        return cost_of(request, expected, self._prices), counted
-
-    def learn(self, agent: str, request: ModelRequest, counted: int, usage: Usage) -> None:
-        """Input that only the provider sees, such as images, is added to the agent's next quote."""
-        if counted:
-            self._uncounted.put((agent, request.model), max(0, usage.input_tokens - counted))
-
-
-def how_to_price(model: str) -> str:
-    return (
-        f"Model {model!r} has no known price. Give it one in dollars per million tokens:"
-        f" prices={{{model!r}: {{'input': 1.0, 'output': 2.0}}}}."
-        " If that is not its name, give its configuration a 'model'."
-    )
+logger = logging.getLogger("tealtiger")
 
 
 def cost_of(request: ModelRequest, usage: Usage, overrides: Mapping[str, Price]) -> int | None:
@@ -60,10 +34,71 @@ def cost_of(request: ModelRequest, usage: Usage, overrides: Mapping[str, Price])
         price = Price(request.price_per_1k[0] * 1000, request.price_per_1k[1] * 1000)
     if price is not None:
         return _at_price(price, usage)
-    for model in (usage.model, request.model):
-        if listed := _listed(model, request.provider, _library().data_snapshot.get_snapshot().timestamp):
-            return _at_list_price(listed, usage)
+    if listed := listing(request, usage.model) or listing(request, request.model):
+        return _at_list_price(listed, usage, usage.tier or request.tier)
+    return 0 if _is_on_this_machine(request.provider, request.endpoint) else None
+
+
+def listing(request: ModelRequest, model: str) -> "PriceCalculation | None":
+    """The model's entry in genai-prices' list. A model that Ollama or the like serves has none."""
+    return _find(model, request.provider, request.endpoint, edition())
+
+
+def edition() -> object:
+    """It changes when a program updates the list."""
+    return _library().data_snapshot.get_snapshot().timestamp
+
+
+@lru_cache(maxsize=1024)
+def _find(
+    model: str, provider: str | None, endpoint: str | None, edition: object
+) -> "PriceCalculation | None":
+    # A proxy on this machine passes calls on, so a listed name there is charged unless it is plainly local.
+    if provider == "ollama" or (
+        _is_on_this_machine(provider, endpoint)
+        and (_OLLAMA_TAG.match(model) or urlsplit(endpoint or "").port in _LOCAL_SERVER_PORTS)
+    ):
+        return None
+    library = _library()
+    prefix, _, bare = model.rpartition("/")
+    ways: list[tuple[str, dict[str, str | None]]] = (
+        [(model, {"provider_api_url": endpoint})] if endpoint else []
+    )
+    ways += [(model, {"provider_id": provider}), (bare, {"provider_id": prefix or None}), (bare, {})]
+    for name, where in ways:
+        with suppress(LookupError):
+            found: PriceCalculation = library.calc_price(library.Usage(), name, **where)
+            return found
     return None
+
+
+def _is_on_this_machine(provider: str | None, endpoint: str | None) -> bool:
+    if endpoint is None:
+        return provider == "ollama"
+    try:
+        host = urlsplit(endpoint).hostname or ""
+        return host == "localhost" or ip_address(host).is_loopback or ip_address(host).is_unspecified
+    except ValueError:
+        return False
+
+
+def _at_list_price(listed: "PriceCalculation", usage: Usage, tier: str | None) -> int:
+    totals = {
+        "input_tokens": max(usage.input_tokens, usage.cache_read_tokens + usage.cache_write_tokens),
+        "output_tokens": usage.output_tokens,
+        "cache_read_tokens": usage.cache_read_tokens,
+        "cache_write_tokens": usage.cache_write_tokens,
+    }
+    context = {"service_tier": tier} if tier else None
+    try:
+        tokens = _library().Usage(**usage.details | {name: count for name, count in totals.items() if count})
+        price = listed.model.calc_price(tokens, listed.provider, price_context=context)
+    except ValueError:
+        if not usage.details:
+            raise
+        # The provider's details contradict its totals, and the totals must still be charged.
+        return _at_list_price(listed, replace(usage, details={}), tier)
+    return round(price.total_price * NANOS_PER_DOLLAR)
 
 
 def _at_price(price: Price, usage: Usage) -> int:
@@ -77,26 +112,19 @@ def _at_price(price: Price, usage: Usage) -> int:
     return to_nanos(per_million / 1e6)
 
 
-def _at_list_price(listed: "PriceCalculation", usage: Usage) -> int:
-    tokens = _library().Usage(
-        input_tokens=max(usage.input_tokens, usage.cache_read_tokens + usage.cache_write_tokens),
-        output_tokens=usage.output_tokens,
-        cache_read_tokens=usage.cache_read_tokens,
-        cache_write_tokens=usage.cache_write_tokens,
+def how_to_price(model: str) -> str:
+    return (
+        f"Model {model!r} has no known price. Give it one in dollars per million tokens:"
+        f" prices={{{model!r}: {{'input': 1.0, 'output': 2.0}}}}."
+        " If that is not its name, give its configuration a 'model'."
     )
-    return round(listed.model.calc_price(tokens, listed.provider).total_price * NANOS_PER_DOLLAR)
 
 
 @lru_cache(maxsize=1024)
-def _listed(model: str, provider: str | None, edition: object) -> "PriceCalculation | None":
-    """Also finds a name such as `openai/gpt-4o`. `edition` changes when a program updates the list."""
-    library = _library()
-    prefix, _, bare = model.rpartition("/")
-    for name, provider_id in ((model, provider), (bare, prefix or None), (bare, None)):
-        with suppress(LookupError):
-            found: PriceCalculation = library.calc_price(library.Usage(), name, provider_id=provider_id)
-            return found
-    return None
+def warn_unpriced(model: str) -> str:
+    """Log once how to price a model, and give that advice."""
+    logger.warning(advice := how_to_price(model))
+    return advice
 
 
 @cache

@@ -68,7 +68,7 @@ class Describer:
 
 
 def _add_grounds(row: Row, decision: Decision) -> None:
-    row.reason = decision.reason
+    row.reason = f"{decision.reason} {decision.advice}" if decision.advice else decision.reason
     row.codes = tuple(decision.reason_codes)
     row.risk = decision.risk_score
     row.policy_ids = decision.policy_ids

@@ -43,7 +43,7 @@ def report(row: Row) -> None:
         "tealtiger.agent": row.actor.agent,
     }
     decisions.add(1, labels)
-    if row.cost:
+    if row.cost > 0:  # A counter cannot fall, so an estimate that was too high stays in it.
         cost.add(to_dollars(row.cost), labels)
     span = tracer.start_span(
         f"tealtiger.{row.kind}",

@@ -1,4 +1,4 @@
-"""The accounts that spend is counted in: their names, holds, settlements, warnings, resets and recovery.
+"""The accounts that spend is counted in: their names, warnings, resets and recovery.
 
 An account is two counters. `spent:` is settled cost. `used:` adds the holds of calls in flight.
 """
@@ -10,10 +10,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from tealtiger.actions import Actor, Charge, Limit, Row, event
+from tealtiger.actions import Actor, Charge, Limit, event
 from tealtiger.cache import BoundedCache
 from tealtiger.checks.agents import later_than
 from tealtiger.money import to_dollars
@@ -37,6 +36,12 @@ logger = logging.getLogger("tealtiger")
 
 def agent_account(agent: str) -> str:
     return f"agent:{agent}"
+
+
+def agent_of(account: str) -> str:
+    """The agent whose account, or part of an account, this is."""
+    whole = json.loads(account.removeprefix("part:"))[-1] if account.startswith("part:") else account
+    return whole.removeprefix(agent_account(""))
 
 
 def session_account(session: str) -> str:
@@ -109,53 +114,9 @@ def _account_of(fields: dict[str, Any], earlier: Published) -> Part:
     return [*accounts, *selections, [[], [], fields["id"]]][0]
 
 
-class Hold(Struct, frozen=True):
-    """Money set aside for a call in flight."""
-
-    actor: Actor
-    amount: int
-    accounts: tuple[str, ...]
-    expires_at: int
-
-
-def place_hold(tx: Transaction, decision_id: str, hold: Hold) -> None:
-    tx.put(HOLDS, decision_id, hold)
-    tx.expire(HOLDS, decision_id, hold.expires_at)
-    for account in hold.accounts:
-        tx.add(USED + account, hold.amount)
-
-
-def release_hold(decision_id: str, tx: Transaction) -> None:
-    """Does nothing when the hold has expired, so it is given back once."""
-    hold = tx.get(HOLDS, decision_id)
-    if hold is not None:
-        tx.delete(HOLDS, decision_id)
-        tx.cancel_expiry(HOLDS, decision_id, hold.expires_at)
-        _give_back(tx, hold)
-
-
-def _give_back(tx: Transaction, hold: Hold) -> None:
-    for account in hold.accounts:
-        tx.add(USED + account, -hold.amount)
-
-
-def _hold_expired(tx: Transaction, decision_id: str, hold: Hold) -> None:
-    _give_back(tx, hold)
-    reason = f"A call never settled, so its hold of ${to_dollars(hold.amount):.6f} was released."
-    tx.log(event("budget", hold.actor, "HOLD_EXPIRED", reason, source="budget", correlation_id=decision_id))
-
-
-def write_entry(row: Row, settled: Charge | None, tx: Transaction) -> None:
-    """Log a row. With the charge of the call that it ends, count its cost, so the trail sums to the spend."""
-    if settled is not None:
-        if settled.held:
-            release_hold(settled.held, tx)
-        for account in settled.accounts if row.cost else ():
-            tx.add(SPENT + account, row.cost)
-            tx.add(USED + account, row.cost)
-    spent = SPENT + agent_account(row.actor.agent)
-    row.cumulative_cost = tx.store.counters.get(spent, 0) + tx.adds.setdefault(spent, 0)
-    tx.log(row, row.mode)
+def add_spend(tx: Transaction, account: str, amount: int) -> None:
+    tx.add(SPENT + account, amount)
+    tx.add(USED + account, amount)
 
 
 def budget_name(limit: Limit) -> str:
@@ -197,11 +158,9 @@ def reset_spend(actor: Actor, whole: str, tx: Transaction) -> None:
     accounts = list({whole, *parts})
     spent = dict(zip(accounts, tx.store.backend.counters([SPENT + name for name in accounts]), strict=True))
     for name, amount in spent.items():
-        if amount or name == whole:
-            tx.put(RESETS, name, reset_ms)
-            tx.put(WARNED, name, ())
-            tx.add(SPENT + name, -amount)
-            tx.add(USED + name, -amount)
+        tx.put(RESETS, name, reset_ms)
+        tx.put(WARNED, name, ())
+        add_spend(tx, name, -amount)
     tx.log(event("budget", actor, "BUDGET_RESET", f"Spend was reset from ${to_dollars(spent[whole]):g}."))
 
 
@@ -226,11 +185,9 @@ class SpendRestorer:
             is_lost = stored < spent and (tx.fetch(RESETS, account) or 0) <= reset_ms
             # The bound stops two processes from both adding what is missing.
             if is_lost and tx.has_room(name, spent - stored, spent):
-                tx.add(name, spent - stored)
-                tx.add(USED + account, spent - stored)
+                add_spend(tx, account, spent - stored)
 
 
-HOLDS = Table("holds", Hold, on_expiry=_hold_expired)
 PUBLISHED = Table("costlimits", Published)
 """By the digest of a policy set."""
 WARNED = Table("warned", tuple[int, ...])

@@ -1,34 +1,39 @@
 """The one check behind `cost_limit`, `rate_limit` and agents' budgets. Each limit is a bound on a counter."""
 
 import json
+from datetime import UTC, datetime
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tealtiger.actions import Action, Actor, Charge, GovernanceMode, Limit, Violation
+from tealtiger.actions import Action, Actor, Charge, GovernanceMode, Limit, ModelRequest, Violation
 from tealtiger.cache import BoundedCache
 from tealtiger.checks.accounts import (
     DAY_MS,
     PUBLISHED,
     SPENT,
     USED,
-    Hold,
     Published,
     agent_account,
+    agent_of,
     budget_name,
     charge_for,
-    place_hold,
     publish,
 )
 from tealtiger.checks.agents import agent_state
+from tealtiger.checks.caps import least_cost, tokens_allowed
+from tealtiger.checks.holds import Hold, HoldKeeper, place_hold
 from tealtiger.checks.windows import Window
 from tealtiger.money import to_dollars
-from tealtiger.pricing import Quoter, how_to_price
+from tealtiger.pricing import warn_unpriced
+from tealtiger.quotes import Quoter, unseen_output_tokens
 from tealtiger.settings import Settings
 from tealtiger.store.tables import Table
 from tealtiger.store.transaction import Transaction
 
 PRICED_KINDS = ("tool_call", "model_call", "speaker")
+OWN_BUDGET = "set_budget"
+"""Stands for a policy id, in the limit that `set_budget` gives an agent."""
 _POLL_SECONDS = 0.025
 
 
@@ -46,12 +51,19 @@ class Budgets:
     """What all the limit checks of one policy set share."""
 
     def __init__(
-        self, digest: str, written: Published, mode: GovernanceMode, quoter: Quoter, settings: Settings
+        self,
+        digest: str,
+        written: Published,
+        mode: GovernanceMode,
+        quoter: Quoter,
+        keeper: HoldKeeper,
+        settings: Settings,
     ) -> None:
         self.quoter = quoter
-        self.hold_ms = int(settings.hold_seconds * 1000)
+        self.lease_ms = int(keeper.lease_seconds * 1000)
+        self.outlives_process = keeper.outlives_process
         self.wait_seconds = settings.budget_wait_seconds
-        self.holds = mode is GovernanceMode.ENFORCE
+        self.enforcing = mode is GovernanceMode.ENFORCE
         self.objects = mode is not GovernanceMode.OBSERVE
         self._digest = digest
         self._written = written
@@ -69,7 +81,7 @@ class Budgets:
             return found[0]
         # Publishing with the decision, and not at the start, also covers an outage and an emptied store.
         published = self.publish(tx)
-        own = () if budget is None else (Limit("set_budget", "deny", "dollars", budget, "agent"),)
+        own = () if budget is None else (Limit(OWN_BUDGET, "deny", "dollars", budget, "agent"),)
         charge = charge_for(actor, (*own, *limits), published, tx.now)
         if published is stored or not published:
             self._charges.put(key, (charge, (limits, stored)))  # Keeping those keeps their ids from reuse.
@@ -88,76 +100,125 @@ class LimitCheck:
         self._limits = limits
         self._decision_id = decision_id
         self._windows: list[Window] = []
+        self._hold: tuple[int, int] | None = None
+        """What to set aside, and what to charge if this process is lost."""
+        self._least = 0
+        """What a model call needs at the least, if a limit asked."""
 
     def check_state(self, action: Action, fingerprint: str, tx: Transaction) -> list[Violation]:
-        charge, objections = self._quote(action, tx)
+        budgets, actor = self._budgets, action.actor
+        charge = budgets.free_charge(actor, self._limits, tx)
+        for agent in action.bound_by:
+            charge = _within(
+                charge, budgets.free_charge(replace(actor, agent=agent), self._limits, tx), agent
+            )
         self.charge = charge
-        if self._budgets.objects:
-            for limit, account in charge.limits:
-                if objection := self._spend_objection(limit, account, charge, tx):
-                    objections.append(objection)
+        if action.request is not None and not action.request.unbilled:
+            objections = self._check_model_call(actor, action.request, charge, tx)
+        else:
+            objections = self._check_amount(action, self._fixed_amount(action, charge, tx), charge, tx)
         for limit in self._limits:
             if limit.measure == "calls" and (objection := self._calls_objection(limit, action, tx)):
                 objections.append(objection)
         return objections
 
     def record(self, action: Action, fingerprint: str, tx: Transaction, passed: bool) -> None:
-        charge, actor = self.charge, action.actor
-        assert charge is not None
-        if action.resumable and charge.input_tokens:
-            tx.put(LAST_QUOTES, actor.agent, LastQuote(actor.conversation, charge.amount))
+        actor = action.actor
+        if action.resumable and self._least:
+            tx.put(LAST_QUOTES, actor.agent, LastQuote(actor.conversation, self._least))
         if passed:
             for window in self._windows:
                 window.add_call()
-            if charge.held:
-                hold = Hold(actor, charge.amount, charge.accounts, tx.now + self._budgets.hold_ms)
-                place_hold(tx, charge.held, hold)
-
-    def _quote(self, action: Action, tx: Transaction) -> tuple[Charge, list[Violation]]:
-        """The charge, with objections if a limit applies to a model that has no price."""
-        budgets, actor, request = self._budgets, action.actor, action.request
-        charge = budgets.free_charge(actor, self._limits, tx)
-        for agent in action.bound_by:
-            charge = _within(
-                charge, budgets.free_charge(replace(actor, agent=agent), self._limits, tx), agent
+        if self._hold and self.charge and (passed or not self._budgets.enforcing):
+            amount, estimate = self._hold
+            hold = Hold(
+                actor, amount, self.charge.accounts, tx.now + self._budgets.lease_ms, estimate, tx.now
             )
-        if action.tool is not None:
-            amount, tokens = budgets.quoter.tool_costs.get(action.tool, 0), 0
-        elif not (charge.limits and budgets.objects) or (request is not None and request.unbilled):
-            return charge, []
-        elif request is None:
-            last = tx.get(LAST_QUOTES, actor.agent)
-            is_known = last is not None and last.conversation == actor.conversation
-            return (replace(charge, amount=last.amount) if last and is_known else charge), []
-        else:
-            quoted, tokens = budgets.quoter.quote(actor.agent, request)
-            if quoted is None:
-                advice = how_to_price(request.model)
-                return charge, [_violation(limit, "MODEL_UNPRICED", advice) for limit, _ in charge.limits]
-            amount = quoted
-        if amount or tokens:
-            held = self._decision_id if amount and charge.limits and budgets.holds else ""
-            charge = Charge(charge.accounts, charge.limits, amount, tokens, held)
-        return charge, []
+            place_hold(tx, self._decision_id, hold)
 
-    def _spend_objection(
-        self, limit: Limit, account: str, charge: Charge, tx: Transaction
-    ) -> Violation | None:
-        amount = charge.amount
-        if not account:
-            if amount > limit.most:
-                return _over_budget(limit, f"is less than this call's ${to_dollars(amount):g}")
-        elif not tx.has_room(SPENT + account, amount or 1, limit.most):  # A free action needs something left.
-            wanted = f"cannot cover this call's ${to_dollars(amount):g}"
-            return _over_budget(limit, wanted if amount else "is spent")
-        elif charge.held and not tx.has_room(USED + account, amount, limit.most):
-            patience = 0.0 if limit.effect == "flag" else self._budgets.wait_seconds
-            return replace(
-                _over_budget(limit, "is taken up by calls in flight"),
+    def _fixed_amount(self, action: Action, charge: Charge, tx: Transaction) -> int:
+        """A tool's cost, or what a speaker's last model call needed."""
+        if action.tool is not None:
+            return self._budgets.quoter.tool_costs.get(action.tool, 0)
+        if action.kind == "speaker" and charge.limits and self._budgets.objects:
+            last = tx.get(LAST_QUOTES, action.actor.agent)
+            return last.amount if last and last.conversation == action.actor.conversation else 0
+        return 0
+
+    def _check_amount(self, action: Action, amount: int, charge: Charge, tx: Transaction) -> list[Violation]:
+        objections = (
+            self._spend_objections(action.actor, charge, amount, amount, tx) if self._budgets.objects else []
+        )
+        if amount:
+            is_held = bool(action.tool is not None and charge.limits and self._budgets.enforcing)
+            self.charge = replace(charge, amount=amount, held=is_held)
+            if is_held:
+                self._hold = amount, amount
+                objections += self._in_flight_objections(charge, amount, objections, tx)
+        return objections
+
+    def _check_model_call(
+        self, actor: Actor, request: ModelRequest, charge: Charge, tx: Transaction
+    ) -> list[Violation]:
+        budgets = self._budgets
+        is_limited = bool(charge.limits) and budgets.objects
+        if not (is_limited or budgets.outlives_process):
+            return []
+        quote = budgets.quoter.quote(request, rough=not is_limited)
+        if quote is None:
+            return [_unpriced(limit, request.model) for limit, _ in charge.limits if is_limited]
+        tokens = unseen_output_tokens(request, None)
+        objections, amount, cap = [], 0, None
+        if is_limited:
+            self._least = least_cost(quote) if request.can_cap else quote.cost(tokens)
+            objections = self._spend_objections(actor, charge, self._least, quote.cost(tokens), tx)
+        if is_limited and budgets.enforcing:
+            if request.can_cap and (binding := _binding(charge, objections)):
+                has_own_cap = request.max_output_tokens is not None
+                tokens = min(tokens_allowed(quote, has_own_cap, *each, tx) for each in binding)
+                cap = tokens if tokens < quote.most_tokens else None
+            amount = quote.cost(tokens)
+            objections += self._in_flight_objections(charge, amount, objections, tx)
+        estimate = quote.cost(unseen_output_tokens(request, cap))
+        if amount or (estimate and budgets.outlives_process):
+            self._hold = amount, min(estimate, amount or estimate)
+        self.charge = Charge(
+            charge.accounts, charge.limits, amount, self._hold is not None and not tx.offline, cap
+        )
+        return objections
+
+    def _spend_objections(
+        self, actor: Actor, charge: Charge, least: int, expected: int, tx: Transaction
+    ) -> list[Violation]:
+        """A limit that only flags never shortens a call, so it judges what the call is expected to cost."""
+        objections = []
+        for limit, account in charge.limits:
+            amount = expected if limit.effect == "flag" else least
+            # Even a free action needs something left.
+            if not (
+                tx.has_room(SPENT + account, amount or 1, limit.most) if account else amount <= limit.most
+            ):
+                state = f"cannot cover this call's ${to_dollars(amount):g}" if amount else "is spent"
+                objections.append(
+                    _over_budget(
+                        limit, f"{_for_whom(limit, account, actor, tx.now)} {state}. {_remedy(limit)}"
+                    )
+                )
+        return objections
+
+    def _in_flight_objections(
+        self, charge: Charge, amount: int, objections: list[Violation], tx: Transaction
+    ) -> list[Violation]:
+        patience = self._budgets.wait_seconds
+        return [
+            replace(
+                _over_budget(limit, " is taken up by calls in flight."),
                 retry_after=_POLL_SECONDS,
                 patience=patience,
             )
-        return None
+            for limit, account in _binding(charge, objections)
+            if account and amount and not tx.has_room(USED + account, amount, limit.most)
+        ]
 
     def _calls_objection(self, limit: Limit, action: Action, tx: Transaction) -> Violation | None:
         agent = action.bound_by[0] if action.bound_by else action.actor.agent
@@ -179,9 +240,38 @@ def _within(charge: Charge, other: Charge, agent: str) -> Charge:
     return Charge(tuple(dict.fromkeys(accounts)), tuple(dict.fromkeys((*charge.limits, *other.limits))))
 
 
-def _violation(limit: Limit, code: str, reason: str) -> Violation:
-    return Violation(limit.policy_id, limit.effect, code, reason, 80)
+def _binding(charge: Charge, objections: list[Violation]) -> list[tuple[Limit, str]]:
+    """The limits that a call must stay within. One that objects is passed only with a person's approval."""
+    objecting = {objection.policy_id for objection in objections}
+    return [each for each in charge.limits if each[0].effect != "flag" and each[0].policy_id not in objecting]
 
 
 def _over_budget(limit: Limit, detail: str) -> Violation:
-    return _violation(limit, "BUDGET_EXCEEDED", f"The {budget_name(limit)} {detail}.")
+    return Violation(
+        limit.policy_id, limit.effect, "BUDGET_EXCEEDED", f"The {budget_name(limit)}{detail}", 80
+    )
+
+
+def _for_whom(limit: Limit, account: str, actor: Actor, now_ms: int) -> str:
+    whose = {
+        "agent": f" for {agent_of(account)!r}",
+        "session": f" for session {actor.session!r}",
+        "all": f" for {datetime.fromtimestamp(now_ms / 1000, UTC):%Y-%m-%d}",
+    }.get(limit.per, "")
+    return whose if limit.policy_id == OWN_BUDGET else f"{whose} (policy {limit.policy_id!r})"
+
+
+def _remedy(limit: Limit) -> str:
+    if limit.per == "request":
+        return "Send less, or raise max_per_request."
+    if limit.period:
+        return "It starts again at midnight UTC, or when max_per_day is raised."
+    if limit.per == "session":
+        return "Start a new session, reset this one with reset_budget, or raise max_per_session."
+    raising = "it with set_budget" if limit.policy_id == OWN_BUDGET else "max_per_agent"
+    return f"Reset it with reset_budget, or raise {raising}."
+
+
+def _unpriced(limit: Limit, model: str) -> Violation:
+    reason = "This model has no price, so its cost cannot be checked against the budget."
+    return Violation(limit.policy_id, limit.effect, "MODEL_UNPRICED", reason, 80, advice=warn_unpriced(model))

@@ -19,7 +19,6 @@ from tealtiger.names import MAX_NOTE_LENGTH, check_agent, check_name
 from tealtiger.operations import reports
 from tealtiger.operations.reports import AgentStatus, BudgetState
 from tealtiger.payload import encode
-from tealtiger.store.expiry import sweep_all
 from tealtiger.store.store import Store
 
 
@@ -75,7 +74,7 @@ class Controls:
 
     def pending_referrals(self) -> list[EscalationReceipt]:
         """Oldest first."""
-        self._catch_up()
+        reports.catch_up(self.store)
         return [
             referral.receipt()
             for _, referral in self.store.scan(REFERRALS, page_size=20)
@@ -84,11 +83,11 @@ class Controls:
 
     def pending_referral_ids(self) -> list[str]:
         """Oldest first. Its cost does not depend on the size of the referred payloads."""
-        self._catch_up()
+        reports.catch_up(self.store)
         return [referral_id for referral_id, _ in self.store.scan(PENDING)]
 
     def get_referral(self, decision_id: str) -> EscalationReceipt:
-        self._catch_up()
+        reports.catch_up(self.store)
         return self.store.transact(lambda tx: pending(tx, decision_id)).receipt()
 
     def resolve_refer(
@@ -112,7 +111,7 @@ class Controls:
         check_name("decision_id", decision_id)
         answer = {"approval_id": check_name("approval_id", approval_id), "note": _clean(note)}
         encode(arguments)  # It refuses what is too large or too deep.
-        self._catch_up()
+        reports.catch_up(self.store)
         self.store.transact(partial(referrals.resolve, decision_id, allowed, arguments, answer))
 
     def referral_state(self, decision_id: str) -> str | None:
@@ -166,10 +165,6 @@ class Controls:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _catch_up(self) -> None:
-        self.store.sync()
-        sweep_all(self.store)
 
 
 def _name(agent: str) -> str:

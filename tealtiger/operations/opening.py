@@ -4,7 +4,7 @@ import logging
 from time import monotonic
 
 from tealtiger.actions import GovernanceMode
-from tealtiger.checks import limits, loops, referrals, windows
+from tealtiger.checks import holds, limits, loops, referrals, windows
 from tealtiger.checks.accounts import SpendRestorer
 from tealtiger.checks.context import tables
 from tealtiger.settings import Settings
@@ -12,7 +12,7 @@ from tealtiger.storage import Backend, BackendMisconfigured, BackendUnavailable,
 from tealtiger.store.store import Store
 from tealtiger.store.tables import NAMESPACE, NAMESPACE_KEY
 
-_TABLE_OWNERS = (limits, loops, referrals, windows, tables)
+_TABLE_OWNERS = (holds, limits, loops, referrals, windows, tables)
 """Imported so that every process knows their tables, and can expire and restore them."""
 _SLOW_SECONDS = 3.0
 

@@ -6,6 +6,7 @@ from functools import partial
 from tealtiger.checks.accounts import SPENT, USED, WARNED, agent_account
 from tealtiger.checks.agents import AGENTS, AgentState, agent_state
 from tealtiger.money import to_dollars
+from tealtiger.store.expiry import sweep_all
 from tealtiger.store.store import Store
 from tealtiger.store.tables import Freeze
 from tealtiger.store.transaction import Transaction
@@ -36,12 +37,19 @@ class AgentStatus:
     budget: BudgetState
 
 
-def spend(store: Store, account: str) -> float:
+def catch_up(store: Store) -> None:
+    """Before a report: read the clock, and end what has expired, such as the holds of dead processes."""
     store.sync()
+    sweep_all(store)
+
+
+def spend(store: Store, account: str) -> float:
+    catch_up(store)
     return to_dollars(store.backend.counters([SPENT + account])[0])
 
 
 def agent_statuses(store: Store, names: list[str] | None) -> list[AgentStatus]:
+    sweep_all(store)
     names = [name for name, _ in store.scan(AGENTS)] if names is None else names
     statuses = []
     for start in range(0, len(names), _PAGE):

@@ -1,10 +1,8 @@
-"""Attempts at deciding an action, with all that surrounds the step: expiry, outages, waits and settlement."""
+"""Attempts at deciding an action, with all that surrounds the step: expiry, outages and waits."""
 
-import logging
-from functools import cache, partial
+from functools import partial
 from time import monotonic
 
-import msgspec
 from msgspec.structs import replace
 
 from tealtiger.actions import (
@@ -12,23 +10,22 @@ from tealtiger.actions import (
     Decision,
     GovernanceAction,
     GovernanceMode,
-    Outcome,
+    Reply,
     Row,
-    Usage,
     Verdict,
     new_id,
 )
-from tealtiger.audit import telemetry
-from tealtiger.checks import approvals
-from tealtiger.checks.accounts import release_hold, warn_if_near, write_entry
+from tealtiger.checks import approvals, holds
 from tealtiger.checks.approvals import Resumption
 from tealtiger.checks.context.check import ContextCheck
+from tealtiger.checks.holds import HoldKeeper, log_with_spend
 from tealtiger.checks.referrals import REFERRALS, announce_again
 from tealtiger.pipeline.context import ContextPipeline
 from tealtiger.pipeline.policy_set import compile_policies
-from tealtiger.pipeline.step import Attempt, DecisionStep, Request, Wait
+from tealtiger.pipeline.settlement import Settler
+from tealtiger.pipeline.step import Attempt, DecisionStep, Request, Wait, entry_step
 from tealtiger.policies.evaluator import Evaluator
-from tealtiger.pricing import Quoter, cost_of, how_to_price
+from tealtiger.quotes import Quoter
 from tealtiger.settings import Settings
 from tealtiger.storage import BackendUnavailable
 from tealtiger.store.backlog import CommitInDoubt
@@ -38,23 +35,21 @@ from tealtiger.store.transaction import Step
 
 _SWEEP_SECONDS = 10.0
 
-logger = logging.getLogger("tealtiger")
-
 
 class Pipeline:
     def __init__(self, store: Store, settings: Settings, engine: Evaluator, mode: GovernanceMode) -> None:
         self.store = store
         self.settings = settings
         self.context = ContextPipeline(store)
-        self.has_priced = False
-        """The price list is loaded, which takes long enough to stall an event loop."""
         self._quoter = Quoter(settings)
+        self._keeper = HoldKeeper(store, settings.hold_seconds)
+        self.settler = Settler(store, self._quoter, self._keeper, settings)
         self._next_sweep = 0.0
-        self.policies = compile_policies(engine, mode, self._quoter, settings)
+        self.policies = compile_policies(engine, mode, self._quoter, self._keeper, settings)
 
     def use(self, engine: Evaluator, mode: GovernanceMode) -> None:
         """From the next attempt on."""
-        self.policies = compile_policies(engine, mode, self._quoter, self.settings)
+        self.policies = compile_policies(engine, mode, self._quoter, self._keeper, self.settings)
         self.store.mode = mode
 
     def begin(self, action: Action) -> Attempt:
@@ -82,7 +77,7 @@ class Pipeline:
         elif (
             isinstance(attempt, Decision) and attempt.charge is not None and attempt.subject.kind != "speaker"
         ):
-            self.settle(attempt, None, "cancelled")
+            self.settler.settle(attempt, Reply("free"), "cancelled")
 
     def _attempt(self, request: Request) -> Attempt:
         sent = None
@@ -97,9 +92,15 @@ class Pipeline:
             attempt = self._in_outage(request, error, sent)
         if type(attempt) is not Decision:
             return attempt if request.is_evaluated else self._attempt(_evaluated(request))
-        call, row = request.action.call, attempt.row
-        if call is not None and call.charge is not None and row is not None and row.cost:
-            warn_if_near(self.store, call.subject.actor, call.charge, row.cost)
+        if attempt.charge is not None and attempt.charge.held:
+            self._keeper.keep(attempt.decision_id)
+        elif (
+            (call := request.action.call) is not None
+            and attempt.row is not None
+            and call.charge is not None
+            and call.charge.amount
+        ):
+            self.settler.after(call, attempt.row)
         if request.pending is not None:
             attempt.modified |= (
                 attempt.allowed and request.action.payload is not request.pending.subject.payload
@@ -152,50 +153,6 @@ class Pipeline:
         row.policy_digest, row.tool = policies.engine.digest, row.tool and policies.describer.name(row.tool)
         self.store.eventually(lambda tx: tx.log(row, policies.mode))
 
-    def settle(self, call: Decision, usage: Usage | None, outcome: Outcome) -> None:
-        """The end of a call: its hold is released, and its real cost is charged and recorded."""
-        action, charge = call.subject, call.charge
-        assert call.row is not None
-        row = Row(
-            new_id(),
-            "tool_result" if action.request is None else "model_result",
-            action.actor,
-            outcome=outcome,
-            source="budget",
-            policy_digest=call.policy_digest,
-            tool=call.row.tool,
-            correlation_id=call.decision_id,
-            timestamp_ms=self.store.now(),
-            mode=call.row.mode,
-            approval_id=call.approval_id,
-            trace_id=call.row.trace_id,
-        )
-        if usage is not None and outcome != "cached":
-            self._price(row, call, usage)
-        elif outcome == "executed" and charge is not None:
-            row.cost = charge.amount
-            if action.request is not None:
-                row.codes = ("USAGE_UNREPORTED",)
-                row.reason = "The provider reported no usage, so the cost is the estimate, if one was made."
-        self.store.eventually(partial(write_entry, row, charge))
-        if row.cost and charge is not None:
-            warn_if_near(self.store, action.actor, charge, row.cost)
-        if telemetry.active():
-            telemetry.report(row)
-
-    def _price(self, row: Row, call: Decision, usage: Usage) -> None:
-        request, charge = call.subject.request, call.charge
-        assert request is not None and charge is not None
-        cost = cost_of(request, usage, self.settings.prices)
-        self.has_priced = True
-        row.metadata = msgspec.structs.asdict(usage)
-        if cost is None:
-            row.codes, row.reason = ("MODEL_UNPRICED",), how_to_price(usage.model)
-            _warn_once(row.reason)
-        else:
-            row.cost = max(0, cost)
-        self._quoter.learn(row.actor.agent, request, charge.input_tokens, usage)
-
 
 def _evaluated(request: Request) -> Request:
     return replace(request, verdict=request.policies.verdict(request.action), is_evaluated=True)
@@ -220,7 +177,7 @@ def _awaiting(request: Request, referred: Decision) -> Request:
 def _late_steps(request: Request, decision: Decision) -> list[Step]:
     assert decision.row is not None
     action, policies = request.action, request.policies
-    steps: list[Step] = [partial(write_entry, decision.row, action.call.charge if action.call else None)]
+    steps: list[Step] = [entry_step(action, decision.row)]
     if decision.charge is not None and decision.charge.limits:
         steps.append(policies.budgets.publish)
     # The other modes let everything through, and so many payloads must not stay in memory.
@@ -240,9 +197,7 @@ def _corrections(request: Request, decision: Decision, sent: Decision) -> list[S
         return []
     decision.decision_id = row.decision_id = new_id()
     correction = replace(row, cost=0, correlation_id=request.decision_id)
-    return [partial(write_entry, correction, None), partial(release_hold, request.decision_id)]
-
-
-@cache
-def _warn_once(message: str) -> None:
-    logger.warning(message)
+    steps: list[Step] = [partial(log_with_spend, correction)]
+    if sent.charge is not None and sent.charge.held:  # The call never ran, so no estimate may stand either.
+        steps = [partial(holds.settle, request.decision_id, sent.charge, correction)]
+    return steps

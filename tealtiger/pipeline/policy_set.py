@@ -8,6 +8,7 @@ from tealtiger.actions import Action, GovernanceMode, Verdict
 from tealtiger.audit.describe import Describer
 from tealtiger.checks import Check
 from tealtiger.checks.context.check import TrustCheck
+from tealtiger.checks.holds import HoldKeeper
 from tealtiger.checks.limits import Budgets
 from tealtiger.checks.loops import LoopCheck
 from tealtiger.policies.base import SharedStatePolicy, StatefulPolicy
@@ -15,7 +16,7 @@ from tealtiger.policies.context import RequireTrust
 from tealtiger.policies.evaluator import Evaluator
 from tealtiger.policies.limits import CostLimit, LoopLimit
 from tealtiger.policies.loading import default_id
-from tealtiger.pricing import Quoter
+from tealtiger.quotes import Quoter
 from tealtiger.settings import Settings
 
 
@@ -40,10 +41,10 @@ class PolicySet:
 
 
 def compile_policies(
-    engine: Evaluator, mode: GovernanceMode, quoter: Quoter, settings: Settings
+    engine: Evaluator, mode: GovernanceMode, quoter: Quoter, keeper: HoldKeeper, settings: Settings
 ) -> PolicySet:
     cost_limits = [_as_published(policy) for policy in engine.policies if isinstance(policy, CostLimit)]
-    budgets = Budgets(engine.digest, cost_limits, mode, quoter, settings)
+    budgets = Budgets(engine.digest, cost_limits, mode, quoter, keeper, settings)
     checks = {
         policy.id: _check_of(policy) for policy in engine.policies if isinstance(policy, SharedStatePolicy)
     }

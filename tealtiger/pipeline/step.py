@@ -4,6 +4,7 @@ It runs in one transaction. During an outage the same step runs on the last valu
 """
 
 from collections.abc import Sequence
+from functools import partial
 from time import monotonic
 
 from msgspec import UNSET, Struct
@@ -13,20 +14,22 @@ from tealtiger.actions import (
     Action,
     Decision,
     GovernanceAction,
+    Row,
     Verdict,
     Violation,
     strongest,
 )
-from tealtiger.checks import Check, approvals
-from tealtiger.checks.accounts import charge_for, write_entry
+from tealtiger.checks import Check, approvals, holds
+from tealtiger.checks.accounts import charge_for
 from tealtiger.checks.agents import FreezeCheck
 from tealtiger.checks.approvals import ApprovalCheck, Resumption
 from tealtiger.checks.context.check import ContextCheck
+from tealtiger.checks.holds import log_with_spend
 from tealtiger.checks.limits import PRICED_KINDS, LimitCheck
 from tealtiger.pipeline.policy_set import PolicySet
 from tealtiger.policies.plan import failure, well_formed
 from tealtiger.storage import BackendUnavailable
-from tealtiger.store.transaction import Transaction
+from tealtiger.store.transaction import Step, Transaction
 
 UNAVAILABLE = Violation("backend", "deny", "BACKEND_UNAVAILABLE", "The governance store is unavailable.", 90)
 _FREEZES = (FreezeCheck(),)
@@ -209,8 +212,16 @@ class DecisionStep:
             row.cost = settled.amount
         if not tx.offline:
             self._each(checks, decision)
-            write_entry(row, settled, tx)
+            entry_step(action, row)(tx)
         return decision
+
+
+def entry_step(action: Action, row: Row) -> Step:
+    """Logs an action's row, and settles the call that a result ends. It keeps no payload in memory."""
+    call = action.call
+    if call is None or call.charge is None or not call.charge.amount:
+        return partial(log_with_spend, row)
+    return partial(holds.settle, call.decision_id, call.charge, row)
 
 
 def _worth_waiting(violations: list[Violation], waited: float) -> float:

@@ -7,7 +7,8 @@ from math import inf
 
 from tealtiger.actions import read_row
 from tealtiger.audit.trail import read_lines
-from tealtiger.checks.accounts import HOLDS, SPENT, USED, agent_account, session_account
+from tealtiger.checks.accounts import SPENT, USED, agent_account, session_account
+from tealtiger.checks.holds import HOLDS
 from tealtiger.store.expiry import sweep_all
 from tests.faults.harness.rules import BOARD, CONTEXT_TOKENS, HOLD_SECONDS, PLANTED, SESSION_NANOS, open_guard
 from tests.faults.harness.witness import Testimony, outage_end

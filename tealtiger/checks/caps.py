@@ -1,0 +1,50 @@
+"""How long a reply a model call may have, so that calls in flight can never pass a limit together."""
+
+from tealtiger.actions import Limit
+from tealtiger.checks.accounts import SPENT, USED
+from tealtiger.quotes import Quote
+from tealtiger.store.transaction import Transaction
+
+LEAST_TOKENS = 128
+"""A call is refused rather than cut shorter than this."""
+_WANTED_TOKENS = 2048
+"""A call with no cap waits for calls in flight, rather than be cut shorter than this on their account."""
+_SHARES = 32
+
+
+def least_cost(quote: Quote) -> int:
+    return quote.cost(min(LEAST_TOKENS, quote.most_tokens))
+
+
+def tokens_allowed(quote: Quote, has_own_cap: bool, limit: Limit, account: str, tx: Transaction) -> int:
+    """Under one limit, which has room for `least_cost`. It may be more than is free now: the call then waits."""
+    if not account:
+        return quote.tokens_within(limit.most)
+    names = [SPENT + account, USED + account]
+    tokens, ceiling = _share(quote, has_own_cap, limit.most, *_last_seen(tx, names))
+    if tokens < quote.most_tokens and not tx.offline and not all(name in tx.refused for name in names):
+        # No reply is cut short on the strength of figures that may be old.
+        tokens, ceiling = _share(quote, has_own_cap, limit.most, *tx.store.backend.counters(names))
+    tx.has_room(USED + account, quote.cost(tokens), ceiling)
+    return tokens
+
+
+def _last_seen(tx: Transaction, names: list[str]) -> list[int]:
+    return [tx.refused.get(name, tx.store.counters.get(name, 0)) for name in names]
+
+
+def _share(quote: Quote, has_own_cap: bool, most: int, spent: int, used: int) -> tuple[int, int]:
+    """The tokens, and how far spend and holds may rise with them before they must be worked out again.
+
+    Worst cases may take up half of what is left. The other half is dealt out in small shares, so that a
+    few calls which could write a lot, but rarely do, make no others wait.
+    """
+    room, used = most - spent, max(used, spent)
+    affordable = max(quote.tokens_within(room), min(LEAST_TOKENS, quote.most_tokens))
+    if has_own_cap:
+        return affordable, most
+    small = min(affordable, max(_WANTED_TOKENS, quote.tokens_within((most - used) // _SHARES)))
+    is_alone_and_fits = used == spent and quote.cost(quote.most_tokens) <= room
+    ceiling = spent + max(room // 2, quote.cost(quote.most_tokens) if is_alone_and_fits else 0)
+    large = quote.tokens_within(ceiling - used)
+    return (large, ceiling) if large > small else (small, most)

@@ -1,0 +1,126 @@
+"""The end of a call: its hold is released, and what it cost is charged and recorded."""
+
+import logging
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+
+from tealtiger.actions import Charge, Decision, GovernanceMode, ModelRequest, Outcome, Reply, Row, new_id
+from tealtiger.audit import telemetry
+from tealtiger.checks import holds
+from tealtiger.checks.accounts import warn_if_near
+from tealtiger.checks.holds import HoldKeeper
+from tealtiger.pricing import cost_of, warn_unpriced
+from tealtiger.quotes import Quoter, estimated_usage
+from tealtiger.settings import Settings
+from tealtiger.store.store import Store
+
+_UNFINISHED = "The request was sent and its usage never arrived, so the cost is an estimate."
+_UNREPORTED = "The provider reported no usage, so the cost is an estimate."
+_TEXT_TOLERANCE = 1.2
+
+logger = logging.getLogger("tealtiger")
+
+
+class Settler:
+    def __init__(self, store: Store, quoter: Quoter, keeper: HoldKeeper, settings: Settings) -> None:
+        self.has_priced = False
+        """The price list is loaded, which takes long enough to stall an event loop."""
+        self._store = store
+        self._quoter = quoter
+        self._keeper = keeper
+        self._prices = settings.prices
+
+    def as_sent(self, call: Decision, request: ModelRequest) -> Decision | None:
+        """An allowed model call, with its request as it really leaves. None if its hold does not cover that."""
+        charge, expected = call.charge, call.subject.request
+        assert charge is not None and expected is not None and call.row is not None
+        sent = replace(call, subject=replace(call.subject, request=request))
+        if call.row.mode is not GovernanceMode.ENFORCE or all(
+            limit.effect == "flag" for limit, _ in charge.limits
+        ):
+            return sent
+        if call.approval_id is not None and charge.cap is None:  # A person let it past the limit.
+            return sent
+        # The same text in another wording counts a little differently, which the quote's margin covers.
+        if _length(request) <= _length(expected) * _TEXT_TOLERANCE:
+            request = replace(request, input_parts=expected.input_parts)
+        if (quote := self._quoter.quote(request)) is None:
+            return None
+        cap = charge.cap if charge.cap is not None and charge.cap < quote.most_tokens else None
+        return (
+            replace(sent, charge=replace(charge, cap=cap))
+            if quote.cost(cap or quote.most_tokens) <= charge.amount
+            else None
+        )
+
+    def settle(self, call: Decision, reply: Reply, outcome: Outcome, *, is_late: bool = False) -> None:
+        action, charge = call.subject, call.charge
+        assert call.row is not None
+        row = Row(
+            new_id(),
+            "tool_result" if action.request is None else "model_result",
+            action.actor,
+            outcome=outcome,
+            source="budget",
+            policy_digest=call.policy_digest,
+            tool=call.row.tool,
+            correlation_id=call.decision_id,
+            timestamp_ms=self._store.now(),
+            mode=call.row.mode,
+            approval_id=call.approval_id,
+            trace_id=call.row.trace_id,
+        )
+        charge = charge or Charge((), ())
+        try:
+            if reply.state != "free" and action.request is not None:
+                self._price(row, action.request, charge, reply)
+            elif reply.state == "answered":
+                row.cost = charge.amount
+            self._store.eventually(partial(holds.settle, call.decision_id, charge, row, is_late=is_late))
+        finally:  # If the call cannot be priced, its hold runs out and its estimate is charged.
+            self.after(call, row)
+        if telemetry.active():
+            telemetry.report(row)
+
+    def after(self, call: Decision, row: Row) -> None:
+        """Once the row that ends a call is written, or is waiting for the store."""
+        self._keeper.drop(call.decision_id)
+        if row.cost and call.charge is not None:
+            warn_if_near(self._store, row.actor, call.charge, row.cost)
+
+    def _price(self, row: Row, request: ModelRequest, charge: Charge, reply: Reply) -> None:
+        usage, remarks = reply.usage, {}
+        if usage is None or reply.state == "unfinished":
+            if request.unbilled:
+                return
+            usage = estimated_usage(request, reply, charge.cap, rough=not charge.amount)
+            remarks = {"USAGE_ESTIMATED": _UNFINISHED}
+            if reply.state == "answered":
+                remarks = {"USAGE_UNREPORTED": _UNREPORTED, "USAGE_ESTIMATED": ""}
+        cost = cost_of(request, usage, self._prices)
+        self.has_priced = True
+        if cost is None:
+            remarks["MODEL_UNPRICED"] = warn_unpriced(usage.model)
+        elif remarks and charge.cap is not None:  # An estimate must not be what passes a limit.
+            cost = min(cost, charge.amount)
+        if reply.hit_cap and charge.cap is not None:
+            remarks["OUTPUT_CAPPED"] = (
+                f"The reply was cut at {charge.cap} tokens, to keep it within a budget."
+            )
+            logger.warning("OUTPUT_CAPPED for %r: %s", row.actor.agent, remarks["OUTPUT_CAPPED"])
+        row.cost, row.codes, row.reason = (
+            max(0, cost or 0),
+            tuple(remarks),
+            " ".join(filter(None, remarks.values())),
+        )
+        fields = msgspec.structs.asdict(usage)
+        row.metadata = {
+            **fields.pop("details"),
+            **{name: value for name, value in fields.items() if value is not None},
+        }
+
+
+def _length(request: ModelRequest) -> int:
+    return sum(map(len, request.input_parts()))
