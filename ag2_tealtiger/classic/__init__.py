@@ -5,6 +5,8 @@ from importlib.util import find_spec
 if find_spec("autogen") is None:
     raise ImportError("This needs AG2 Classic. Install it with: pip install 'ag2-tealtiger[classic]'")
 
+from autogen import ConversableAgent
+
 from ag2_tealtiger.classic.patches import attach, detach
 
-__all__ = ["attach", "detach"]
+__all__ = ["ConversableAgent", "attach", "detach"]

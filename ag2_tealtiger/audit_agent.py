@@ -1,9 +1,8 @@
-"""TealTigerAuditAgent."""
+"""TealTigerAuditAgent: a Classic agent that comes with its guard."""
 
 from typing import Any
 
-from autogen import ConversableAgent
-
+from ag2_tealtiger.classic import ConversableAgent  # which says what to install, if Classic is missing
 from ag2_tealtiger.guard import TealTigerGuard
 from tealtiger.actions import GovernanceMode
 from tealtiger.audit.trail import AgentTrail, summarize
