@@ -1,0 +1,91 @@
+"""Recognises a request to a model, and reads what it could cost."""
+
+from collections import UserList
+from functools import cached_property
+from typing import Any, Literal
+from urllib.parse import unquote, urlsplit
+
+from ag2_tealtiger.wire.apis import APIS, Api
+from ag2_tealtiger.wire.documents import decode, encode, find, first_text
+from ag2_tealtiger.wire.media import without_media
+from tealtiger.actions import Media, ModelRequest
+
+TIERS = ("service_tier", "serviceTier", "serviceTier.type")
+_OLLAMA_PORT = ":11434/"
+
+
+class Call:
+    """One request to a model, as the SDK wrote it."""
+
+    def __init__(self, api: Api, endpoint: str, model: str, body: dict[str, Any]) -> None:
+        self.api = api
+        self.endpoint = endpoint
+        self.model = model
+        self.body = body
+        self.choices = self._largest(api.choices) or 1
+        self.cap = self._largest(api.caps)
+        """For each choice."""
+
+    def describe(self) -> ModelRequest:
+        content = _Content(self.api, self.body)
+        return ModelRequest(
+            self.model,
+            lambda: content.split[0],
+            max_output_tokens=self.cap and self.cap * self.choices,
+            provider=self.api.provider or ("ollama" if _OLLAMA_PORT in self.endpoint else None),
+            endpoint=self.endpoint,
+            tier=first_text(self.body, *TIERS),
+            media=_LazyMedia(content),
+            output_kind=self._output_kind(),
+        )
+
+    def _largest(self, paths: tuple[str, ...]) -> int | None:
+        # Ollama's -1 means that there is no cap.
+        numbers = [value for value in find(self.body, *paths) if isinstance(value, int | float)]
+        return max((int(number) for number in numbers if 1 <= number < 2**63), default=None)
+
+    def _output_kind(self) -> Literal["text", "audio", "image"]:
+        named = find(self.body, "modalities.*", "generationConfig.responseModalities.*")
+        kinds = {str(kind).lower() for kind in named}
+        return "image" if "image" in kinds else "audio" if "audio" in kinds else "text"
+
+
+def recognise(url: str, content: bytes | str) -> Call | None:
+    """None for anything but a request that has a model generate something."""
+    parts = urlsplit(url)
+    for api in APIS:
+        if match := api.url.search(parts.path.rstrip("/")):
+            body = decode(content)
+            model = first_text(body, "model") or unquote(match.groupdict().get("model") or "")
+            if model and find(body, *api.messages):
+                host = parts.netloc.rpartition("@")[2]
+                return Call(api, f"{parts.scheme}://{host}{parts.path}", model, body)
+    return None
+
+
+class _Content:
+    """A request's input. Only a budget needs it, so it is worked out on first use."""
+
+    def __init__(self, api: Api, body: dict[str, Any]) -> None:
+        self._api = api
+        self._body = body
+
+    @cached_property
+    def split(self) -> tuple[list[str], list[Media]]:
+        media: list[Media] = []
+        messages = without_media(self._items(*self._api.prompts, *self._api.messages), media)
+        items = messages + self._items(*self._api.schemas)
+        return [item if isinstance(item, str) else encode(item).decode() for item in items], media
+
+    def _items(self, *paths: str) -> list[Any]:
+        values = find(self._body, *paths)
+        return [item for value in values for item in (value if isinstance(value, list) else [value])]
+
+
+class _LazyMedia(UserList[Media]):
+    def __init__(self, source: _Content | list[Media]) -> None:
+        self._source = source  # UserList passes a list when it makes a slice or a sum
+
+    @property
+    def data(self) -> list[Media]:  # type: ignore[override]
+        return self._source.split[1] if isinstance(self._source, _Content) else self._source

@@ -1,0 +1,104 @@
+"""Reads a provider's answer, or as much of it as arrived."""
+
+import base64
+from collections.abc import Iterator
+from typing import Any
+
+from ag2_tealtiger.wire.apis import OLLAMA
+from ag2_tealtiger.wire.calls import TIERS, Call
+from ag2_tealtiger.wire.documents import decode, encode, find_in_each, first_text
+from ag2_tealtiger.wire.usage import read_usage
+from tealtiger.actions import Reply
+
+_MODELS = ("model", "modelVersion", "message.model", "response.model")
+_ERRORS = ("error", "response.error")
+_STILL_GOING = {"", "null", "queued", "in_progress", "reason_invalid"}
+_CAPPED = {"length", "max_tokens", "max_output_tokens", "reason_max_len"}
+_OUTPUT_TEXT = {
+    *("text", "content", "delta", "response", "refusal", "transcript"),
+    *("thinking", "reasoning", "reasoning_content", "tool_plan"),
+    *("arguments", "args", "input", "partial_json"),
+}
+_TOOL_ARGUMENTS = {"arguments", "args", "input"}
+
+
+def read_reply(call: Call, body: bytes, is_stream: bool, is_whole: bool) -> Reply:
+    """`is_whole`: the body was read to its end."""
+    document = decode(body) if body.lstrip()[:1] in (b"{", b"[") else None
+    if isinstance(document, dict):
+        events = [document]
+    else:
+        events = document if isinstance(document, list) else list(_events(body))
+    report = _usage_report(call, events)
+    model = _last_text(events, *_MODELS) or call.model
+    tier = _last_text(events, *TIERS, "response.service_tier") or first_text(report, *TIERS)
+    usage = read_usage(call, report, model, tier) if report else None
+    stops = {str(reason).lower() for reason in _all(events, *call.api.stop)} - _STILL_GOING
+    if not is_stream and (document is not None or not events):
+        is_answered = is_whole or document is not None
+    else:
+        has_ended = body.rstrip().endswith(b"[DONE]") or bool(stops and (usage or is_whole))
+        is_answered = has_ended and not any(_all(events, *_ERRORS)) and "error" not in stops
+    seen = "" if is_answered and usage else "".join(_output(events))
+    return Reply("answered" if is_answered else "unfinished", usage, seen, bool(stops & _CAPPED))
+
+
+def _all(events: list[Any], *paths: str) -> list[Any]:
+    return [value for path in paths for value in find_in_each(events, path)]
+
+
+def _last_text(events: list[Any], *paths: str) -> str | None:
+    return next((text for text in reversed(_all(events, *paths)) if text and isinstance(text, str)), None)
+
+
+def _usage_report(call: Call, events: list[Any]) -> dict[str, Any]:
+    """Counts in a stream are running totals, and an event may give only some of them."""
+    if call.api is OLLAMA and (outputs := _all(events, "eval_count")):
+        return {"input_tokens": sum(_all(events, "prompt_eval_count")), "output_tokens": outputs[-1]}
+    reports = [report for report in _all(events, *call.api.usage) if isinstance(report, dict)]
+    return {name: count for report in reports for name, count in report.items() if count is not None}
+
+
+def _events(body: bytes) -> Iterator[Any]:
+    """From server-sent events, lines of JSON or an AWS event stream."""
+    for payload in _aws_payloads(body) if body.startswith(b"\0") else _json_lines(body):
+        event = decode(payload)
+        if wrapped := isinstance(event, dict) and event.get("bytes"):  # Bedrock relays another API's event
+            event = decode(base64.b64decode(wrapped))
+        if event is not None:
+            yield event
+
+
+def _json_lines(body: bytes) -> Iterator[bytes]:
+    lines = (line.removeprefix(b"data:").lstrip() for line in body.splitlines())
+    return (line for line in lines if line.startswith(b"{"))
+
+
+def _aws_payloads(body: bytes) -> Iterator[bytes]:
+    """A frame is its length, its headers' length, a checksum, the headers, the payload and a checksum."""
+    start = 0
+    while (length := int.from_bytes(body[start : start + 4])) and start + length <= len(body):
+        yield body[start + 12 + int.from_bytes(body[start + 4 : start + 8]) : start + length - 4]
+        start += length
+
+
+def _output(events: list[Any]) -> Iterator[str]:
+    for event in events:
+        kind = first_text(event, "type") or ""
+        # A Responses stream repeats its text in later events, and sends sound as base64.
+        if not kind.startswith("response.") or (kind.endswith(".delta") and "audio.delta" not in kind):
+            yield from _texts(event, "")
+
+
+def _texts(value: Any, key: str) -> Iterator[str]:
+    if isinstance(value, str) and key in _OUTPUT_TEXT:
+        yield value
+    elif isinstance(value, list):
+        for item in value:
+            yield from _texts(item, key)
+    elif isinstance(value, dict) and value:
+        if key in _TOOL_ARGUMENTS:
+            yield encode(value).decode()
+        else:
+            for name, item in value.items():
+                yield from _texts(item, name)
