@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from tealtiger.actions import Decision
+from tealtiger.actions import Decision, Media
 from tealtiger.tokens import count_tokens
 
 FRAMING_TOKENS = 4
@@ -25,6 +25,8 @@ class Item(Struct, frozen=True, gc=False):
     """Tells it from items with the same text, such as a call id. It must be the same in every process."""
     extra_tokens: int = 0
     """What its images and files take."""
+    media: tuple[Media, ...] = ()
+    """Those images and files, for the request's quote."""
 
 
 def tokens_of(item: Item) -> int:

@@ -81,7 +81,7 @@ class Quoter:
         self._rates: BoundedCache[tuple[object, ...], _Rates | None] = BoundedCache(4096)
 
     def quote(self, request: ModelRequest, *, rough: bool = False) -> Quote | None:
-        """None if the model has no price. A quote errs high, unless it is `rough`: then it loads no tokeniser."""
+        """None if the model has no price. It errs high, unless it is `rough` and so loads no tokeniser."""
         tokens = input_tokens(request, rough=rough)
         tokens = tokens if rough else int(tokens * _INPUT_MARGIN)
         if (rates := self._rates_for(request, tokens)) is None:
@@ -92,7 +92,7 @@ class Quoter:
         return Quote(input_cost, rates.output, request.max_output_tokens or rates.largest_output)
 
     def _rates_for(self, request: ModelRequest, tokens: int) -> _Rates | None:
-        """genai-prices takes several percent of a turn to price a call, so similar quotes share its answer."""
+        """Pricing a call takes several percent of a turn, so similar quotes share the rates."""
         size = 1 << max(10, tokens.bit_length())  # Rounded up, since a long input can have dearer rates.
         has_audio = any(media.kind == "audio" for media in request.media)
         has_own_price = request.model in self._prices or request.price_per_1k is not None

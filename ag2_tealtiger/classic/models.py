@@ -9,6 +9,7 @@ from typing import Any
 from autogen import ConversableAgent
 from autogen.oai.client import PlaceHolderClient
 
+from ag2_tealtiger.billing import Bill, RequestRefused, pay_for
 from ag2_tealtiger.classic import providers
 from ag2_tealtiger.classic.arguments import as_text
 from ag2_tealtiger.classic.chats import ClassicTurn, bound_agents, current_turn, guard_of
@@ -19,7 +20,7 @@ from ag2_tealtiger.classic.providers import Params
 from ag2_tealtiger.classic.tools import CODE_TOOL, as_markdown
 from ag2_tealtiger.classic.visibility import readable_by_model
 from ag2_tealtiger.patching import Original
-from tealtiger.actions import Decision, ModelRequest, Outcome, Resumed, Usage
+from tealtiger.actions import Decision, ModelRequest, Outcome, Resumed
 from tealtiger.governor import Governor
 
 Holds = list[tuple[Governor, Decision]]
@@ -77,11 +78,14 @@ class _ModelCall:
         self.sends_history = self.is_own_turn or turn.summarising
         self.identities = turn.chat.identities(turn.agent if self.is_own_turn else turn.payer or turn.agent)
         self.was_sent = False
+        self.may_wait = self.is_own_turn or not turn.chat.is_async
+        """AG2 makes its other calls on the event loop, where nothing may wait for a reviewer."""
 
     def attempt(self, original: Original, wrapper: Any, config: Params) -> Any:
         if messages := config.get("messages"):
             limited = self.identities if self.sends_history else []
-            config = {**config, "messages": readable_by_model(self.turn, limited, messages)}
+            schemas = providers.schema_texts({**config, **wrapper._config_list[0]}) if limited else []
+            config = {**config, "messages": readable_by_model(self.turn, limited, messages, schemas)}
         clients = [
             client
             if isinstance(client, PlaceHolderClient)
@@ -95,7 +99,7 @@ class _ModelCall:
                 vars(client).pop("create", None)
         if not self.was_sent:
             free = ModelRequest(str(getattr(response, "model", "unknown")), tuple, 1, price_per_1k=(0, 0))
-            _settle(self._admit(free), None, "cached")
+            _settle(self._admit(free), "cached")
         return response
 
     def _send(self, client: Any, entry: Params, params: Params) -> Any:
@@ -104,19 +108,18 @@ class _ModelCall:
             providers.refuse_unsafe_tools(identity, params)
         if params.get("stream") and self._may_be_withheld():
             params = {key: value for key, value in params.items() if key not in ("stream", "stream_options")}
-        request = providers.request_for(entry, params)
-        holds, meter = self._admit(request), providers.Meter(client)
-        usage = None
-        outcome: Outcome = "cancelled"
+        request = providers.request_for(client, entry, params)
+        holds = self._admit(request)
+        if self.turn.cancelled:  # an async caller gave up while this thread waited
+            _settle(holds, "cancelled")
+            raise Refused("The turn was cancelled.")
+        bills = [Bill(guard, call, wait_for_review=self.may_wait) for guard, call in holds]
         try:
-            if self.turn.cancelled:  # an async caller gave up while this thread waited
-                raise Refused("The turn was cancelled.")
-            outcome = "failed"
-            response = meter.create(params)
-            outcome = "executed"
-            usage = meter.usage(response, request.model)
-        finally:
-            _settle(holds, usage, outcome)
+            response = pay_for(
+                bills, partial(client.create, params), partial(providers.usage_of, client, request.model)
+            )
+        except RequestRefused as refused:
+            raise Refused(refused.decision.denial) from None
         for identity in self.identities:
             providers.record_tool_use(identity, params, response)
         return response
@@ -130,23 +133,22 @@ class _ModelCall:
         )
 
     def _admit(self, request: ModelRequest) -> Holds:
-        is_on_loop = self.turn.chat.is_async and not self.is_own_turn
         holds: Holds = []
         for identity in self.identities:
             action = identity.action("model_call")
             action.request, action.resumable = request, self.is_own_turn
-            decision = identity.guard.decide(action, wait_for_review=not is_on_loop)
+            decision = identity.guard.decide(action, wait_for_review=self.may_wait)
             if decision.resumed is not None or not decision.allowed:
-                _settle(holds, None, "cancelled")
+                _settle(holds, "cancelled")
                 self.was_sent = False
                 raise Refused(decision.denial) if decision.resumed is None else _Resumed(decision.resumed)
             holds.append((identity.guard, decision))
         return holds
 
 
-def _settle(holds: Holds, usage: Usage | None, outcome: Outcome) -> None:
+def _settle(holds: Holds, outcome: Outcome) -> None:
     for guard, decision in holds:
-        guard.settle(decision, usage, outcome)
+        guard.settle(decision, None, outcome)
 
 
 def _denied(wrapper: Any, denial: str) -> Any:

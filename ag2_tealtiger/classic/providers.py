@@ -1,36 +1,45 @@
 """A request to a provider: what it could cost, what it did cost, and the tools that the provider runs."""
 
 from collections.abc import Iterator
-from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
+from ag2_tealtiger.billing import endpoint, output_cap, price_list_name
 from ag2_tealtiger.classic.chats import Identity
 from ag2_tealtiger.classic.judging import Refused
 from ag2_tealtiger.classic.messages import calls_in, field_of, text_of
-from ag2_tealtiger.patching import Original, Patch, PatchTable
-from ag2_tealtiger.providers import OUTPUT_CAPS, price_list_name
-from tealtiger.actions import ModelRequest, Usage
+from ag2_tealtiger.wire.media import without_media
+from tealtiger.actions import Media, ModelRequest, Usage
 
 Params = dict[str, Any]
 
+_WATCHED = ("autogen.oai.", "autogen.llm_clients.")
+"""Where AG2's own clients are. `wire` sees their requests."""
 _RUN_ON_THIS_MACHINE = ("shell", "apply_patch", "apply_patch_async")
 
-_overheard: ContextVar[dict[str, Any] | None] = ContextVar("tealtiger_classic_usage", default=None)
 
-
-def request_for(config: Params, params: Params) -> ModelRequest:
+def request_for(client: Any, config: Params, params: Params) -> ModelRequest:
     """`config` is the entry of the `config_list` that `params` were made from."""
-    cap = next((params[name] for name in OUTPUT_CAPS if isinstance(params.get(name), int)), None)
-    provider = str(config.get("api_type") or "").removesuffix("_v2")
-    price = config.get("price")
+    price, tier = config.get("price"), params.get("service_tier")
+    contents = (field_of(message, "content") for message in params.get("messages") or ())
+    media: list[Media] = []
+    without_media([content for content in contents if type(content) is list], media)
     return ModelRequest(
         str(params.get("model") or config.get("model_client_cls") or "unknown"),
         partial(_input_parts, params),
-        cap and cap * (params.get("n") or 1),
-        price_list_name(provider),
+        output_cap(params),
+        price_list_name(str(config.get("api_type") or "").removesuffix("_v2")),
         (price, price) if isinstance(price, int | float) else price and (price[0], price[1]),
+        endpoint=endpoint(config, getattr(client, "_oai_client", None) or getattr(client, "client", None)),
+        tier=tier if isinstance(tier, str) else None,
+        media=media,
+        can_cap=type(client).__module__.startswith(_WATCHED),
     )
+
+
+def schema_texts(params: Params) -> list[str]:
+    """The tools, which the model reads too."""
+    return list(map(str, [*(params.get("tools") or ()), *(params.get("functions") or ())]))
 
 
 def _input_parts(params: Params) -> Iterator[str]:
@@ -39,75 +48,29 @@ def _input_parts(params: Params) -> Iterator[str]:
         yield text_of(field_of(message, "content"))
         for call in calls_in(message):
             yield str(call.get("arguments"))
-    yield from map(str, [*(params.get("tools") or ()), *(params.get("functions") or ())])
+    yield from schema_texts(params)
 
 
-class Meter:
-    """Sends one request. AG2 drops the cached tokens of streams and of Anthropic, so it asks their SDKs."""
+def usage_of(client: Any, model: str, response: Any) -> Usage | None:
+    """As a client of the user's own reports it, in OpenAI's words or Anthropic's."""
 
-    def __init__(self, client: Any) -> None:
-        self._client = client
-        self._counts: dict[str, Any] = {}
-
-    def create(self, params: Params) -> Any:
-        kind = type(self._client).__name__
-        if kind == "AnthropicClient":
-            listener = _listener_on(self._client._client.messages)
-        elif kind == "OpenAIClient" and params.get("stream"):
-            listener = _listener_on(self._client._oai_client.chat.completions)
-        else:
-            return self._client.create(params)
-        listener.add_user(self)
-        token = _overheard.set(self._counts)
-        try:
-            return self._client.create(params)
-        finally:
-            _overheard.reset(token)
-            listener.remove_user(self)
-
-    def usage(self, response: Any, model: str) -> Usage | None:
-        try:
-            counts = self._counts or field_of(response, "usage") or self._client.get_usage(response)
-            return usage_in(counts, str(field_of(response, "model") or model))
-        except Exception:  # a user's client may need the cost, which AG2 adds later, or report anything
-            return None
-
-
-def usage_in(counts: Any, model: str) -> Usage | None:
     def count(*names: str) -> Any:
         return next(filter(None, (field_of(counts, name) for name in names)), 0)
 
-    # Anthropic leaves these two out of its input count.
-    read, written = count("cache_read_input_tokens"), count("cache_creation_input_tokens")
-    sent = count("prompt_tokens") or count("input_tokens") + read + written
-    # Some providers count thinking in the total only.
-    received = max(count("completion_tokens", "output_tokens"), count("total_tokens") - sent)
-    cached = field_of(count("prompt_tokens_details", "input_tokens_details"), "cached_tokens") or read
-    return Usage(model, int(sent), int(received), int(cached), int(written)) if sent or received else None
-
-
-def _listener_on(resource: Any) -> PatchTable:
-    """It wraps one SDK client's methods, and only while a governed request is using them."""
-    reason = "AG2 drops some of the counts that the SDK reports."
-    rows = [
-        Patch(resource, name, _overhear, reason) for name in ("create", "parse") if hasattr(resource, name)
-    ]
-    listener: PatchTable = vars(resource).setdefault("_tealtiger", PatchTable(*rows))
-    return listener
-
-
-def _overhear(original: Original, *arguments: Any, **params: Any) -> Any:
-    answer, counts = original(*arguments, **params), _overheard.get()
-    if counts is None:
-        return answer
-    return (_noted(chunk, counts) for chunk in answer) if params.get("stream") else _noted(answer, counts)
-
-
-def _noted(answer: Any, counts: dict[str, Any]) -> Any:
-    """A stream's counts are running totals, and may come in different chunks."""
-    usage = field_of(answer, "usage") or field_of(field_of(answer, "message"), "usage")
-    counts.update({name: value for name, value in dict(usage or ()).items() if value})
-    return answer
+    try:
+        counts = field_of(response, "usage") or client.get_usage(response)
+        # Anthropic leaves these two out of its input count.
+        read, written = count("cache_read_input_tokens"), count("cache_creation_input_tokens")
+        sent = count("prompt_tokens") or count("input_tokens") + read + written
+        # Some providers count thinking in the total only.
+        received = max(count("completion_tokens", "output_tokens"), count("total_tokens") - sent)
+        cached = field_of(count("prompt_tokens_details", "input_tokens_details"), "cached_tokens") or read
+        usage = Usage(
+            str(field_of(response, "model") or model), int(sent), int(received), int(cached), int(written)
+        )
+    except Exception:  # It may need the cost, which AG2 adds later, or report anything.
+        return None
+    return usage if sent or received else None
 
 
 def refuse_unsafe_tools(identity: Identity, params: Params) -> None:

@@ -40,7 +40,9 @@ def show(original: Original, agent: Agent, message: Any, sender: Agent, *rest: A
     original(message, sender, *rest, **options)
 
 
-def readable_by_model(turn: ClassicTurn, limited: list[Identity], messages: list[Message]) -> list[Message]:
+def readable_by_model(
+    turn: ClassicTurn, limited: list[Identity], messages: list[Message], schemas: list[str]
+) -> list[Message]:
     """The messages to send. `limited` are those whose TealState applies to this request."""
     # The agent that chooses a speaker has a chat of its own, but reads the group's messages.
     chat = turn.chat.parent.chat if turn.internal and turn.chat.parent else turn.chat
@@ -48,7 +50,7 @@ def readable_by_model(turn: ClassicTurn, limited: list[Identity], messages: list
     if (limited or turn.internal) and verdicts.follow_a_change and turn.agent not in verdicts.checked:
         messages = _judged_again(turn, chat, messages)
     for identity in limited:
-        messages = _within_limits(turn, identity, messages)
+        messages = _within_limits(turn, identity, messages, schemas)
     if _enforcing(chat) and (chat.group is not None or sum(map(has_model, chat.members)) > 1):
         messages = [_without_private_calls(turn.agent, chat, message) for message in messages]
     return messages
@@ -98,13 +100,16 @@ def _with_arguments(message: Message, position: int, text: str) -> Message:
     return message
 
 
-def _within_limits(turn: ClassicTurn, identity: Identity, messages: list[Message]) -> list[Message]:
+def _within_limits(
+    turn: ClassicTurn, identity: Identity, messages: list[Message], schemas: list[str]
+) -> list[Message]:
     if identity.guard.engine.state is None:
         return messages
-    view = identity.guard.view(identity.actor, _items(turn, messages))
+    tools = [Item("system", "\n".join(schemas))] if schemas else []
+    view = identity.guard.view(identity.actor, _items(turn, messages) + tools)
     if view.denial is not None:
         raise Refused(view.denial)
-    kept = messages if view.keep is None else [messages[position] for position in view.keep]
+    kept = messages if view.keep is None else [messages[at] for at in view.keep if at < len(messages)]
     if view.shared is None:
         return kept
     start = next((index for index, message in enumerate(kept) if message.get("role") != "system"), len(kept))

@@ -11,9 +11,9 @@ from ag2.config import LLMClient
 from ag2.events import BaseEvent, ModelResponse
 from ag2.utils import MODEL_CONFIG_CONTEXT_DEPENDENCY_KEY as CONFIG_KEY
 
+from ag2_tealtiger.billing import Bill, RequestRefused, a_pay_for
 from ag2_tealtiger.v1.messages import under_present_policies
 from ag2_tealtiger.v1.providers import Model, request_for, usage_of
-from ag2_tealtiger.v1.tool_calls import outcome_of
 from ag2_tealtiger.v1.turn import Turn, running_turn
 from ag2_tealtiger.v1.window import items_of, live_window
 from tealtiger.actions import Decision
@@ -27,16 +27,10 @@ _turns_using: Counter[int] = Counter()
 _lock = new_lock()
 
 
-async def charged(turn: Turn, call: Decision, request: Request) -> ModelResponse:
-    """Make an allowed model call, and settle it however it ends."""
+async def charged(turn: Turn, call: Decision, send: Request) -> ModelResponse:
+    """Make an allowed model call. It raises RequestRefused if a limit stops a request as it leaves."""
     assert call.subject.request is not None
-    try:
-        response = await request()
-    except BaseException as error:
-        await turn.guard.a_settle(call, None, outcome_of(error))
-        raise
-    await turn.guard.a_settle(call, usage_of(response, call.subject.request))
-    return response
+    return await a_pay_for(Bill(turn.guard, call), send, partial(usage_of, request=call.subject.request))
 
 
 class GovernedConfig:
@@ -66,10 +60,13 @@ class GovernedClient:
         items += [item for event in messages for item in items_of(turn, event)]
         request = request_for(self.model, items, options)
         call = await turn.guard.a_decide(turn.action("model_call", request=request))
-        if not call.allowed:
-            # A denial given as the answer would replace the history or the memory. AG2 survives an error.
-            raise PermissionError(call.denial)
-        return await charged(turn, call, send)
+        try:
+            if call.allowed:
+                return await charged(turn, call, send)
+        except RequestRefused as refused:
+            call = refused.decision
+        # A denial given as the answer would replace the history or the memory. AG2 survives an error.
+        raise PermissionError(call.denial)
 
 
 def model_behind(client: LLMClient, config: object) -> Model:
@@ -140,7 +137,7 @@ class _OnLiveEvents(NamedTuple):
     async def __call__(self, events: list[BaseEvent], context: Context, store: object) -> Any:
         if turn := running_turn.get():
             events = await under_present_policies(turn, events, context)
-            live = await live_window(turn, events, context.prompt, with_shared=False)
+            live = await live_window(turn, events, context.prompt, {}, with_shared=False)
             if live.refusal is not None:
                 raise PermissionError(live.refusal.denial)
             events = live.events

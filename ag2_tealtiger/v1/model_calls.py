@@ -23,6 +23,7 @@ from ag2.tools.final import FunctionToolSchema
 from ag2.tools.schemas import ToolSchema
 from ag2.utils import MODEL_CONFIG_CONTEXT_DEPENDENCY_KEY as CONFIG_KEY
 
+from ag2_tealtiger.billing import RequestRefused
 from ag2_tealtiger.v1.hidden_calls import Request, charged, model_behind
 from ag2_tealtiger.v1.messages import judge_outgoing, remember_reply, under_present_policies
 from ag2_tealtiger.v1.parts import changed
@@ -54,7 +55,7 @@ class ModelCallMiddleware(TurnMiddleware):
     async def _call(self, bound: "partial[Any]", events: list[BaseEvent], context: Context) -> ModelResponse:
         turn = self._turn
         events = await under_present_policies(turn, events, context)
-        live = await live_window(turn, events, context.prompt, with_shared=True)
+        live = await live_window(turn, events, context.prompt, bound.keywords, with_shared=True)
         if live.refusal is not None:
             return await self._refuse(live.refusal, context)
         model = model_behind(bound.func, context.dependencies.get(CONFIG_KEY) or turn.agent_config)
@@ -70,7 +71,10 @@ class ModelCallMiddleware(TurnMiddleware):
         if turn.policies_changed:  # while the call waited, so the request must be made up again
             await turn.guard.a_settle(call, None, "cancelled")
             return await self._call(bound, events, context)
-        return await self._ask(call, partial(model.client, live.events, context, **options), context)
+        try:
+            return await self._ask(call, partial(model.client, live.events, context, **options), context)
+        except RequestRefused as refused:
+            return await self._refuse(refused.decision, context)
 
     async def _ask(self, call: Decision, request: Request, context: Context) -> ModelResponse:
         turn = self._turn

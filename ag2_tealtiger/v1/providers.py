@@ -1,18 +1,21 @@
 """What each provider's client will ask for, and how it reports what was used."""
 
-from functools import partial
 from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from ag2.config import LLMClient
 from ag2.events import ModelResponse
+from ag2.tools.final import FunctionToolSchema
 
-from ag2_tealtiger.providers import OUTPUT_CAPS, price_list_name
+from ag2_tealtiger.billing import ENDPOINTS, OUTPUT_CAPS, endpoint, output_cap, price_list_name
 from tealtiger import actions
 from tealtiger.items import Item
 
 _MODEL_NAMES = ("model", "_model", "_model_name")
+_SETTINGS = ("model", "provider", "n", "extra_body", "service_tier", *OUTPUT_CAPS, *ENDPOINTS)
+_WATCHED = "ag2.config."
+"""Where AG2's own clients are. `wire` sees their requests."""
 _INPUT_WITHOUT_CACHE = ("anthropic", "bedrock")
 _OUTPUT_WITHOUT_THINKING = ("google", "xai")
 # A test double, or a remote agent or MCP client that pays for its own model.
@@ -25,26 +28,41 @@ class Model(NamedTuple):
 
 
 def request_for(model: Model, items: list[Item], options: dict[str, Any]) -> actions.ModelRequest:
-    setting = partial(_setting, _settings_of(model.client), model.config)
-    name, cap, provider = setting(_MODEL_NAMES, str), setting(OUTPUT_CAPS, int), setting(("provider",), str)
+    settings, module = _settings_of(model), type(model.client).__module__
+    name = next((value for value in map(settings.get, _MODEL_NAMES) if isinstance(value, str)), None)
+    provider, tier = settings.get("provider"), settings.get("service_tier")
     return actions.ModelRequest(
         name or type(model.config).__name__,
-        partial(_input_parts, items, options),
-        cap and cap * (setting(("n",), int) or 1),
-        price_list_name(getattr(provider, "value", provider or "")),
-        unbilled=name is None and type(model.client).__module__.startswith(_UNBILLED),
+        lambda: [*map(attrgetter("text"), items), *schema_texts(options)],
+        output_cap(settings),
+        price_list_name(getattr(provider, "value", provider)) if isinstance(provider, str) else None,
+        unbilled=name is None and module.startswith(_UNBILLED),
+        endpoint=endpoint(settings, settings.get("_client")),
+        tier=tier if isinstance(tier, str) else None,
+        media=list(chain.from_iterable(map(attrgetter("media"), items))),
+        can_cap=module.startswith(_WATCHED),
     )
 
 
-def _settings_of(client: object) -> dict[str, Any]:
-    """Where AG2's clients keep them. They go first, since a user's config may build one and say nothing."""
-    own = getattr(client, "__dict__", {})
-    return {**own, **(own.get("_create_options") or own.get("_create_config") or {})}
+def schema_texts(options: dict[str, Any]) -> list[str]:
+    """The tools and the reply's schema, which the model reads too."""
+    tools = [
+        (tool.function.name, tool.function.description, tool.function.parameters)
+        if isinstance(tool, FunctionToolSchema)
+        else tool
+        for tool in options.get("tools", ())
+    ]
+    reply = options.get("response_schema")
+    return list(map(str, tools if reply is None else [*tools, reply.json_schema]))
 
 
-def _setting(of_client: dict[str, Any], config: object, names: tuple[str, ...], kind: type) -> Any:
-    values = chain(map(of_client.get, names), (_attribute(config, name) for name in names))
-    return next((value for value in values if isinstance(value, kind)), None)
+def _settings_of(model: Model) -> dict[str, Any]:
+    """What the client keeps goes first, since a user's config may build one and say nothing."""
+    own = getattr(model.client, "__dict__", {})
+    own = {**own, **(own.get("_create_options") or own.get("_create_config") or {})}
+    configured = {name: _attribute(model.config, name) for name in _SETTINGS}
+    # An SDK marks what was not given with a value that is false.
+    return configured | {name: value for name, value in own.items() if value}
 
 
 def _attribute(config: object, name: str) -> object:
@@ -52,12 +70,6 @@ def _attribute(config: object, name: str) -> object:
         return getattr(config, name, None)
     except NotImplementedError:
         return None
-
-
-def _input_parts(items: list[Item], options: dict[str, Any]) -> list[str]:
-    schema = options.get("response_schema")
-    schemas = [*options.get("tools", ()), *([] if schema is None else [schema.json_schema])]
-    return [*map(attrgetter("text"), items), *map(str, schemas)]
 
 
 def usage_of(response: ModelResponse, request: actions.ModelRequest) -> actions.Usage | None:

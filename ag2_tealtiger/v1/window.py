@@ -1,7 +1,8 @@
 """A request as TealState sees it, and as TealState lets it go to the model."""
 
 from functools import partial
-from typing import NamedTuple
+from mimetypes import guess_type
+from typing import Any, Literal, NamedTuple
 
 from ag2.compact import CompactionSummary
 from ag2.events import (
@@ -17,9 +18,12 @@ from ag2.events import (
 from msgspec.structs import replace
 
 from ag2_tealtiger.v1.parts import text_in
+from ag2_tealtiger.v1.providers import schema_texts
 from ag2_tealtiger.v1.turn import Turn
-from tealtiger.actions import Decision
+from tealtiger.actions import Decision, Media
 from tealtiger.items import Item
+
+_KINDS: tuple[Literal["image", "audio", "video"], ...] = ("image", "audio", "video")
 
 
 class Window(NamedTuple):
@@ -29,7 +33,9 @@ class Window(NamedTuple):
     """If set, no request may be made."""
 
 
-async def live_window(turn: Turn, events: list[BaseEvent], prompt: list[str], *, with_shared: bool) -> Window:
+async def live_window(
+    turn: Turn, events: list[BaseEvent], prompt: list[str], options: dict[str, Any], *, with_shared: bool
+) -> Window:
     transcript, state = turn.transcript, turn.guard.engine.state
     transcript.follow(events, partial(items_of, turn))
     items = [Item("system", "\n".join(prompt)), *transcript.items]
@@ -37,7 +43,8 @@ async def live_window(turn: Turn, events: list[BaseEvent], prompt: list[str], *,
         return Window(events, items)
     # A child's history is its own, though it works in its parent's conversation.
     actor = replace(turn.actor, conversation=turn.stream_id) if turn.parent else turn.actor
-    view = await turn.guard.a_view(actor, items)
+    always_sent = Item("system", "\n".join([*prompt, *schema_texts(options)]))
+    view = await turn.guard.a_view(actor, [always_sent, *transcript.items])
     if view.keep is not None:
         events, items = transcript.events_of(set(view.keep)), [items[position] for position in view.keep]
     if view.shared is not None and with_shared:
@@ -47,8 +54,7 @@ async def live_window(turn: Turn, events: list[BaseEvent], prompt: list[str], *,
 
 def items_of(turn: Turn, event: BaseEvent) -> list[Item]:
     if isinstance(event, ModelRequest):
-        text = _text(event.parts)
-        return [Item("user", text, _author(turn, event.parts), extra_tokens=_media_tokens(event.parts))]
+        return [_with_media(Item("user", _text(event.parts), _author(turn, event.parts)), event.parts)]
     if isinstance(event, ModelResponse):
         calls = event.tool_calls.calls
         text = "".join([event.content or "", *(call.name + call.arguments for call in calls)])
@@ -60,7 +66,7 @@ def items_of(turn: Turn, event: BaseEvent) -> list[Item]:
 
 def _result_item(event: ToolResultEvent) -> Item:
     parts = event.result.parts
-    return Item("tool", _text(parts), tool=event.name, key=event.parent_id, extra_tokens=_media_tokens(parts))
+    return _with_media(Item("tool", _text(parts), tool=event.name, key=event.parent_id), parts)
 
 
 def _author(turn: Turn, parts: list[Input]) -> str | None:
@@ -73,6 +79,15 @@ def _text(parts: list[Input]) -> str:
     return "\n".join(map(text_in, parts))
 
 
-def _media_tokens(parts: list[Input]) -> int:
-    media = [part for part in parts if hasattr(part, "kind") or hasattr(part, "file_id")]
-    return estimated_tokens(ModelRequest(media)) if media else 0
+def _with_media(item: Item, parts: list[Input]) -> Item:
+    files = [part for part in parts if hasattr(part, "kind") or hasattr(part, "file_id")]
+    if not files:
+        return item
+    return replace(item, extra_tokens=estimated_tokens(ModelRequest(files)), media=tuple(map(_media, files)))
+
+
+def _media(part: Any) -> Media:
+    media_type = getattr(part, "media_type", None) or guess_type(getattr(part, "filename", None) or "")[0]
+    said = (getattr(part, "kind", None), str(media_type).partition("/")[0])
+    data = getattr(part, "data", None)
+    return Media(next((kind for kind in _KINDS if kind in said), "document"), data and bytes(data))

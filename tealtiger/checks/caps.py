@@ -17,7 +17,7 @@ def least_cost(quote: Quote) -> int:
 
 
 def tokens_allowed(quote: Quote, has_own_cap: bool, limit: Limit, account: str, tx: Transaction) -> int:
-    """Under one limit, which has room for `least_cost`. It may be more than is free now: the call then waits."""
+    """Under a limit that has room for `least_cost`. If that is more than is free now, the call waits."""
     if not account:
         return quote.tokens_within(limit.most)
     names = [SPENT + account, USED + account]

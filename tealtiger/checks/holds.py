@@ -133,7 +133,7 @@ class HoldKeeper(ForkAware):
         self._store = store
         self._hold_seconds = hold_seconds
         self.outlives_process = not store.backend.in_process
-        """Whether the store does. If not, a hold needs no renewing, and no estimate is ever charged for it."""
+        """Whether the store does. If not, a hold needs no renewing, and only a limit needs one at all."""
         self.lease_seconds = min(hold_seconds, LEASE_SECONDS) if self.outlives_process else hold_seconds
         self.after_fork(in_child=True)
         self.watch_forks()

@@ -18,7 +18,6 @@ from tealtiger.store.store import Store
 
 _UNFINISHED = "The request was sent and its usage never arrived, so the cost is an estimate."
 _UNREPORTED = "The provider reported no usage, so the cost is an estimate."
-_TEXT_TOLERANCE = 1.2
 
 logger = logging.getLogger("tealtiger")
 
@@ -33,7 +32,7 @@ class Settler:
         self._prices = settings.prices
 
     def as_sent(self, call: Decision, request: ModelRequest) -> Decision | None:
-        """An allowed model call, with its request as it really leaves. None if its hold does not cover that."""
+        """An allowed model call, with its request as it leaves. None if its hold does not cover that."""
         charge, expected = call.charge, call.subject.request
         assert charge is not None and expected is not None and call.row is not None
         sent = replace(call, subject=replace(call.subject, request=request))
@@ -43,8 +42,8 @@ class Settler:
             return sent
         if call.approval_id is not None and charge.cap is None:  # A person let it past the limit.
             return sent
-        # The same text in another wording counts a little differently, which the quote's margin covers.
-        if _length(request) <= _length(expected) * _TEXT_TOLERANCE:
+        # Counting the same text again, in the provider's format, would only repeat the work.
+        if _is_same_text(request, expected):
             request = replace(request, input_parts=expected.input_parts)
         if (quote := self._quoter.quote(request)) is None:
             return None
@@ -122,5 +121,7 @@ class Settler:
         }
 
 
-def _length(request: ModelRequest) -> int:
-    return sum(map(len, request.input_parts()))
+def _is_same_text(sent: ModelRequest, expected: ModelRequest) -> bool:
+    """As near as length can tell. A provider's format wraps each part, and escapes some characters."""
+    parts = list(sent.input_parts())
+    return sum(map(len, parts)) <= 1.1 * sum(map(len, expected.input_parts())) + 200 * len(parts)

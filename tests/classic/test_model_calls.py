@@ -6,7 +6,7 @@ from autogen import Cache, ConversableAgent, GroupChat, LLMConfig, OpenAIWrapper
 from autogen.agentchat.group import TerminateTarget
 from autogen.agentchat.group.guardrails import LLMGuardrail
 
-from ag2_tealtiger.classic.providers import usage_in
+from ag2_tealtiger.classic.providers import usage_of
 from ag2_tealtiger.testing import ScriptedModel
 from tealtiger.actions import Usage
 from tests.classic.lab import (
@@ -240,7 +240,7 @@ def test_a_hosted_tool_that_policy_forbids_stops_the_request(lab, allowed, refus
     ],
 )
 def test_usage_is_read_in_each_providers_form(usage):
-    assert usage_in(usage, "model") == Usage("model", 9, 5, 2)
+    assert usage_of(None, "model", {"usage": usage}) == Usage("model", 9, 5, 2)
 
 
 def test_a_shell_that_the_client_runs_is_refused_under_a_content_policy(lab):

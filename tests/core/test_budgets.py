@@ -6,7 +6,8 @@ import time
 import pytest
 
 from ag2_tealtiger import TealTigerGuard
-from tealtiger.actions import Action, ModelRequest, Usage
+from tealtiger.actions import Usage
+from tealtiger.pricing import warn_unpriced
 from tests.support.core import entries_with, guard_with, model_call, race, spend, usage_of
 
 
@@ -129,20 +130,6 @@ def test_the_wait_for_holds_is_brief():
     assert "in flight" in spend(guard, 1).reason
 
 
-def test_a_dead_hold_expires_and_a_late_settlement_is_charged_once(store_url):
-    guard = guard_with(limit(max_per_session=1.5), backend=store_url, hold_seconds=0.1)
-    late = guard.decide(model_call(guard))
-
-    second = guard.decide(model_call(guard))
-    guard.settle(second, usage_of(0.25))
-    guard.settle(late, usage_of(0.5))
-
-    state = guard.get_budget_state("coder")
-    assert (state.current_spend, state.held) == (0.75, 0)
-    assert [entry.correlation_id for entry in entries_with(guard, "HOLD_EXPIRED")] == [late.decision_id]
-    assert [spend(guard, dollars).allowed for dollars in (0.76, 0.75)] == [False, True]
-
-
 async def test_cancelling_a_caller_at_any_moment_leaks_no_hold(store_url):
     guard = guard_with(limit(max_per_session=100), backend=store_url)
     for delay in range(20):
@@ -176,31 +163,26 @@ def test_cost_is_reported_usage_at_the_right_price(model, usage, dollars):
     assert guard.get_budget_state("coder").current_spend == dollars
 
 
-def test_an_unpriced_model_is_refused_under_a_budget_and_marked_elsewhere():
+def test_an_unpriced_model_is_refused_under_a_budget_and_marked_elsewhere(caplog):
+    warn_unpriced.cache_clear()
     limited, free = guard_with(limit(max_per_day=1)), guard_with()
 
     refusal = limited.decide(model_call(limited, model="homemade"))
     free.settle(free.decide(model_call(free, model="homemade")), Usage("homemade", 5, 5))
 
-    assert not refusal.allowed and "prices={'homemade'" in refusal.reason
+    advice = "prices={'homemade'"
+    assert not refusal.allowed and advice not in refusal.denial
+    assert advice in limited.audit_trail[-1].reason and caplog.text.count(advice) == 1
     assert free.audit_trail[-1].reason_codes == refusal.reason_codes == ["MODEL_UNPRICED"]
 
 
-def test_unreported_usage_is_charged_at_the_hold():
+def test_unreported_usage_is_charged_at_the_cap():
     guard = guard_with(limit(max_per_session=5))
 
     guard.settle(guard.decide(model_call(guard, cap=2)), None)
 
     assert guard.session_spend("default") == 2
-    assert guard.audit_trail[-1].reason_codes == ["USAGE_UNREPORTED"]
-
-
-def test_input_that_only_the_provider_sees_is_held_next_time():
-    guard = guard_with(limit(max_per_session=0.04))
-    call = Action("model_call", guard.actor("coder"), request=ModelRequest("gpt-4o", lambda: ["an image"], 1))
-    guard.settle(guard.decide(call), Usage("gpt-4o", 10_000, 1))
-
-    assert not guard.decide(call).allowed
+    assert guard.audit_trail[-1].reason_codes == ["USAGE_UNREPORTED", "USAGE_ESTIMATED"]
 
 
 @pytest.mark.parametrize("amount", [-1, float("nan"), float("inf"), "5", True, 1e12])
@@ -231,3 +213,25 @@ def test_racing_processes_stay_in_the_limit_and_warn_once(shared_url):
     assert guard.session_spend("default") == guard.summary["total_cost"] == sum(bills) + 0.5 == 49.5
     assert sum(warnings) == len(entries_with(guard, "BUDGET_WARNING")) == 1
     assert guard.verify_audit_trail().ok
+
+
+@pytest.mark.parametrize(
+    ("fields", "names"),
+    [
+        (
+            {"max_per_session": 1},
+            ["session budget of $1", "'ticket-7'", "'cap'", "reset_budget", "max_per_session"],
+        ),
+        ({"max_per_agent": 1, "agents": ["c*"]}, ["agent budget of $1", "'coder'", "'cap'", "max_per_agent"]),
+        ({"max_per_day": 1}, ["daily budget of $1", "for 20", "'cap'", "midnight UTC", "max_per_day"]),
+        ({"max_per_request": 1}, ["per-request budget of $1", "$2", "'cap'", "max_per_request"]),
+        (None, ["agent budget of $1", "'coder'", "reset_budget", "set_budget"]),
+    ],
+)
+def test_a_denial_names_the_limit_whose_it_is_and_how_to_lift_it(fields, names):
+    guard = guard_with(*([limit(id="cap", **fields)] if fields else []), mode="ENFORCE", session="ticket-7")
+    guard.set_budget("coder", None if fields else 1)
+
+    denial = spend(guard, 2).denial
+
+    assert [name for name in names if name not in denial] == []

@@ -49,9 +49,9 @@ def test_a_kill_leaves_a_whole_hold_or_a_whole_charge(open_guard, shared_url, st
     assert exit_code_of(die_in_a_call) == -signal.SIGKILL
     assert money(guard) == (spent, held)
 
-    assert spend(open_guard(Later(shared_url)), 6).allowed
-    assert codes(guard).count("HOLD_EXPIRED") == bool(held)
-    assert money(guard) == (spent + 6, 0) and guard.verify_audit_trail().ok
+    assert spend(open_guard(Later(shared_url)), 4).allowed
+    assert codes(guard).count("HOLD_EXPIRED") == codes(guard).count("USAGE_ESTIMATED") == bool(held)
+    assert money(guard) == (spent + held + 4, 0) and guard.verify_audit_trail().ok
 
 
 def test_a_worker_that_was_taken_for_dead_is_charged_once_even_through_an_outage(open_guard, shared_url):
@@ -62,7 +62,7 @@ def test_a_worker_that_was_taken_for_dead_is_charged_once_even_through_an_outage
     open_guard(Later(shared_url)).check_tool("other", "search")
     store.down = False
 
-    assert money(slow) == (4, 0) and codes(slow) == ["HOLD_EXPIRED"]
+    assert money(slow) == (4, 0) and codes(slow) == ["HOLD_EXPIRED", "USAGE_ESTIMATED"]
 
 
 async def cancelled_in_its_commit(guard, store, cancellations):
@@ -228,4 +228,4 @@ def test_a_wrong_clock_expires_nothing_early_or_late(
     assert len(honest.pending_referrals()) == 1 and money(honest) == (1, 5) and honest.day_spend() == 1
     assert skewed.audit_trail[-1].timestamp_ms == pytest.approx(true_time() * 1000, abs=60_000)
     open_guard(Later(redis_url)).pending_referrals()
-    assert money(honest) == (1, 0)
+    assert money(honest) == (6, 0)
