@@ -13,6 +13,7 @@ from tests.classic.lab import (
     LOOKUP,
     NO_SSN,
     ONLY_LOOKUP,
+    Lab,
     both_paces,
     chat,
     entries,
@@ -143,7 +144,8 @@ def test_the_agents_own_price_is_used(lab, price):
     assert spend(guard) == (used["input_tokens"] * 1 + 20 * 2) / 1000
 
 
-def test_an_unpriced_model_under_a_budget_is_refused(lab):
+def test_an_unpriced_model_under_a_budget_is_refused():
+    lab = Lab(None)  # with no server, since one on this machine would make it free
     assistant = lab.agent("assistant", settings={"model": "homemade"})
     attached(assistant, BUDGET)
     assert "MODEL_UNPRICED" in assistant.generate_reply(HELLO)

@@ -9,7 +9,7 @@ from tealtiger.items import FRAMING_TOKENS
 from tealtiger.tokens import count_tokens
 from tests.classic.lab import LOOKUP, PAY, Lab, both_paces, chat, manager_of, served
 
-LIMIT = 300
+LIMIT = 800
 NEEDS_TRUST = {"type": "require_trust", "tools": ["pay"], "min_trust": "verified"}
 
 
@@ -25,6 +25,7 @@ def size_of(request):
     texts = [message.get("content") or "" for message in request["messages"]]
     calls = [call["function"] for message in request["messages"] for call in message.get("tool_calls") or ()]
     texts += [call["name"] + call["arguments"] for call in calls]
+    texts += [json.dumps(tool["function"]) for tool in request.get("tools") or ()]
     return sum(map(count_tokens, texts)) + FRAMING_TOKENS * len(request["messages"])
 
 

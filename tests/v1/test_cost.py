@@ -95,7 +95,9 @@ async def test_each_providers_output_cap_is_held(desk, config_with):
 async def test_a_config_given_to_a_later_turn_is_the_one_that_is_held(desk):
     reply = await desk.agent([], guard_with(limit(0.01))).ask("go")
     reply = await reply.ask("more", config=desk.config(max_tokens=5000))
-    assert "BUDGET_EXCEEDED" in reply.body and len(desk.requests) == 1
+    # AG2's own client is sent a lower cap. The scripted one cannot be, so it is refused.
+    assert max(request["max_tokens"] for request in desk.requests) < 1000
+    assert ("BUDGET_EXCEEDED" in reply.body) is (len(desk.requests) == 1)
 
 
 @pytest.mark.parametrize("way", ["ask", "run"])
@@ -127,8 +129,11 @@ async def test_a_config_that_names_no_model_is_refused_until_it_is_priced(desk):
         def create(self):
             return Client(ModelResponse(ModelMessage("hello"), usage=Usage(0, 100)))
 
-    refusal = (await desk.agent(guard=guard_with(limit(2)), config=Homemade()).ask("go")).body
-    assert "prices={'Homemade'" in refusal and "give its configuration a 'model'" in refusal
+    guard = guard_with(limit(2))
+    refusal = (await desk.agent(guard=guard, config=Homemade()).ask("go")).body
+    (advice,) = (entry.reason for entry in guard.audit_trail if entry.action == "DENY")
+    assert "prices={'Homemade'" in advice and "give its configuration a 'model'" in advice
+    assert "MODEL_UNPRICED" in refusal and "prices=" not in refusal
 
     guard = TealTigerGuard(TealEngine([limit(2)]), prices={"Homemade": {"input": 0, "output": 1000}})
     assert (await desk.agent(guard=guard, config=Homemade()).ask("go")).body == "hello"
@@ -173,9 +178,9 @@ async def test_a_tool_that_uses_the_agents_model_is_charged_once(desk):
     assert len(entries(guard, "model_call")) == len(desk.requests) == 4 and spend_of(guard) == desk.bill
 
 
-async def test_a_failed_or_cancelled_call_releases_its_hold(desk):
+async def test_a_failed_call_is_free_and_a_cancelled_one_is_charged_its_cap(desk):
     guard, entered, release = (
-        guard_with(limit(0.07), budget_wait_seconds=0),
+        guard_with(limit(0.11), budget_wait_seconds=0),
         threading.Event(),
         threading.Event(),
     )
@@ -198,6 +203,9 @@ async def test_a_failed_or_cancelled_call_releases_its_hold(desk):
     assert (await agent.ask("go", config=desk.config(max_tokens=5000))).body == "done"
     outcomes = [entry.teec.execution_outcome for entry in entries(guard, "model_result")]
     assert outcomes == ["failed", "cancelled", "executed"]
+    failed, cancelled, _ = entries(guard, "model_result")
+    assert (failed.cost_tracked, cancelled.reason_codes) == (0, ["USAGE_ESTIMATED"])
+    assert cancelled.cost_tracked == pytest.approx(0.05, abs=0.001)
 
 
 async def test_a_cancelled_tool_is_recorded_and_costs_nothing(desk):

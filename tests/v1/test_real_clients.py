@@ -83,10 +83,11 @@ def provider(request, monkeypatch):
 async def test_a_real_client_is_held_to_its_cap_and_charged_its_usage(provider):
     prices = {"m": {"input": 10, "cache_read": 0.1, "output": 1000}}
     guard = TealTigerGuard(TealEngine([{"type": "tool_allowlist", "allowed": ["web_search"]}]), prices=prices)
-    guard.set_budget("clerk", 1)
+    guard.set_budget("clerk", 0.1)
     agent = Agent("clerk", tools=[WebSearchTool(), CodeExecutionTool()], plugins=[guard.plugin()])
 
-    assert "BUDGET_EXCEEDED" in (await agent.ask("go", config=provider.config(1001))).body
+    assert "BUDGET_EXCEEDED" in (await agent.ask("go", config=provider.config(900))).body
+    guard.set_budget("clerk", 1)
     assert (await agent.ask("go", config=provider.config(900))).body == "hello"
     assert spend_of(guard) == pytest.approx((100 * 10 + 1000 * 0.1 + 500 * 1000) / 1e6)
     ((tool,),) = [request["tools"] for request in provider.requests]

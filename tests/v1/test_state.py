@@ -26,6 +26,7 @@ from tealtiger.items import FRAMING_TOKENS
 from tealtiger.tokens import count_tokens
 from tests.v1.support import DENIAL, entries, said
 
+LIMIT = 800
 CAUTION = {"type": "require_trust", "tools": ["wipe"], "min_trust": "verified"}
 
 
@@ -42,6 +43,7 @@ def tokens_in(request):
     calls = [call["function"] for message in messages for call in message.get("tool_calls") or ()]
     texts = [message.get("content") or "" for message in messages]
     texts += [call["name"] + call["arguments"] for call in calls]
+    texts += [json.dumps(tool["function"].get("parameters")) for tool in request.get("tools", ())]
     return sum(map(count_tokens, texts)) + FRAMING_TOKENS * len(messages)
 
 
@@ -67,9 +69,12 @@ async def test_a_long_chat_stays_within_the_limit_with_no_broken_pair(desk):
 async def test_compaction_sees_only_live_entries(desk):
     strategy = SummarizeCompact(1, desk.config(["summary"]))
     knowledge = KnowledgeConfig(
-        MemoryKnowledgeStore(), compact=strategy, compact_trigger=CompactTrigger(max_events=5)
+        MemoryKnowledgeStore(),
+        expose_tool=False,
+        compact=strategy,
+        compact_trigger=CompactTrigger(max_events=5),
     )
-    guard = limited(count_tokens("first " * 40) + 30)
+    guard, desk.tools = limited(count_tokens("first " * 40) + 30), []
     reply = await desk.agent([], guard, knowledge=knowledge).ask("first " * 40)
     await (await reply.ask("second " * 30)).ask("third " * 20)
 
@@ -78,13 +83,13 @@ async def test_compaction_sees_only_live_entries(desk):
 
 
 async def test_a_subtask_does_not_crowd_out_its_parents_context(desk):
-    tasks = TaskConfig(config=desk.config([Call("search", {"query": "page " * 30})] * 4))
-    agent = desk.agent(["noted", Call("run_subtask", {"task": "read"})], limited(300), tasks=tasks)
+    tasks = TaskConfig(config=desk.config([Call("search", {"query": "page " * 80})] * 4))
+    agent = desk.agent(["noted", Call("run_subtask", {"task": "read"})], limited(LIMIT), tasks=tasks)
     await (await agent.ask("I like tea")).ask("go")
 
     by_subtask, by_parent = (model.requests for model in desk.models)
     assert "tea" in str(by_parent[-1]) and "tea" not in str(by_subtask)
-    assert max(map(tokens_in, by_subtask)) <= 300
+    assert max(map(tokens_in, by_subtask)) <= LIMIT
 
 
 async def test_events_that_a_provider_pairs_with_a_reply_stay_or_leave_with_it(desk):
@@ -101,9 +106,19 @@ async def test_events_that_a_provider_pairs_with_a_reply_stay_or_leave_with_it(d
     ]
     recent = [BuiltinToolCallEvent("b"), ModelResponse(ModelMessage("end")), ModelRequest([TextInput("go")])]
     config = ScriptedConfig(ScriptedModel())
-    config.create = lambda: Recording(config)
+    config.create, desk.tools = lambda: Recording(config), []
     await desk.agent(guard=limited(100), config=config).resume(*old, *recent)
     assert desk.ran == recent
+
+
+async def test_tool_schemas_count_toward_the_limit(desk):
+    def manual(topic: str) -> str:
+        return topic
+
+    manual.__doc__ = "word " * 400
+    fitting = await desk.agent(["hello"], limited(400, "deny")).ask("go")
+    refused = await desk.agent(["hello"], limited(400, "deny"), tools=[manual]).ask("go")
+    assert fitting.body == "hello" and "CONTEXT_SIZE_EXCEEDED" in refused.body and len(desk.requests) == 1
 
 
 async def test_a_request_that_cannot_fit_is_not_made(desk):
