@@ -156,7 +156,6 @@ APIS = (
     OLLAMA,
     COHERE,
     DASHSCOPE,
-    XAI,
     DECISIONS,
     SYSTEM_ONE,
     replace(CHAT, url=re.compile(r"/completions$"), messages=("prompt",), caps=("max_tokens",)),

@@ -8,7 +8,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from ag2_tealtiger.patching import Patch, PatchTable
-from ag2_tealtiger.wire import over_httpx
+from ag2_tealtiger.wire import over_aiohttp, over_botocore, over_grpc, over_httpx
 from ag2_tealtiger.wire.meter import Meter, Payer, watching
 from tealtiger.forks import new_lock
 
@@ -17,6 +17,12 @@ _LIBRARIES: dict[str, Callable[[Any], list[Patch]]] = {
     "httpx": over_httpx.patches,
     "httpx2": over_httpx.patches,
     "anthropic.lib.bedrock": over_httpx.signing_patches,
+    "aiohttp": over_aiohttp.patches,
+    "botocore.endpoint": over_botocore.patches,
+    "aiobotocore.endpoint": over_botocore.async_patches,
+    "xai_sdk.aio.chat": over_grpc.xai_patches,
+    "google.cloud.aiplatform_v1.services.prediction_service": over_grpc.vertex_patches,
+    "google.cloud.aiplatform_v1beta1.services.prediction_service": over_grpc.vertex_patches,
 }
 _tables: dict[str, PatchTable] = {}
 _users: WeakValueDictionary[int, object] = WeakValueDictionary()
@@ -27,12 +33,10 @@ _lock = new_lock()
 def metered(payer: Payer) -> Iterator[None]:
     """Around a sync client call."""
     meter = Meter(payer)
-    keep_installed(meter)
     try:
-        with watching(meter):
+        with _running(meter):
             yield
     finally:
-        release(meter)
         with meter.ending():
             meter.close()
 
@@ -41,13 +45,10 @@ def metered(payer: Payer) -> Iterator[None]:
 async def a_metered(payer: Payer) -> AsyncIterator[None]:
     """Around an async client call, which may use a sync SDK in a thread."""
     meter = Meter(payer)
-    keep_installed(meter)
     can_wait = True
     try:
-        with watching(meter):
+        with _running(meter):
             yield
-        # After an error a thread may go on. The patches then stay until the meter is garbage collected.
-        release(meter)
     except GeneratorExit:
         can_wait = False
         raise
@@ -57,6 +58,15 @@ async def a_metered(payer: Payer) -> AsyncIterator[None]:
                 await meter.a_close()
             else:
                 meter.close()
+
+
+@contextmanager
+def _running(meter: Meter) -> Iterator[None]:
+    keep_installed(meter)
+    with watching(meter):
+        yield
+    # After an error a thread may go on, so the patches then stay until the meter is garbage collected.
+    release(meter)
 
 
 def keep_installed(user: object) -> None:

@@ -11,7 +11,8 @@ from ag2_tealtiger.wire.media import without_media
 from tealtiger.actions import Media, ModelRequest
 
 TIERS = ("service_tier", "serviceTier", "serviceTier.type")
-_OLLAMA_PORT = ":11434/"
+# Servers of OpenAI's API that genai-prices does not know by these addresses.
+_PROVIDERS = {":11434/": "ollama", "//api.together.ai/": "together"}
 
 
 class Call:
@@ -28,11 +29,12 @@ class Call:
 
     def describe(self) -> ModelRequest:
         content = _Content(self.api, self.body)
+        by_address = next((name for part, name in _PROVIDERS.items() if part in self.endpoint), None)
         return ModelRequest(
             self.model,
             lambda: content.split[0],
             max_output_tokens=self.cap and self.cap * self.choices,
-            provider=self.api.provider or ("ollama" if _OLLAMA_PORT in self.endpoint else None),
+            provider=by_address or self.api.provider,
             endpoint=self.endpoint,
             tier=first_text(self.body, *TIERS),
             media=_LazyMedia(content),
@@ -47,7 +49,9 @@ class Call:
     def _output_kind(self) -> Literal["text", "audio", "image"]:
         named = find(self.body, "modalities.*", "generationConfig.responseModalities.*")
         kinds = {str(kind).lower() for kind in named}
-        return "image" if "image" in kinds else "audio" if "audio" in kinds else "text"
+        if "image" in kinds or (not kinds and "-image" in self.model):  # Gemini's draw without being asked
+            return "image"
+        return "audio" if "audio" in kinds else "text"
 
 
 def recognise(url: str, content: bytes | str) -> Call | None:

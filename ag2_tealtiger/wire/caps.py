@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ag2_tealtiger.wire.calls import Call
-from ag2_tealtiger.wire.documents import find, replaced
+from ag2_tealtiger.wire.documents import decode, find, replaced
 from tealtiger.cache import BoundedCache
 
 _LEAST_THINKING = 1024
@@ -76,15 +76,18 @@ class Cap:
                     body = replaced(body, path, None)
         return body
 
-    def adapt(self, refusal: str) -> bool:
+    def adapt(self, status: int | None, body: bytes) -> bool:
         """Whether the refusal was of our cap, and there is now another to try that allows no more."""
         self._resends += 1
         if self.tokens is None or self._resends > _MOST_RESENDS:
             return False
-        refusal = refusal.lower()
+        document = decode(body)  # some servers escape `<` and `>`
+        refusal = str(document or body).lower()
         if lower := _affordable(refusal, self.tokens):
             self.tokens = lower
             return True
+        if status not in (400, 422):  # any other refusal may pass, and the request then run with no cap
+            return False
         if _ABOVE_THE_CONTEXT.search(refusal):
             self.tokens = None  # what is left of the context is less than our cap
             return True

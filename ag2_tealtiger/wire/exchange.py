@@ -68,7 +68,7 @@ class Exchange:
         self._never_left = self.status is None and (self.is_connecting or bool(names & _NEVER_LEFT))
 
     def should_resend(self) -> bool:
-        if self.may_be_our_fault and self.cap.adapt(b"".join(self._chunks).decode(errors="replace")):
+        if self.may_be_our_fault and self.cap.adapt(self.status, b"".join(self._chunks)):
             self._start()
             return True
         return False

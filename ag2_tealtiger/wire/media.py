@@ -35,6 +35,7 @@ def without_media(value: Any, found: list[Media]) -> Any:
         found.append(media)
         return media.kind
     copy = {key: without_media(item, found) if key in _CONTAINERS else item for key, item in value.items()}
+    copy.pop("thoughtSignature", None)  # Gemini's, which can hold a whole image
     if isinstance(copy.get("images"), list):  # Ollama's
         found.extend(Media("image", _bytes_of(str(image))) for image in copy.pop("images"))
     return copy
@@ -43,7 +44,7 @@ def without_media(value: Any, found: list[Media]) -> Any:
 def _media_in(part: dict[str, Any]) -> Media | None:
     name = first_text(part, "type") or next((key for key in part if key in _KINDS), "")
     inner = part.get(name, part)
-    if name not in _KINDS or _is_text(inner):
+    if name not in _KINDS or _is_text(inner) or find(part, "document.data"):  # the last is Cohere's text
         return None
     if isinstance(inner, str):
         inner = {"input_audio" if name == "input_audio" else "url": inner}

@@ -41,11 +41,12 @@ class Meter:
         self._lock = threading.Lock()
         self._open: Exchange | None = None
         self._cut_off: Exchange | None = None
+        self._leaving_thread: int | None = None
         self._has_left = threading.Event()
 
     def send(self, call: Call, transmit: Callable[[Exchange], T]) -> T:
         """`transmit` sends the exchange's body once, and has the response reported to the exchange."""
-        self._wait_for_block()
+        self._outlives_block()
         self.close()
         self._cut_off = None
         exchange = self._open = Exchange(call, self._payer.open(call.describe()), self._ended)
@@ -58,11 +59,13 @@ class Meter:
             exchange.fail(error)
             raise
         finally:
-            # Once the block has ended, it may be that nobody will read a stream or close it.
-            if not exchange.is_accepted or (self.has_ended and exchange.is_stream):
-                self.close()
-            if not exchange.is_accepted or exchange.is_whole:
+            # After the block, nobody may be left to read a stream or close it.
+            if self._outlives_block() and (
+                exchange.is_whole or exchange.is_stream or not exchange.is_accepted
+            ):
                 self._ended(exchange)
+            elif not exchange.is_accepted:
+                self.close()
         return response
 
     async def a_send(self, call: Call, transmit: Callable[[Exchange], Awaitable[T]]) -> T:
@@ -93,10 +96,12 @@ class Meter:
     @contextmanager
     def ending(self) -> Iterator[None]:
         """Around the block's last `close`, which a thread that goes on has to wait for."""
+        self._leaving_thread = threading.get_ident()
         self.has_ended = True
         try:
             yield
         finally:
+            self._leaving_thread = None
             self._has_left.set()
 
     def _take_reply(self) -> Reply | None:
@@ -109,23 +114,23 @@ class Meter:
             self._cut_off = exchange
         return reply
 
-    def _wait_for_block(self) -> None:
-        if self.has_ended:
-            self._has_left.wait(_PATIENCE_SECONDS)
+    def _outlives_block(self) -> bool:
+        """Whether this thread goes on after the block. If so, waits for the block's last `close`."""
+        if not self.has_ended or self._leaving_thread == threading.get_ident():
+            return False
+        self._has_left.wait(_PATIENCE_SECONDS)
+        return True
 
     def _ended(self, exchange: Exchange) -> None:
-        if not self.has_ended:
+        if not self._outlives_block():
             return
-        reply = exchange.reply()
-        is_final = reply.state == "free" or (reply.state == "answered" and reply.usage is not None)
-        if not is_final and self._open is not exchange:
-            return
-        self._wait_for_block()
         if self._open is exchange:
             self.close()
         elif self._cut_off is exchange:
-            self._cut_off = None
-            self._payer.correct(reply)
+            reply = exchange.reply()
+            if reply.state == "free" or (reply.state == "answered" and reply.usage):
+                self._cut_off = None
+                self._payer.correct(reply)
 
 
 _watched: ContextVar[Meter | Exchange | None] = ContextVar("tealtiger_wire", default=None)
