@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from ag2_tealtiger.patching import Original, Patch
-from ag2_tealtiger.wire.calls import recognise
+from ag2_tealtiger.wire.calls import Call, recognise
 from ag2_tealtiger.wire.documents import encode
 from ag2_tealtiger.wire.exchange import Exchange
 from ag2_tealtiger.wire.meter import current_exchange, current_meter, watching
@@ -30,17 +30,33 @@ async def _request(original: Original, session: Any, method: str, str_or_url: An
         response = await original(session, method, str_or_url, **options | changes)
         exchange.begin_response(response.status, response.content_type)
         if exchange.may_be_our_fault:
-            exchange.receive(await response.read())
+            exchange.receive(await _peek(response))
         elif exchange.is_accepted:
             response.content = _Tap(response.content, exchange)
         return response
 
-    content = options.get("data") if options.get("json") is None else encode(options["json"])
-    is_post = method.upper() == "POST" and isinstance(content, bytes | str)
-    if is_post and (call := recognise(str(session._build_url(str_or_url)), content)):  # type: ignore[arg-type]
+    if method.upper() == "POST" and (call := _call_in(session._build_url(str_or_url), options)):
         return await meter.a_send(call, transmit)
     with watching(None):
         return await original(session, method, str_or_url, **options)
+
+
+def _call_in(url: Any, options: dict[str, Any]) -> Call | None:
+    try:
+        content = options.get("data") if options.get("json") is None else encode(options["json"])
+    except TypeError:  # only the session's own serialiser knows how
+        return None
+    return recognise(str(url), content) if isinstance(content, bytes | str) else None
+
+
+async def _peek(response: Any) -> bytes:
+    """Reads the body, and leaves it for an SDK that reads a refusal as a stream."""
+    body: bytes = await response.read()
+    used = response.content
+    response.content = type(used)(used._protocol, len(body) + 1, loop=used._loop)
+    response.content.feed_data(body)
+    response.content.feed_eof()
+    return body
 
 
 def _with_body(body: bytes, headers: Any) -> dict[str, Any]:

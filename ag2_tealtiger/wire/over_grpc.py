@@ -1,6 +1,7 @@
 """Meters the two SDKs that speak gRPC, xAI's and Vertex AI's, by reading their messages as JSON."""
 
 import copy
+import re
 from collections.abc import AsyncIterator, Iterator
 from functools import partial
 from importlib import import_module
@@ -17,6 +18,8 @@ _XAI_ENDPOINT = "https://api.x.ai/xai_api.Chat/GetCompletion"
 # gRPC's codes as HTTP statuses, which is how Google's SDK gives them. Any other is a failure of the server.
 _STATUSES = {"INVALID_ARGUMENT": 400, "CANCELLED": 499, "DEADLINE_EXCEEDED": 504}
 _CUT_OFF = (499, 504)
+# UNAVAILABLE means either that there was no connection or that it broke, and only the text says which.
+_BROKE = re.compile(r"socket closed|connection reset|stream removed|rst_stream", re.IGNORECASE)
 
 
 def xai_patches(chat: Any) -> list[Patch]:
@@ -124,7 +127,7 @@ def _refusal(error: Exception, exchange: Exchange) -> Exception:
     """Returns the error in place of a response, so that a refusal of our cap can be sent again."""
     code = getattr(error, "code", None)
     status = _STATUSES.get(code().name, 500) if callable(code) else code
-    if not isinstance(status, int) or status in _CUT_OFF:
+    if not isinstance(status, int) or status in _CUT_OFF or _BROKE.search(str(error)):
         raise error
     exchange.begin_response(status, "")
     exchange.receive(str(error).encode())

@@ -3,7 +3,7 @@
 import httpx
 import pytest
 
-from ag2_tealtiger.wire import metered
+from ag2_tealtiger.wire import a_metered, metered
 from tests.wire.support import Recorder
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -95,6 +95,17 @@ def test_a_refusal_for_another_reason_reaches_the_caller(status, provider):
     provider.script = [status]
     assert post(100) == (status, ["free"])
     assert len(provider.received) == 1
+
+
+async def test_aiohttp_can_still_stream_a_refusal_that_we_have_read(provider):
+    aiohttp = pytest.importorskip("aiohttp")
+    provider.script = [400]
+    async with aiohttp.ClientSession() as session, a_metered(Recorder(100)):
+        response = await session.post(
+            f"{provider.url}/chat/completions", json={"model": "m", "messages": HELLO}
+        )
+        assert b"Try again." in await response.content.read()
+    assert caps(provider) == [{"max_tokens": 100}]
 
 
 def test_a_rate_limit_never_takes_the_cap_off():

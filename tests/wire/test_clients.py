@@ -18,7 +18,7 @@ async def test_a_client_is_read_capped_and_priced(row, allowed, provider):
     assert any(QUESTION in part for part in request.input_parts())
     assert received.path.endswith(request.endpoint.rpartition("/")[2]) or row.sdk in ("xai_sdk", "vertexai")
     cap = (allowed or row.own_cap) if row.can_cap else None
-    assert received.cap == cap
+    assert (received.cap, received.is_stream) == (cap, row.streams)
     assert (reply.state, reply.hit_cap) == ("answered", cap is not None and cap < 1000)
     assert (reply.usage.model, reply.usage.input_tokens) == (row.model, 10_000)
     assert reply.usage.output_tokens == min(cap or 1000, 1000) + row.extra_usage.get("citation_tokens", 0)

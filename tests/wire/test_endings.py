@@ -105,6 +105,7 @@ async def test_an_abandoned_stream_gives_the_output_seen(row, provider):
     provider.script = ["hang"]
     payer = Recorder()
     await cancel_when_waiting(payer, row, provider)
+    provider.resume.set()  # the event loop cannot close while a thread is still reading
     (reply,) = payer.replies
     assert reply.state == "unfinished"
     assert reply.output_seen in (WORD * 60 * pieces for pieces in (3, 4, 5))

@@ -42,6 +42,7 @@ class Received:
     body: dict
     caps: dict
     """Each cap field that the request had, and its value."""
+    is_stream: bool
     billed: dict | None = None
     """The whole response, even if it was streamed or never arrived. None if the request was refused."""
 
@@ -76,11 +77,11 @@ class FakeProvider:
     def billed(self):
         return [request.billed for request in self.received if request.billed]
 
-    def answer(self, path, body):
+    def answer(self, path, body, is_stream):
         """The whole response, its events, and the script's step. Raises `Refused`."""
         write, fields = next((write, caps) for pattern, write, caps in APIS if re.search(pattern, path))
         caps = {name: cap for name in fields.split() if (cap := _at(body, name)) and cap > 0}
-        request = Received(path, body, caps)
+        request = Received(path, body, caps, is_stream)
         self.received.append(request)
         model = body.get("model") or unquote(re.search(r"/models?/([^/]+?)(:\w+$|/)", path)[1])
         step = self.script.pop(0) if self.script else None
@@ -153,14 +154,15 @@ class Handler(BaseHTTPRequestHandler):
         provider = self.provider = self.server.provider
         content = self.rfile.read(int(self.headers["Content-Length"]))
         body, path = json.loads(content), self.path.partition("?")[0]
+        is_stream = bool(body.get("stream") or "stream" in path.lower() or self.headers["X-DashScope-SSE"])
         try:
             self.check_signature(content)
-            whole, events, step = provider.answer(path, body)
+            whole, events, step = provider.answer(path, body, is_stream)
         except Refused as refusal:
             error = {"message": str(refusal), "code": refusal.status}
             self.send_whole(refusal.status, {"error": error, **error})
             return
-        if body.get("stream") or "stream" in path.lower() or self.headers["X-DashScope-SSE"] == "enable":
+        if is_stream:
             self.send_stream(path, events, step)
         else:
             self.send_whole(200, whole, provider.compresses)

@@ -20,19 +20,19 @@ def _start():
     from google.protobuf.json_format import MessageToDict, ParseDict
     from xai_sdk.proto import chat_pb2, chat_pb2_grpc
 
-    def answer(request, context):
+    def answer(request, context, is_stream):
         try:
             body = MessageToDict(request, preserving_proto_field_name=True)
-            return _providers["current"].answer("/xai_api.Chat", body)
+            return _providers["current"].answer("/xai_api.Chat", body, is_stream)
         except Refused as refusal:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(refusal))
 
     class Chat(chat_pb2_grpc.ChatServicer):
         def GetCompletion(self, request, context):
-            return ParseDict(answer(request, context)[0], chat_pb2.GetChatCompletionResponse())
+            return ParseDict(answer(request, context, False)[0], chat_pb2.GetChatCompletionResponse())
 
         def GetCompletionChunk(self, request, context):
-            _, events, step = answer(request, context)
+            _, events, step = answer(request, context, True)
             for index, event in enumerate(events):
                 if index == 5 and step == "hang":
                     _providers["current"].wait()
