@@ -3,7 +3,6 @@
 import logging
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cache, lru_cache
 from ipaddress import ip_address
 from types import ModuleType
@@ -59,17 +58,20 @@ def _find(
         and (_OLLAMA_TAG.match(model) or urlsplit(endpoint or "").port in _LOCAL_SERVER_PORTS)
     ):
         return None
-    library = _library()
+    named = _look_up(model, provider_id=provider)
+    # An OpenAI client may be pointed at any provider, and two of OpenAI's price lists share a URL.
+    if endpoint and not (named and provider and re.match(named.provider.api_pattern, endpoint)):
+        named = _look_up(model, provider_api_url=endpoint) or named
     prefix, _, bare = model.rpartition("/")
-    ways: list[tuple[str, dict[str, str | None]]] = (
-        [(model, {"provider_api_url": endpoint})] if endpoint else []
-    )
-    ways += [(model, {"provider_id": provider}), (bare, {"provider_id": prefix or None}), (bare, {})]
-    for name, where in ways:
-        with suppress(LookupError):
-            found: PriceCalculation = library.calc_price(library.Usage(), name, **where)
-            return found
-    return None
+    return named or _look_up(bare, provider_id=prefix or None) or _look_up(bare)
+
+
+def _look_up(model: str, **where: str | None) -> "PriceCalculation | None":
+    try:
+        found: PriceCalculation = _library().calc_price(_library().Usage(), model, **where)
+    except LookupError:
+        return None
+    return found
 
 
 def _is_on_this_machine(provider: str | None, endpoint: str | None) -> bool:

@@ -54,6 +54,8 @@ class Quote(Struct, frozen=True):
     token_cost: Fraction
     most_tokens: int
     """The caller's cap, or else the most that the model can write."""
+    window: int
+    """What the model could write if it is not held to that."""
 
     def cost(self, output_tokens: int) -> int:
         return self.input_cost + ceil(self.token_cost * output_tokens)
@@ -89,7 +91,8 @@ class Quoter:
         if request.media and rates.window:  # Media are counted loosely, and no provider takes more than this.
             tokens = min(tokens, rates.window)
         input_cost = rates.call + ceil(rates.input * tokens)
-        return Quote(input_cost, rates.output, request.max_output_tokens or rates.largest_output)
+        own_cap, window = request.max_output_tokens, rates.window or _UNKNOWN_WINDOW
+        return Quote(input_cost, rates.output, own_cap or rates.largest_output, own_cap or window)
 
     def _rates_for(self, request: ModelRequest, tokens: int) -> _Rates | None:
         """Pricing a call takes several percent of a turn, so similar quotes share the rates."""

@@ -1,5 +1,7 @@
 """How long a reply a model call may have, so that calls in flight can never pass a limit together."""
 
+from collections.abc import Sequence
+
 from tealtiger.actions import Limit
 from tealtiger.checks.accounts import SPENT, USED
 from tealtiger.quotes import Quote
@@ -14,6 +16,15 @@ _SHARES = 32
 
 def least_cost(quote: Quote) -> int:
     return quote.cost(min(LEAST_TOKENS, quote.most_tokens))
+
+
+def cap_for(quote: Quote, tokens: int, limits: Sequence[tuple[Limit, str]], tx: Transaction) -> int | None:
+    """What to tell the provider. Near a limit, not even the model's own largest output is left to trust."""
+    room = min(
+        limit.most - (_last_seen(tx, [SPENT + account])[0] if account else 0) for limit, account in limits
+    )
+    is_near = quote.window > tokens and quote.cost(quote.window) > room
+    return tokens if tokens < quote.most_tokens or is_near else None
 
 
 def tokens_allowed(quote: Quote, has_own_cap: bool, limit: Limit, account: str, tx: Transaction) -> int:

@@ -21,7 +21,7 @@ from tealtiger.checks.accounts import (
     publish,
 )
 from tealtiger.checks.agents import agent_state
-from tealtiger.checks.caps import least_cost, tokens_allowed
+from tealtiger.checks.caps import cap_for, least_cost, tokens_allowed
 from tealtiger.checks.holds import Hold, HoldKeeper, place_hold
 from tealtiger.checks.windows import Window
 from tealtiger.money import to_dollars
@@ -176,7 +176,7 @@ class LimitCheck:
             if request.can_cap and (binding := _binding(charge, objections)):
                 has_own_cap = request.max_output_tokens is not None
                 tokens = min(tokens_allowed(quote, has_own_cap, *each, tx) for each in binding)
-                cap = tokens if tokens < quote.most_tokens else None
+                cap = cap_for(quote, tokens, binding, tx)
             amount = quote.cost(tokens)
             objections += self._in_flight_objections(charge, amount, objections, tx)
         estimate = quote.cost(unseen_output_tokens(request, cap))

@@ -47,7 +47,7 @@ class Settler:
             request = replace(request, input_parts=expected.input_parts)
         if (quote := self._quoter.quote(request)) is None:
             return None
-        cap = charge.cap if charge.cap is not None and charge.cap < quote.most_tokens else None
+        cap = charge.cap if charge.cap is not None and charge.cap < quote.window else None
         return (
             replace(sent, charge=replace(charge, cap=cap))
             if quote.cost(cap or quote.most_tokens) <= charge.amount

@@ -53,7 +53,7 @@ def test_five_hundred_turns_with_tools_stay_within_the_limit():
 @both_paces
 @pytest.mark.parametrize(("mode", "fits"), [("ENFORCE", True), ("MONITOR", False)])
 def test_only_enforce_trims_requests_and_summaries(lab, pace, mode, fits):
-    assistant, user = lab.pair([f"part {n} " + "word " * 60 for n in range(8)])
+    assistant, user = lab.pair([f"part {n} " + "word " * 160 for n in range(8)])
     guard_for(limit=LIMIT, mode=mode).attach(assistant)
     chat(user, assistant, pace=pace, summary_method="reflection_with_llm")
     assert [size_of(request) <= LIMIT for request in lab.requests()[-2:]] == [fits, fits]

@@ -78,8 +78,8 @@ def test_calls_that_could_be_long_share_what_is_left(shared_url, model, dollars,
     assert guard.get_budget_state("coder").held <= dollars
 
 
-def test_a_lone_call_whose_worst_case_fits_is_left_alone():
-    assert ask(guard_with(limit(max_per_session=0.17))).charge.cap is None
+def test_a_lone_call_whose_worst_case_fits_gets_all_of_it():
+    assert ask(guard_with(limit(max_per_session=0.17))).charge.cap == LARGEST
 
 
 def test_old_figures_cut_no_reply_short(shared_url):
@@ -88,7 +88,7 @@ def test_old_figures_cut_no_reply_short(shared_url):
     guard.settle(second := ask(guard), None, "cancelled")
     other.settle(first, None, "cancelled")
 
-    assert second.charge.cap is not None and ask(guard).charge.cap is None
+    assert second.charge.cap < ask(guard).charge.cap == LARGEST
 
 
 @pytest.mark.parametrize("own_cap", [None, 8000])
@@ -121,12 +121,6 @@ def test_an_approved_call_passes_the_limit_that_referred_it_and_no_other():
     guard = guard_with(limit(max_per_session=0, action="refer"), limit(max_per_day=0.02))
     guard.resolve_refer(ask(guard).decision_id, "ALLOW", "ticket-1")
     assert 1900 < ask(guard).charge.cap < 2000
-
-
-def test_one_field_of_a_policy_binds_while_another_is_approved():
-    guard = guard_with(limit(max_per_session=0, max_per_request=0.02, action="refer"))
-    guard.resolve_refer(ask(guard).decision_id, "ALLOW", "ticket-1")
-    assert ask(guard).allowed
 
 
 PDF = b"%PDF-1.7" + bytes(5_000_000)

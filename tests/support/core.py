@@ -14,7 +14,7 @@ PRICES = {"metered": {"input": 0, "output": 1000}}
 
 
 def guard_with(*policies, **options):
-    return TealTigerGuard(TealEngine(list(policies)), prices=PRICES, **options)
+    return TealTigerGuard(TealEngine(list(policies)), **{"prices": PRICES} | options)
 
 
 def model_call(guard, agent="coder", *, cap=1.0, model="metered", **fields):
