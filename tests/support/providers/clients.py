@@ -66,7 +66,10 @@ class Row:
         if not hasattr(config, self.client):
             pytest.skip(f"This release has no {self.client}.")
         streaming = {"streaming": True} if self.streams else {}
-        client = getattr(config, self.client)(model=self.model, **options, **streaming)
+        try:
+            client = getattr(config, self.client)(model=self.model, **options, **streaming)
+        except ImportError:
+            pytest.skip(f"The installed {self.sdk} is a release for Classic.")
         return Agent("assistant", "Be brief.", config=client, response_schema=None if self.can_cap else bool)
 
     async def ask(self, provider, prepare=None, around=nullcontext, **options):
