@@ -63,7 +63,8 @@ def _find(
     if endpoint and not (named and provider and re.match(named.provider.api_pattern, endpoint)):
         named = _look_up(model, provider_api_url=endpoint) or named
     prefix, _, bare = model.rpartition("/")
-    return named or _look_up(bare, provider_id=prefix or None) or _look_up(bare)
+    found = named or _look_up(bare, provider_id=prefix or None) or _look_up(bare)
+    return found or _look_up(model, provider_id="aws")  # Anthropic's own client also takes Bedrock's names.
 
 
 def _look_up(model: str, **where: str | None) -> "PriceCalculation | None":

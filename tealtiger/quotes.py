@@ -17,9 +17,11 @@ from tealtiger.settings import Price, Settings
 from tealtiger.tokens import count_all_tokens, count_tokens
 
 TYPICAL_OUTPUT_TOKENS = 1024
-# Providers frame each message, tokenise in their own ways, and charge extra for writing a cache.
+# Providers frame each message, and tokenise in their own ways.
 _TOKENS_PER_PART = 8
 _INPUT_MARGIN = 1.25
+_CLAUDE_MARGIN, _CLAUDE_TOOL_PROMPT = 1.5, 600
+"""Claude makes more tokens of the same text, and adds a prompt of its own about tools."""
 _CHARACTERS_PER_TOKEN = 4
 _RATES_SECONDS = 900
 """How long rates are remembered. Off-peak prices start and end on such boundaries."""
@@ -85,7 +87,11 @@ class Quoter:
     def quote(self, request: ModelRequest, *, rough: bool = False) -> Quote | None:
         """None if the model has no price. It errs high, unless it is `rough` and so loads no tokeniser."""
         tokens = input_tokens(request, rough=rough)
-        tokens = tokens if rough else int(tokens * _INPUT_MARGIN)
+        if not rough:
+            is_claude = "claude" in request.model
+            tokens = int(
+                tokens * _CLAUDE_MARGIN + _CLAUDE_TOOL_PROMPT if is_claude else tokens * _INPUT_MARGIN
+            )
         if (rates := self._rates_for(request, tokens)) is None:
             return None
         if request.media and rates.window:  # Media are counted loosely, and no provider takes more than this.
@@ -107,22 +113,23 @@ class Quoter:
         )
 
     def _ask(self, request: ModelRequest, size: int, has_audio: bool, has_own_price: bool) -> _Rates | None:
-        def cost(sent: int, received: int) -> int | None:
-            details = {"input_audio_tokens": sent} if has_audio and sent else {}
+        def cost(sent: int, received: int, written: int = 0) -> int | None:
+            details = {"input_audio_tokens": sent} if has_audio and sent and not written else {}
             if request.output_kind != "text" and received:
                 details[f"output_{request.output_kind}_tokens"] = received
-            return cost_of(request, Usage(request.model, sent, received, details=details), self._prices)
+            return cost_of(request, Usage(request.model, sent, received, 0, written, details), self._prices)
 
         call, reading, both = cost(0, 0), cost(size, 0), cost(size, size)
         if call is None or reading is None or both is None:
             return None
+        dearest = max(reading, cost(size, 0, size) or 0)  # Writing a cache can cost more than plain input.
         listed = None if has_own_price else listing(request, request.model)
         window = listed.model.context_window if listed else None
         name = request.model.rpartition("/")[2]
         known = (tokens for pattern, tokens in _LARGEST_OUTPUTS if re.match(pattern, name))
         largest_output = next(known, window or _UNKNOWN_WINDOW)
         return _Rates(
-            call, Fraction(reading - call, size), Fraction(both - reading, size), largest_output, window
+            call, Fraction(dearest - call, size), Fraction(both - reading, size), largest_output, window
         )
 
 

@@ -113,6 +113,11 @@ class _ModelCall:
         if self.turn.cancelled:  # an async caller gave up while this thread waited
             _settle(holds, "cancelled")
             raise Refused("The turn was cancelled.")
+        if request.provider == "google" and any(call.charge and call.charge.cap for _, call in holds):
+            params = {
+                **params,
+                "response_validation": False,
+            }  # Vertex's SDK would raise on a reply that we cut.
         bills = [Bill(guard, call, wait_for_review=self.may_wait) for guard, call in holds]
         try:
             response = pay_for(

@@ -221,9 +221,18 @@ async def test_a_local_model_is_free_and_never_capped(ag2, provider):
 
 async def test_each_of_anthropics_continuations_is_held_and_charged(provider):
     row, guard = row_named("v1-anthropic"), guard_with(budget(max_per_session=0.15))
-    provider.script = ["pause"] * 6
+    provider.script, provider.written_tokens = ["pause"] * 6, 2480
 
     reply = await say(row, attached(row, provider, guard), "hello")
 
-    assert len(provider.billed) > 2 and "BUDGET_EXCEEDED" in reply
+    assert 2 < len(provider.billed) < 6 and (
+        "BUDGET_EXCEEDED" in reply or entries_with(guard, "OUTPUT_CAPPED")
+    )
     assert spent(guard) == pytest.approx(billed(row, provider)) and spent(guard) <= 0.15
+
+
+async def test_a_reply_that_our_cap_cuts_does_not_fail_vertexs_validation(provider):
+    row, guard = row_named("classic-vertex"), guard_with(budget(max_per_request=0.02))
+    agent = attached(row, provider, guard, response_validation=True)
+
+    assert "word" in str(await row.question(agent)) and entries_with(guard, "OUTPUT_CAPPED")

@@ -156,3 +156,13 @@ def test_a_request_that_turns_out_dearer_is_not_covered():
     covered = [guard.as_sent(call, replace(request, **change)) is not None for change in changes]
 
     assert covered == [True, True, False, False, False, False, False]
+
+
+def test_a_hold_covers_input_that_is_all_written_to_a_cache():
+    guard, model = guard_with(limit(max_per_session=5)), "claude-sonnet-4-5"
+    request = ModelRequest(model, lambda: [" the" * 10_000], 100, can_cap=True)
+    call = guard.decide(Action("model_call", guard.actor("coder"), request=request))
+
+    guard.settle(call, Usage(model, 14_000, 100, cache_write_tokens=14_000))
+
+    assert guard.session_spend("default") <= call.charge.amount / 1e9

@@ -9,7 +9,8 @@ import sys
 import httpx
 import pytest
 
-from ag2_tealtiger.wire import a_metered, keep_installed, metered, release
+from ag2_tealtiger.wire import a_metered, metered
+from ag2_tealtiger.wire.blocks import keep_installed, release
 from tests.wire.support import Recorder
 
 CHAT = "https://llm.example/v1/chat/completions"

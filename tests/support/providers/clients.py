@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
 from inspect import isfunction
 
 import genai_prices
@@ -47,6 +48,8 @@ class Row:
         """Skips the test if this AG2 or this SDK is not installed."""
         pytest.importorskip("autogen" if self.is_classic else "ag2")
         pytest.importorskip(self.sdk)
+        if not self.is_classic and find_spec("autogen"):
+            pytest.skip("The SDKs here are the ones that Classic asks for, which 1.x cannot use.")
         provider.extra_usage = self.extra_usage
         options = {**self.options, **options}
         options = {name: value(provider) if isfunction(value) else value for name, value in options.items()}
