@@ -53,18 +53,37 @@ class Actor(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     labels: Labels = ()
 
 
+class Media(Struct, frozen=True):
+    """An image, a sound, a video or a document in a request."""
+
+    kind: Literal["image", "audio", "video", "document"]
+    data: bytes | None = None
+    """None if the request only names it, by a URL or a file id."""
+
+
 class ModelRequest(Struct):
     """What a model call could cost."""
 
     model: str
     input_parts: Callable[[], Iterable[str]]
-    """Gives each message and tool schema as text. Called only when a budget applies."""
+    """Gives each message and tool schema as text. Called only when its size is needed."""
     max_output_tokens: int | None = None
+    """The caller's own cap, on all the choices together."""
     provider: str | None = None
+    """As genai-prices names it, or `ollama`. An `endpoint` that genai-prices knows goes first."""
     price_per_1k: tuple[float, float] | None = None
     """Input and output dollars, where the agent's own configuration gives them."""
     unbilled: bool = False
     """No provider answers it, so it needs no price and no hold. Usage that it does report is charged."""
+    endpoint: str | None = None
+    """The URL, with no password and no query."""
+    tier: str | None = None
+    """The service tier that was asked for, such as `priority`."""
+    media: Sequence[Media] = ()
+    output_kind: Literal["text", "audio", "image"] = "text"
+    """The dearest kind of output that it asks for."""
+    can_cap: bool = False
+    """The adapter can send the provider a cap of the guard's choosing."""
 
 
 class Usage(Struct, gc=False):
@@ -75,6 +94,23 @@ class Usage(Struct, gc=False):
     output_tokens: int
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
+    details: dict[str, int] = {}
+    """Every other count, by its name in genai-prices, such as `input_audio_tokens`."""
+    tier: str | None = None
+    """The service tier that the provider says it used."""
+
+
+class Reply(Struct):
+    """How one request to a provider ended."""
+
+    state: Literal["answered", "unfinished", "free"]
+    """`unfinished`: it was sent, and its answer was cut off. `free`: it never left, or was refused."""
+    usage: Usage | None = None
+    """For an unfinished one, any counts that had arrived."""
+    output_seen: str = ""
+    """The text, thinking and tool calls that arrived, if the usage did not."""
+    hit_cap: bool = False
+    """The provider stopped because the output reached a cap."""
 
 
 class Action(Struct):
@@ -118,6 +154,8 @@ class Violation(Struct, frozen=True, gc=False):
     """Seconds until the objection may have lapsed."""
     patience: float = 0.0
     """How long the action may wait for that, in all."""
+    advice: str = ""
+    """For the operator. It goes to the entry, and not to the conversation."""
 
 
 Objections = Violation | list[Violation] | None
@@ -149,9 +187,11 @@ class Charge(Struct, frozen=True):
     limits: tuple[tuple[Limit, str], ...]
     """Each with the account that it bounds."""
     amount: int = 0
-    input_tokens: int = 0
-    held: str = ""
-    """The id of the hold on the amount, if there is one."""
+    """A tool's cost, or a model call's worst case where a limit needs that."""
+    held: bool = False
+    """A hold stands in the store, under the decision's id."""
+    cap: int | None = None
+    """The output tokens that `amount` covers, if the provider must be told to stop there."""
 
 
 class Verdict(Struct, gc=False):
@@ -292,6 +332,7 @@ class Decision(Struct):
     resumed: Resumed | None = None
     charge: Charge | None = None
     row: Row | None = None
+    advice: str = ""
     receipt: EscalationReceipt | None = None
     """Of the referral that this decision opened."""
 
@@ -304,6 +345,7 @@ class Decision(Struct):
             codes.append("MESSAGE_DENIED")
         self.reason_codes = list(dict.fromkeys(codes))
         self.reason = " ".join(dict.fromkeys(violation.reason for violation in ranked))
+        self.advice = " ".join(dict.fromkeys(violation.advice for violation in ranked if violation.advice))
         self.risk_score = max(violation.risk for violation in ranked)
         self.policy_ids = tuple(dict.fromkeys(violation.policy_id for violation in ranked))
 

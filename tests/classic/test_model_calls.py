@@ -6,13 +6,14 @@ from autogen import Cache, ConversableAgent, GroupChat, LLMConfig, OpenAIWrapper
 from autogen.agentchat.group import TerminateTarget
 from autogen.agentchat.group.guardrails import LLMGuardrail
 
-from ag2_tealtiger.classic.providers import usage_in
+from ag2_tealtiger.classic.providers import usage_of
 from ag2_tealtiger.testing import ScriptedModel
 from tealtiger.actions import Usage
 from tests.classic.lab import (
     LOOKUP,
     NO_SSN,
     ONLY_LOOKUP,
+    Lab,
     both_paces,
     chat,
     entries,
@@ -143,7 +144,8 @@ def test_the_agents_own_price_is_used(lab, price):
     assert spend(guard) == (used["input_tokens"] * 1 + 20 * 2) / 1000
 
 
-def test_an_unpriced_model_under_a_budget_is_refused(lab):
+def test_an_unpriced_model_under_a_budget_is_refused():
+    lab = Lab(None)  # with no server, since one on this machine would make it free
     assistant = lab.agent("assistant", settings={"model": "homemade"})
     attached(assistant, BUDGET)
     assert "MODEL_UNPRICED" in assistant.generate_reply(HELLO)
@@ -240,7 +242,7 @@ def test_a_hosted_tool_that_policy_forbids_stops_the_request(lab, allowed, refus
     ],
 )
 def test_usage_is_read_in_each_providers_form(usage):
-    assert usage_in(usage, "model") == Usage("model", 9, 5, 2)
+    assert usage_of(None, "model", {"usage": usage}) == Usage("model", 9, 5, 2)
 
 
 def test_a_shell_that_the_client_runs_is_refused_under_a_content_policy(lab):

@@ -9,7 +9,7 @@ from tealtiger.items import FRAMING_TOKENS
 from tealtiger.tokens import count_tokens
 from tests.classic.lab import LOOKUP, PAY, Lab, both_paces, chat, manager_of, served
 
-LIMIT = 300
+LIMIT = 800
 NEEDS_TRUST = {"type": "require_trust", "tools": ["pay"], "min_trust": "verified"}
 
 
@@ -25,6 +25,7 @@ def size_of(request):
     texts = [message.get("content") or "" for message in request["messages"]]
     calls = [call["function"] for message in request["messages"] for call in message.get("tool_calls") or ()]
     texts += [call["name"] + call["arguments"] for call in calls]
+    texts += [json.dumps(tool["function"]) for tool in request.get("tools") or ()]
     return sum(map(count_tokens, texts)) + FRAMING_TOKENS * len(request["messages"])
 
 
@@ -52,7 +53,7 @@ def test_five_hundred_turns_with_tools_stay_within_the_limit():
 @both_paces
 @pytest.mark.parametrize(("mode", "fits"), [("ENFORCE", True), ("MONITOR", False)])
 def test_only_enforce_trims_requests_and_summaries(lab, pace, mode, fits):
-    assistant, user = lab.pair([f"part {n} " + "word " * 60 for n in range(8)])
+    assistant, user = lab.pair([f"part {n} " + "word " * 160 for n in range(8)])
     guard_for(limit=LIMIT, mode=mode).attach(assistant)
     chat(user, assistant, pace=pace, summary_method="reflection_with_llm")
     assert [size_of(request) <= LIMIT for request in lab.requests()[-2:]] == [fits, fits]
