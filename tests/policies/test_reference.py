@@ -16,6 +16,7 @@ NOT_A_CODE = re.compile(r"(TEALTIGER|TIKTOKEN|OTEL)_.*|.*_(CATEGORIES|KEY|DIR|UR
 
 def codes_in_source():
     sources = [path for package in ("tealtiger", "ag2_tealtiger") for path in (ROOT / package).rglob("*.py")]
+    sources.remove(ROOT / "ag2_tealtiger/wire/over_grpc.py")  # Its codes are gRPC's.
     nodes = (node for path in sources for node in ast.walk(ast.parse(path.read_bytes())))
     texts = {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
     return {text for text in texts if CODE.fullmatch(text) and not NOT_A_CODE.fullmatch(text)}
