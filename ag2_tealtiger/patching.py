@@ -1,4 +1,4 @@
-"""Patches to AG2 that are in place only while something needs them."""
+"""Patches to AG2 and to HTTP libraries, which are in place only while something needs them."""
 
 import weakref
 from collections.abc import Callable
@@ -25,10 +25,13 @@ class PatchTable:
     """Installs its patches when its first user arrives, and undoes them when its last user leaves.
 
     A user is any object that can be weakly referenced. One that is garbage collected has left.
+    `along_with` adds a user to some other patches, which then last as long as these.
     """
 
-    def __init__(self, *patches: Patch) -> None:
+    def __init__(self, *patches: Patch, along_with: Callable[[object], None] | None = None) -> None:
         self.patches = patches
+        self._along_with = along_with
+        self._as_user: _User | None = None
         self._users: dict[int, weakref.ref[Any]] = {}
         self._installed: list[_Installed] = []
         self._lock = new_lock()
@@ -46,6 +49,9 @@ class PatchTable:
                 for patch in self.patches:
                     _require(patch)
                 self._installed = [_Installed(patch) for patch in self.patches]
+                if self._along_with is not None:
+                    self._as_user = _User()
+                    self._along_with(self._as_user)
             if id(user) not in self._users:
                 self._users[id(user)] = weakref.ref(user, partial(self._collected, id(user)))
 
@@ -66,6 +72,11 @@ class PatchTable:
     def _undo_if_unused(self) -> None:
         while self._installed and not self._users:
             self._installed.pop().undo()
+            self._as_user = None
+
+
+class _User:
+    """One table as the user of another. It leaves by being freed, which takes no lock that could be held."""
 
 
 class _Installed:

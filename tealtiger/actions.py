@@ -82,6 +82,8 @@ class ModelRequest(Struct):
     media: Sequence[Media] = ()
     output_kind: Literal["text", "audio", "image"] = "text"
     """The dearest kind of output that it asks for."""
+    size: int | None = None
+    """In bytes, if it has been written out already."""
     can_cap: bool = False
     """The adapter can send the provider a cap of the guard's choosing."""
 
@@ -180,6 +182,14 @@ class Limit(Struct, frozen=True):
     """How long a call may wait for its window to have room."""
 
 
+class TextSize(Struct, frozen=True):
+    """Of a request's messages and tool schemas."""
+
+    tokens: int
+    characters: int
+    parts: int
+
+
 class Charge(Struct, frozen=True):
     """Where an action's cost is counted, and the most that it is expected to be."""
 
@@ -192,6 +202,8 @@ class Charge(Struct, frozen=True):
     """A hold stands in the store, under the decision's id."""
     cap: int | None = None
     """The output tokens that `amount` covers, if the provider must be told to stop there."""
+    text: TextSize | None = None
+    """What the quote was made from."""
 
 
 class Verdict(Struct, gc=False):

@@ -9,7 +9,7 @@ from math import ceil
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tealtiger.actions import Media, ModelRequest, Reply, Usage
+from tealtiger.actions import Media, ModelRequest, Reply, TextSize, Usage
 from tealtiger.cache import BoundedCache
 from tealtiger.money import to_nanos
 from tealtiger.pricing import cost_of, edition, listing
@@ -84,14 +84,10 @@ class Quoter:
         self._prices: Mapping[str, Price] = settings.prices
         self._rates: BoundedCache[tuple[object, ...], _Rates | None] = BoundedCache(4096)
 
-    def quote(self, request: ModelRequest, *, rough: bool = False) -> Quote | None:
-        """None if the model has no price. It errs high, unless it is `rough` and so loads no tokeniser."""
-        tokens = input_tokens(request, rough=rough)
-        if not rough:
-            is_claude = "claude" in request.model
-            tokens = int(
-                tokens * _CLAUDE_MARGIN + _CLAUDE_TOOL_PROMPT if is_claude else tokens * _INPUT_MARGIN
-            )
+    def quote(self, request: ModelRequest, text: TextSize) -> Quote | None:
+        """It errs high. None if the model has no price."""
+        tokens, is_claude = _input_tokens(request, text), "claude" in request.model
+        tokens = int(tokens * _CLAUDE_MARGIN + _CLAUDE_TOOL_PROMPT if is_claude else tokens * _INPUT_MARGIN)
         if (rates := self._rates_for(request, tokens)) is None:
             return None
         if request.media and rates.window:  # Media are counted loosely, and no provider takes more than this.
@@ -133,12 +129,16 @@ class Quoter:
         )
 
 
-def input_tokens(request: ModelRequest, *, rough: bool) -> int:
+def measure_text(request: ModelRequest, *, rough: bool = False) -> TextSize:
+    """A rough count needs no tokeniser, which only a limit is worth loading."""
     parts = list(request.input_parts())
-    text = sum(map(len, parts)) // _CHARACTERS_PER_TOKEN if rough else count_all_tokens(parts)
-    return (
-        text + len(parts) * _TOKENS_PER_PART + sum(_tokens_of(each, request.model) for each in request.media)
-    )
+    characters = sum(map(len, parts))
+    tokens = characters // _CHARACTERS_PER_TOKEN if rough else count_all_tokens(parts)
+    return TextSize(tokens + len(parts) * _TOKENS_PER_PART, characters, len(parts))
+
+
+def _input_tokens(request: ModelRequest, text: TextSize) -> int:
+    return text.tokens + sum(_tokens_of(each, request.model) for each in request.media)
 
 
 def unseen_output_tokens(request: ModelRequest, cap: int | None) -> int:
@@ -153,7 +153,7 @@ def estimated_usage(request: ModelRequest, reply: Reply, cap: int | None, *, rou
     output = max(usage.output_tokens, seen) if reply.output_seen else unseen_output_tokens(request, cap)
     return replace(
         usage,
-        input_tokens=usage.input_tokens or input_tokens(request, rough=rough),
+        input_tokens=usage.input_tokens or _input_tokens(request, measure_text(request, rough=rough)),
         output_tokens=min(output, cap or request.max_output_tokens or output),
     )
 

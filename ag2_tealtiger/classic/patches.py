@@ -37,6 +37,7 @@ from ag2_tealtiger.classic.chats import (
     new_stream,
 )
 from ag2_tealtiger.patching import Original, Patch, PatchTable
+from ag2_tealtiger.wire import keep_installed
 from tealtiger.forks import new_lock
 from tealtiger.governor import Governor
 from tealtiger.names import check_name
@@ -124,7 +125,9 @@ PATCHES: tuple[Patch, ...] = (
     Patch(ThreadIOStream, "__init__", new_stream, "The thread of `run` inherits nothing but this stream."),
     Patch(AgentService, "__call__", remote.serve, "A server runs no reply function and no message hook."),
 )
-CLASS_PATCHES = PatchTable(*(row for row in PATCHES if isinstance(row.owner, type)))
+CLASS_PATCHES = PatchTable(
+    *(row for row in PATCHES if isinstance(row.owner, type)), along_with=keep_installed
+)
 
 _RELIED_ON = [
     *((row.owner, row.name) for row in CLASS_PATCHES.patches),

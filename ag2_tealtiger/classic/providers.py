@@ -7,7 +7,7 @@ from typing import Any
 from ag2_tealtiger.billing import endpoint, output_cap, price_list_name
 from ag2_tealtiger.classic.chats import Identity
 from ag2_tealtiger.classic.judging import Refused
-from ag2_tealtiger.classic.messages import calls_in, field_of, text_of
+from ag2_tealtiger.classic.messages import calls_with_ids, field_of, text_of
 from ag2_tealtiger.wire.media import without_media
 from tealtiger.actions import Media, ModelRequest, Usage
 
@@ -46,7 +46,7 @@ def _input_parts(params: Params) -> Iterator[str]:
     """AG2's own strings where possible, since their token counts are remembered by their cached hashes."""
     for message in params.get("messages") or [{"content": params.get("prompt")}]:
         yield text_of(field_of(message, "content"))
-        for call in calls_in(message):
+        for call, _ in calls_with_ids(message):
             yield str(call.get("arguments"))
     yield from schema_texts(params)
 

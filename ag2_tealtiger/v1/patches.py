@@ -25,6 +25,7 @@ from ag2_tealtiger.v1.network import hub
 from ag2_tealtiger.v1.stream import judge_opening, send_judged
 from ag2_tealtiger.v1.tool_calls import label_layer
 from ag2_tealtiger.v1.turn import Turn, running_turn, start_turn
+from ag2_tealtiger.wire import keep_installed
 from tealtiger.scope import Scope, current_scope
 
 Reply = AgentReply[Any, Any]
@@ -148,6 +149,7 @@ PATCHES = PatchTable(
         hub.find_envelope_by_causation,
         "An agent calls its model for any envelope that finds it on turn, which doubles calls after a skip.",
     ),
+    along_with=keep_installed,  # Patching HTTP libraries anew for each model call would slow a turn by 6%.
 )
 
 # Two more are made on single objects, and last only for a governed turn: its stream's `send`, and the

@@ -18,7 +18,10 @@ _PROVIDERS = {":11434/": "ollama", "//api.together.ai/": "together"}
 class Call:
     """One request to a model, as the SDK wrote it."""
 
-    def __init__(self, api: Api, endpoint: str, model: str, body: dict[str, Any]) -> None:
+    def __init__(
+        self, api: Api, endpoint: str, model: str, body: dict[str, Any], size: int | None = None
+    ) -> None:
+        self.size = size
         self.api = api
         self.endpoint = endpoint
         self.model = model
@@ -32,13 +35,14 @@ class Call:
         by_address = next((name for part, name in _PROVIDERS.items() if part in self.endpoint), None)
         return ModelRequest(
             self.model,
-            lambda: content.split[0],
+            content.texts,
             max_output_tokens=self.cap and self.cap * self.choices,
             provider=by_address or self.api.provider,
             endpoint=self.endpoint,
             tier=first_text(self.body, *TIERS),
             media=_LazyMedia(content),
             output_kind=self._output_kind(),
+            size=self.size,
         )
 
     def _largest(self, paths: tuple[str, ...]) -> int | None:
@@ -63,7 +67,7 @@ def recognise(url: str, content: bytes | str) -> Call | None:
             model = first_text(body, "model") or unquote(match.groupdict().get("model") or "")
             if model and find(body, *api.messages):
                 host = parts.netloc.rpartition("@")[2]
-                return Call(api, f"{parts.scheme}://{host}{parts.path}", model, body)
+                return Call(api, f"{parts.scheme}://{host}{parts.path}", model, body, len(content))
     return None
 
 
@@ -75,11 +79,13 @@ class _Content:
         self._body = body
 
     @cached_property
-    def split(self) -> tuple[list[str], list[Media]]:
+    def split(self) -> tuple[list[Any], list[Media]]:
         media: list[Media] = []
-        messages = without_media(self._items(*self._api.prompts, *self._api.messages), media)
-        items = messages + self._items(*self._api.schemas)
-        return [item if isinstance(item, str) else encode(item).decode() for item in items], media
+        return without_media(self._items(*self._api.prompts, *self._api.messages), media), media
+
+    def texts(self) -> list[str]:
+        items = self.split[0] + self._items(*self._api.schemas)
+        return [item if isinstance(item, str) else encode(item).decode() for item in items]
 
     def _items(self, *paths: str) -> list[Any]:
         values = find(self._body, *paths)

@@ -1,6 +1,7 @@
 """Takes the images, sounds, videos and documents out of a message, in any provider's format."""
 
 import base64
+from types import NoneType
 from typing import Any, Literal
 
 from ag2_tealtiger.wire.documents import find, first_text
@@ -29,7 +30,7 @@ def without_media(value: Any, found: list[Media]) -> Any:
     """A copy of a message or of a part of one. What it leaves out is added to `found`."""
     if isinstance(value, list):
         return [without_media(item, found) for item in value]
-    if not isinstance(value, dict):
+    if not isinstance(value, dict) or ("role" in value and _is_plain_message(value)):
         return value
     if "role" not in value and (media := _media_in(value)):
         found.append(media)
@@ -39,6 +40,13 @@ def without_media(value: Any, found: list[Media]) -> Any:
     if isinstance(copy.get("images"), list):  # Ollama's
         found.extend(Media("image", _bytes_of(str(image))) for image in copy.pop("images"))
     return copy
+
+
+def _is_plain_message(message: dict[str, Any]) -> bool:
+    """Most of a long history is, so it is worth not copying."""
+    return (
+        type(message.get("content")) in (str, NoneType) and "parts" not in message and "images" not in message
+    )
 
 
 def _media_in(part: dict[str, Any]) -> Media | None:

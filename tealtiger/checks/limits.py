@@ -26,7 +26,7 @@ from tealtiger.checks.holds import Hold, HoldKeeper, place_hold
 from tealtiger.checks.windows import Window
 from tealtiger.money import to_dollars
 from tealtiger.pricing import warn_unpriced
-from tealtiger.quotes import Quoter, unseen_output_tokens
+from tealtiger.quotes import Quoter, measure_text, unseen_output_tokens
 from tealtiger.settings import Settings
 from tealtiger.store.tables import Table
 from tealtiger.store.transaction import Transaction
@@ -164,7 +164,8 @@ class LimitCheck:
         is_limited = bool(charge.limits) and budgets.objects
         if not (is_limited or budgets.outlives_process):
             return []
-        quote = budgets.quoter.quote(request, rough=not is_limited)
+        text = measure_text(request, rough=not is_limited)
+        quote = budgets.quoter.quote(request, text)
         if quote is None:
             return [_unpriced(limit, request.model) for limit, _ in charge.limits if is_limited]
         tokens = unseen_output_tokens(request, None)
@@ -182,9 +183,8 @@ class LimitCheck:
         estimate = quote.cost(unseen_output_tokens(request, cap))
         if amount or (estimate and budgets.outlives_process):
             self._hold = amount, min(estimate, amount or estimate)
-        self.charge = Charge(
-            charge.accounts, charge.limits, amount, self._hold is not None and not tx.offline, cap
-        )
+        is_held = self._hold is not None and not tx.offline
+        self.charge = Charge(charge.accounts, charge.limits, amount, is_held, cap, text)
         return objections
 
     def _spend_objections(

@@ -6,13 +6,23 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from tealtiger.actions import Charge, Decision, GovernanceMode, ModelRequest, Outcome, Reply, Row, new_id
+from tealtiger.actions import (
+    Charge,
+    Decision,
+    GovernanceMode,
+    ModelRequest,
+    Outcome,
+    Reply,
+    Row,
+    TextSize,
+    new_id,
+)
 from tealtiger.audit import telemetry
 from tealtiger.checks import holds
 from tealtiger.checks.accounts import warn_if_near
 from tealtiger.checks.holds import HoldKeeper
 from tealtiger.pricing import cost_of, warn_unpriced
-from tealtiger.quotes import Quoter, estimated_usage
+from tealtiger.quotes import Quoter, estimated_usage, measure_text
 from tealtiger.settings import Settings
 from tealtiger.store.store import Store
 
@@ -33,8 +43,8 @@ class Settler:
 
     def as_sent(self, call: Decision, request: ModelRequest) -> Decision | None:
         """An allowed model call, with its request as it leaves. None if its hold does not cover that."""
-        charge, expected = call.charge, call.subject.request
-        assert charge is not None and expected is not None and call.row is not None
+        charge = call.charge
+        assert charge is not None and call.row is not None
         sent = replace(call, subject=replace(call.subject, request=request))
         if call.row.mode is not GovernanceMode.ENFORCE or all(
             limit.effect == "flag" for limit, _ in charge.limits
@@ -42,10 +52,10 @@ class Settler:
             return sent
         if call.approval_id is not None and charge.cap is None:  # A person let it past the limit.
             return sent
-        # Counting the same text again, in the provider's format, would only repeat the work.
-        if _is_same_text(request, expected):
-            request = replace(request, input_parts=expected.input_parts)
-        if (quote := self._quoter.quote(request)) is None:
+        text = (
+            charge.text if charge.text and _has_no_more_text(request, charge.text) else measure_text(request)
+        )
+        if (quote := self._quoter.quote(request, text)) is None:
             return None
         cap = charge.cap if charge.cap is not None and charge.cap < quote.window else None
         return (
@@ -121,7 +131,7 @@ class Settler:
         }
 
 
-def _is_same_text(sent: ModelRequest, expected: ModelRequest) -> bool:
+def _has_no_more_text(sent: ModelRequest, counted: TextSize) -> bool:
     """As near as length can tell. A provider's format wraps each part, and escapes some characters."""
-    parts = list(sent.input_parts())
-    return sum(map(len, parts)) <= 1.1 * sum(map(len, expected.input_parts())) + 200 * len(parts)
+    most = 1.1 * counted.characters + 200 * counted.parts
+    return (sent.size is not None and sent.size <= most) or sum(map(len, sent.input_parts())) <= most

@@ -116,3 +116,16 @@ def test_a_users_own_trace_still_runs(provider):
     with httpx.Client(verify=False) as client, metered(Recorder(5)):
         client.post(CHAT, json=HELLO, extensions={"trace": lambda name, _: events.append(name)})
     assert "http11.send_request_headers.started" in events
+
+
+@pytest.mark.parametrize("agent", ["ag2.Agent('a')", "autogen.ConversableAgent('a')"])
+def test_http_libraries_are_patched_from_the_first_attach_to_the_last_detach(agent):
+    pytest.importorskip(package := agent.partition(".")[0])
+    code = f"""
+import httpx, ag2_tealtiger, {package}
+guard, agent, original = ag2_tealtiger.TealTigerGuard(), {agent}, httpx.Client._send_single_request
+for change in (guard.attach, guard.detach):
+    change(agent)
+    print(httpx.Client._send_single_request is original)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["False", "True"]
