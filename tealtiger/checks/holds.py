@@ -116,10 +116,10 @@ def _on_expiry(tx: Transaction, call_id: str, hold: Hold) -> None:
     reason = f"A call never settled, so its hold of ${to_dollars(hold.amount):.6f} was released."
     row = event("budget", hold.actor, "HOLD_EXPIRED", reason, source="budget", correlation_id=call_id)
     if hold.estimate:
-        row.reason = (
-            f"A call never settled, so it is charged an estimate of ${to_dollars(hold.estimate):.6f}."
-        )
-        row.codes, row.cost = (*row.codes, "USAGE_ESTIMATED"), hold.estimate
+        # Under a limit, what the provider may have billed must not be handed out again.
+        cost = max(hold.estimate, hold.amount)
+        row.reason = f"A call never settled, so it is charged an estimate of ${to_dollars(cost):.6f}."
+        row.codes, row.cost = (*row.codes, "USAGE_ESTIMATED"), cost
         # What a dead process spent before a reset must not count after it.
         _charge(tx, call_id, _not_reset_since(tx, hold.accounts, hold.placed_ms), row)
     row.mode = tx.mode

@@ -1,0 +1,20 @@
+"""Model calls whose process, or whose store, fails while they are in flight."""
+
+from tealtiger.actions import Action, ModelRequest
+from tests.faults.support import BUDGET, Later, exit_code_of, kill_self, money
+from tests.support.core import guard_with
+
+
+def test_under_a_limit_a_dead_call_with_no_cap_is_charged_all_that_it_could_have_billed(shared_url):
+    def die_in_a_call(mode):
+        guard = guard_with(BUDGET, mode=mode, backend=shared_url)
+        request = ModelRequest("gpt-4o", lambda: ["hello"], can_cap=True)
+        assert guard.decide(Action("model_call", guard.actor(mode), request=request)).charge.cap is None
+        kill_self()
+
+    exit_code_of(lambda: die_in_a_call("ENFORCE"))
+    exit_code_of(lambda: die_in_a_call("MONITOR"))
+
+    with guard_with(backend=Later(shared_url)) as successor:
+        largest_reply, typical_reply = (money(successor, agent)[0] for agent in ("ENFORCE", "MONITOR"))
+    assert 0.16384 < largest_reply < 0.164 and 0.01024 < typical_reply < 0.0104
