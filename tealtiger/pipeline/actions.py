@@ -194,6 +194,8 @@ def _corrections(request: Request, decision: Decision, sent: Decision) -> list[S
     if first.outcome == row.outcome and (
         first.action is row.action or row.mode is not GovernanceMode.ENFORCE
     ):
+        if decision.charge is not None and sent.charge is not None and sent.charge.held:
+            decision.charge = replace(decision.charge, held=True)  # Its settlement must look for that hold.
         return []
     decision.decision_id = row.decision_id = new_id()
     correction = replace(row, cost=0, correlation_id=request.decision_id)

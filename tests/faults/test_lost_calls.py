@@ -1,8 +1,10 @@
 """Model calls whose process, or whose store, fails while they are in flight."""
 
+import pytest
+
 from tealtiger.actions import Action, ModelRequest
-from tests.faults.support import BUDGET, Later, exit_code_of, kill_self, money
-from tests.support.core import guard_with
+from tests.faults.support import BUDGET, Later, Tripwire, exit_code_of, kill_self, lose_answer, money
+from tests.support.core import guard_with, model_call, usage_of
 
 
 def test_under_a_limit_a_dead_call_with_no_cap_is_charged_all_that_it_could_have_billed(shared_url):
@@ -18,3 +20,14 @@ def test_under_a_limit_a_dead_call_with_no_cap_is_charged_all_that_it_could_have
     with guard_with(backend=Later(shared_url)) as successor:
         largest_reply, typical_reply = (money(successor, agent)[0] for agent in ("ENFORCE", "MONITOR"))
     assert 0.16384 < largest_reply < 0.164 and 0.01024 < typical_reply < 0.0104
+
+
+@pytest.mark.parametrize("mode", ["MONITOR", "OBSERVE"])
+def test_a_call_whose_decision_went_unanswered_is_charged_once(open_guard, shared_url, mode):
+    guard = open_guard(backend := Tripwire(shared_url), mode)
+    guard.check_tool("coder", "search")
+    backend.after = lose_answer
+
+    guard.settle(guard.decide(model_call(guard, cap=5)), usage_of(3))
+
+    assert money(guard) == money(open_guard(Later(shared_url))) == (3, 0)
