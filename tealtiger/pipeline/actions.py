@@ -18,20 +18,20 @@ from tealtiger.actions import (
 from tealtiger.checks import approvals, holds
 from tealtiger.checks.approvals import Resumption
 from tealtiger.checks.context.check import ContextCheck
-from tealtiger.checks.holds import HoldKeeper, log_with_spend
+from tealtiger.checks.holds import Hold, HoldKeeper, log_with_spend
 from tealtiger.checks.referrals import REFERRALS, announce_again
 from tealtiger.pipeline.context import ContextPipeline
 from tealtiger.pipeline.policy_set import compile_policies
 from tealtiger.pipeline.settlement import Settler
 from tealtiger.pipeline.step import Attempt, DecisionStep, Request, Wait, entry_step
 from tealtiger.policies.evaluator import Evaluator
-from tealtiger.quotes import Quoter
+from tealtiger.quotes import Quoter, unseen_output_tokens
 from tealtiger.settings import Settings
 from tealtiger.storage import BackendUnavailable
 from tealtiger.store.backlog import CommitInDoubt
 from tealtiger.store.expiry import sweep
 from tealtiger.store.store import Store
-from tealtiger.store.transaction import Step
+from tealtiger.store.transaction import Step, Transaction
 
 _SWEEP_SECONDS = 10.0
 
@@ -143,9 +143,45 @@ class Pipeline:
         if_applied = steps
         if isinstance(error, CommitInDoubt) and isinstance(sent, Decision):
             if_applied = _corrections(request, decision, sent)
-        vital = bool(offers or decision.row.cost)
-        self.store.backlog.keep(error, [*steps, *offers], [*if_applied, *offers], vital=vital)
+        if estimate := self._estimate(decision):
+            assert decision.charge is not None
+            # If the unanswered commit applied, its hold stands for this one, and is released the same way.
+            decision.charge = replace(decision.charge, held=True)
+            hold = partial(self._with_hold, decision.row, decision.charge.accounts, estimate)
+            steps, if_applied = (each and [partial(hold, each[0]), *each[1:]] for each in (steps, if_applied))
+        self.store.backlog.keep(
+            error,
+            [*steps, *offers],
+            [*if_applied, *offers],
+            vital=bool(offers or decision.row.cost),
+            goes_first=bool(estimate),
+        )
         return decision
+
+    def _estimate(self, decision: Decision) -> int:
+        """What to charge for a model call that runs in an outage, should its process die."""
+        request = decision.subject.request
+        if (
+            request is None
+            or request.unbilled
+            or decision.charge is None
+            or not self._keeper.outlives_process
+        ):
+            return 0
+        try:
+            quote = self._quoter.quote(request, rough=True)
+        except Exception:  # The limit check met the same failure, and has recorded it.
+            return 0
+        return quote.cost(unseen_output_tokens(request, None)) if quote else 0
+
+    def _with_hold(
+        self, row: Row, accounts: tuple[str, ...], estimate: int, entry: Step, tx: Transaction
+    ) -> None:
+        """One step, so that no call is on record without its hold."""
+        entry(tx)
+        expires_at = tx.now + int(self._keeper.lease_seconds * 1000)
+        hold = Hold(row.actor, 0, accounts, expires_at, estimate, row.timestamp_ms)
+        holds.place_hold(tx, row.decision_id, hold)
 
     def note(self, row: Row) -> None:
         """Record something that is not a judged action."""
@@ -194,8 +230,6 @@ def _corrections(request: Request, decision: Decision, sent: Decision) -> list[S
     if first.outcome == row.outcome and (
         first.action is row.action or row.mode is not GovernanceMode.ENFORCE
     ):
-        if decision.charge is not None and sent.charge is not None and sent.charge.held:
-            decision.charge = replace(decision.charge, held=True)  # Its settlement must look for that hold.
         return []
     decision.decision_id = row.decision_id = new_id()
     correction = replace(row, cost=0, correlation_id=request.decision_id)

@@ -51,7 +51,7 @@ class Backlog:
         self._changed = threading.Condition()
         self._cause = ""
         self._callers = 0
-        self._retrying = self._closing = self._answering = False
+        self._retrying = self._closing = self._answering = self._in_order = False
         self._asked_at = self._down_at = 0.0
         """When a caller last wanted an attempt, and when the store was last known to be down."""
         self._tried_at = inf
@@ -64,9 +64,14 @@ class Backlog:
         if_applied: Sequence[Step] | None = None,
         *,
         vital: bool = True,
+        goes_first: bool = False,
     ) -> None:
-        """Commit `steps` later. Any `if_applied` replace them, should the failed commit have applied."""
+        """Commit `steps` later. Any `if_applied` replace them, should the failed commit have applied.
+
+        With `goes_first`, they have a hold that its settlement must not overtake.
+        """
         with self._changed:
+            self._in_order |= goes_first
             if isinstance(error, CommitInDoubt):
                 self._doubts.append((error.sent, steps, steps if if_applied is None else if_applied))
             elif vital or len(self._steps) < MAX_KEPT:
@@ -77,6 +82,14 @@ class Backlog:
                 self.waiting, self._answering, self._cause = True, isinstance(error, Contended), str(error)
                 logger.error("The governance store is unavailable: %s", error)
             self._start_retrying()
+
+    def queue_if_in_order(self, step: Step) -> bool:
+        """True if the step now waits, behind one that goes first."""
+        with self._changed:
+            if self._in_order:
+                self._steps.append(step)
+                self._start_retrying()
+            return self._in_order
 
     def catch_up(self) -> None:
         """Give the backlog a moment to be written, and raise unless the store is answering again."""
@@ -161,7 +174,7 @@ class Backlog:
                 self._dropped = 0
             if self._doubts or self._steps:
                 return True
-            self.waiting = self._retrying = self._closing = False
+            self.waiting = self._retrying = self._closing = self._in_order = False
             self._tried_at = inf
             logger.warning("The governance store is back.")
             self._changed.notify_all()

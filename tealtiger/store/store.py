@@ -81,6 +81,8 @@ class Store(Reader, ForkAware):
 
     def eventually(self, step: Step) -> None:
         """Commit a step exactly once: now, or when the store is back."""
+        if self.backlog.waiting and self.backlog.queue_if_in_order(step):
+            return
         try:
             self.transact(step)
         except BackendUnavailable as error:

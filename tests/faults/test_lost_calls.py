@@ -1,8 +1,11 @@
 """Model calls whose process, or whose store, fails while they are in flight."""
 
+from threading import Event
+
 import pytest
 
 from tealtiger.actions import Action, ModelRequest
+from tealtiger.store.backlog import _STEPS_PER_COMMIT
 from tests.faults.support import BUDGET, Later, Tripwire, exit_code_of, kill_self, lose_answer, money
 from tests.support.core import guard_with, model_call, usage_of
 
@@ -29,5 +32,39 @@ def test_a_call_whose_decision_went_unanswered_is_charged_once(open_guard, share
     backend.after = lose_answer
 
     guard.settle(guard.decide(model_call(guard, cap=5)), usage_of(3))
+
+    assert money(guard) == money(open_guard(Later(shared_url))) == (3, 0)
+
+
+@pytest.mark.parametrize("mode", ["MONITOR", "OBSERVE"])
+def test_a_call_that_began_in_an_outage_is_charged_if_its_process_dies_after_it(open_guard, shared_url, mode):
+    def work():
+        guard = open_guard(backend := Tripwire(shared_url), mode)
+        backend.down = True
+        guard.decide(model_call(guard, cap=5))
+        backend.down = False
+        guard.store.backlog.flush()
+        kill_self()
+
+    exit_code_of(work)
+
+    assert money(open_guard(Later(shared_url))) == (5, 0)
+
+
+def test_a_settlement_does_not_overtake_the_hold_that_waits_for_the_store(open_guard, shared_url):
+    guard = open_guard(backend := Tripwire(shared_url), "MONITOR")
+    backend.down = True
+    for _ in range(_STEPS_PER_COMMIT):
+        guard.note(guard.actor("coder"), "chat", "NO_SPEAKER", "This fills the backlog's first commit.")
+    call = guard.decide(model_call(guard, cap=5))
+    is_draining, is_settled = Event(), Event()
+
+    def stall_the_second_commit():
+        backend.before = lambda: (is_draining.set(), is_settled.wait(10))
+
+    backend.after, backend.down = stall_the_second_commit, False
+    assert is_draining.wait(10)
+    guard.settle(call, usage_of(3))
+    is_settled.set()
 
     assert money(guard) == money(open_guard(Later(shared_url))) == (3, 0)
