@@ -1,7 +1,8 @@
 import pytest
 
-from tests.faults.harness.broken import BROKEN
+from tests.faults.harness.broken import BROKEN, FLAWS
 from tests.faults.harness.run import run
+from tests.faults.harness.workers import DEATHS_IN_A_CALL
 from tests.support.redis_server import needs_real_redis
 
 MUST_BE_REACHED = [
@@ -10,11 +11,19 @@ MUST_BE_REACHED = [
     "BACKEND_UNAVAILABLE",
     "CONTEXT_EVICTED",
     "PII_DETECTED",
+    "HOLD_EXPIRED",
+    "model calls of real agents",
+    "calls with no cap, capped by the guard",
+    "calls with no cap, left alone",
+    "calls cancelled with output seen and a late figure",
+    "calls cancelled with output seen and no figure",
+    "calls cancelled with nothing seen and a late figure",
+    "calls cancelled with nothing seen and no figure",
 ]
 
 
 @pytest.mark.parametrize(
-    ("store", "kinds"), [("sqlite", 10), pytest.param("redis", 13, marks=needs_real_redis)]
+    ("store", "kinds"), [("sqlite", 11), pytest.param("redis", 14, marks=needs_real_redis)]
 )
 def test_a_brief_run_with_every_kind_of_fault_breaks_no_promise(store, kinds, tmp_path):
     report = run(store, tmp_path, operations=1500, faults=kinds)
@@ -24,14 +33,21 @@ def test_a_brief_run_with_every_kind_of_fault_breaks_no_promise(store, kinds, tm
     assert [code for code in MUST_BE_REACHED if not report.figures[code]] == []
 
 
-@pytest.mark.parametrize("backend", BROKEN)
-def test_the_checker_catches_a_broken_backend(backend, tmp_path_factory):
-    def violated_checks(seed):
+@pytest.fixture
+def is_caught(tmp_path_factory):
+    def violated_checks(seed, **options):
         folder = tmp_path_factory.mktemp("run")
-        report = run(
-            "sqlite", folder, operations=500, faults=0, seed=seed, backend=backend, with_agents=False
-        )
-        return set(report.violations)
+        return set(run("sqlite", folder, operations=200, seed=seed, with_agents=False, **options).violations)
 
-    # A run this short does not always give a backend the chance to do harm.
-    assert any(backend.caught_by <= violated_checks(seed) for seed in range(1, 7))
+    # A run this short does not always give a flaw the chance to do harm.
+    return lambda checks, **options: any(checks <= violated_checks(seed, **options) for seed in range(1, 31))
+
+
+@pytest.mark.parametrize("backend", BROKEN)
+def test_the_checker_catches_a_broken_backend(backend, is_caught):
+    assert is_caught(backend.caught_by, backend=backend, faults=0)
+
+
+@pytest.mark.parametrize("flaw", FLAWS)
+def test_the_checker_catches_a_limit_passed_and_a_call_charged_wrongly(flaw, is_caught):
+    assert is_caught(flaw.caught_by, flaw=flaw, faults=flaw.deaths, only=DEATHS_IN_A_CALL)

@@ -1,6 +1,7 @@
 """Operations that are whole conversations of real AG2 agents."""
 
 import asyncio
+import json
 from contextlib import suppress
 from importlib.util import find_spec
 
@@ -29,7 +30,9 @@ class WitnessedModel(ScriptedModel):
         before = self.bill
         reply = super().complete(request)
         tokens = sum(count_tokens(message.get("content") or "") for message in request["messages"])
-        self.clerk.acted("model", round((self.bill - before) * 1e9), tokens=tokens)
+        tokens += sum(count_tokens(json.dumps(tool["function"]["parameters"])) for tool in request["tools"])
+        nanos = round((self.bill - before) * 1e9)
+        self.clerk.acted("model", self.clerk.process.last_call, nanos, tokens=tokens)
         return reply
 
 
@@ -50,15 +53,15 @@ class AgentClerk(Clerk):
 
     def tools(self):
         def lookup(query: str) -> str:
-            self.ran("lookup", {"query": query})
+            self.ran("lookup", {"query": query}, self.process.last_call)
             return f"The key is {SECRET}"
 
         def wipe(query: str) -> str:
-            self.ran("wipe", {"query": query})
+            self.ran("wipe", {"query": query}, self.process.last_call)
             return "wiped"
 
         def pay(payee: str, ssn: str, ticket: str = "") -> str:
-            self.ran("pay", {"payee": payee, "ticket": ticket})
+            self.ran("pay", {"payee": payee, "ticket": ticket}, self.process.last_call)
             return "paid"
 
         return [lookup, wipe, pay]

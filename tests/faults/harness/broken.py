@@ -1,10 +1,14 @@
-"""Backends that are wrong on purpose, each with the check that must catch it."""
+"""Backends and guards that are wrong on purpose, each with the check that must catch it."""
 
 from itertools import count
 
 from msgspec.structs import replace
 
+from tealtiger.actions import Reply
+from tealtiger.checks import holds
+from tealtiger.pipeline.settlement import Settler
 from tealtiger.storage import Batch
+from tests.faults.harness.clerk import Clerk
 from tests.faults.support import Wrapped
 
 
@@ -86,3 +90,69 @@ class KeepsCopies(Broken):
 
 
 BROKEN = Broken.__subclasses__()
+
+
+class Flaw:
+    """`apply` spoils the code of one worker process. Some flaws show only in `deaths` of workers."""
+
+    caught_by = {"bills"}
+    deaths = 0
+
+
+def spoil_holds(change):
+    put = holds._put
+    holds._put = lambda tx, call_id, hold: put(tx, call_id, change(hold))
+
+
+class IgnoresTheCap(Flaw):
+    caught_by = {"limits"}
+
+    @staticmethod
+    def apply():
+        Clerk.cap_to_send = lambda self, call: None
+
+
+class ModelWritesOn(Flaw):
+    """No flaw of the guard's, but the edge of its promise: it cannot count what it was never shown."""
+
+    caught_by = {"limits"}
+
+    @staticmethod
+    def apply():
+        Clerk.model_writes_on = lambda self: True
+
+
+class CancelledCallsAreFree(Flaw):
+    @staticmethod
+    def apply():
+        settle = Settler.settle
+
+        def forgive(self, call, reply, *rest, **options):
+            settle(self, call, Reply("free") if reply.state == "unfinished" else reply, *rest, **options)
+
+        Settler.settle = forgive
+
+
+class KeepsReplacedEstimates(Flaw):
+    @staticmethod
+    def apply():
+        holds._take_back = lambda tx, call_id, estimate: None
+
+
+class DeadCallsAreFree(Flaw):
+    deaths = 4
+
+    @staticmethod
+    def apply():
+        spoil_holds(lambda hold: replace(hold, estimate=0))
+
+
+class DeadCallsAreFreeUnlessEnforced(Flaw):
+    deaths = 8
+
+    @staticmethod
+    def apply():
+        spoil_holds(lambda hold: hold if hold.amount else replace(hold, estimate=0))
+
+
+FLAWS = Flaw.__subclasses__()

@@ -10,7 +10,15 @@ from tealtiger.audit.trail import read_lines
 from tealtiger.checks.accounts import SPENT, USED, agent_account, session_account
 from tealtiger.checks.holds import HOLDS
 from tealtiger.store.expiry import sweep_all
-from tests.faults.harness.rules import BOARD, CONTEXT_TOKENS, HOLD_SECONDS, PLANTED, SESSION_NANOS, open_guard
+from tests.faults.harness.clerk import DESKS
+from tests.faults.harness.rules import (
+    BOARD,
+    CONTEXT_TOKENS,
+    FRAMING_NANOS,
+    PLANTED,
+    SESSION_NANOS,
+    open_guard,
+)
 from tests.faults.harness.witness import Testimony, outage_end
 from tests.faults.support import Later
 from tests.support.core import stored_bytes
@@ -21,6 +29,21 @@ def grouped(items, key):
     for item in items:
         groups[key(item)].append(item)
     return groups
+
+
+def _kind_of_long_call(call):
+    own = "a cap of their own" if call.has_own_cap else "no cap"
+    return f"calls with {own}, {'capped by the guard' if call.is_capped else 'left alone'}"
+
+
+def _kind_of_hang_up(call):
+    seen, figure = "output" if call.seen else "nothing", "a late" if call.is_reported else "no"
+    return f"calls cancelled with {seen} seen and {figure} figure"
+
+
+def standing_estimates(rows):
+    made = sum("USAGE_ESTIMATED" in row.codes for row in rows)
+    return made - sum("replaces_estimate" in (row.metadata or ()) for row in rows)
 
 
 class Checker:
@@ -35,9 +58,12 @@ class Checker:
         self.by_conversation = grouped(self.rows, lambda row: row.actor.conversation)
         self.acts = grouped(self.seen["acted"], lambda act: act.conversation)
         self.finished = {event.conversation: event for event in self.seen["finished"]}
-        self.expired = [row for row in self.rows if "HOLD_EXPIRED" in row.codes]
+        self.turns = {event.call: event for event in self.seen["turn ended"]}
+        self.by_call = grouped(self.rows, lambda row: row.correlation_id or row.decision_id)
         self.figures = Counter(code for row in self.rows for code in row.codes)
         self.figures |= {"operations": len(self.seen["finished"]), "entries": len(self.rows)}
+        self.figures.update(map(_kind_of_long_call, self.seen["long call"]))
+        self.figures.update(map(_kind_of_hang_up, self.seen["hung up"]))
 
     def violations(self):
         checks = [self.crashes, self.denials, self.freezes, self.entries, self.chains, self.bills]
@@ -107,31 +133,46 @@ class Checker:
             yield f"At {result.position}: {result.problem}"
 
     def bills(self):
-        for conversation in {*self.acts, *self.by_conversation}:
-            acts, rows = self.acts.get(conversation, []), self.by_conversation.get(conversation, [])
-            billed = sum(act.nanos for act in acts)
-            self.figures["nanos billed"] += billed
-            if unsettled := billed - sum(row.cost for row in rows):
-                yield from self._explain(conversation, unsettled, acts, rows)
+        billed = grouped((act for act in self.seen["acted"] if act.nanos), lambda act: act.call)
+        for call, (act, *others) in billed.items():
+            rows = self.by_call.get(call, [])
+            self.figures["nanos billed"] += act.nanos
+            if others or not self._is_charged_rightly(act, rows):
+                yield f"{[act, *others]} was charged {[(row.cost, row.codes) for row in rows]}."
+        for call, rows in self.by_call.items():
+            if call not in billed and (charged := sum(row.cost for row in rows)):
+                # Nobody can know that a process died just before it sent a call, and not just after.
+                self.figures["calls charged whose process died before sending them"] += 1
+                if self._is_all_stored(call, rows[0].actor.conversation) or standing_estimates(rows) != 1:
+                    yield f"Call {call} was never billed, and was charged {charged}."
         for account, cost in self._costs_by_account().items():
             if [cost] != (spent := self.backend.counters([SPENT + account])):
                 yield f"The entries of {account} sum to {cost}, but its spend is {spent}."
 
-    def _explain(self, conversation, unsettled, acts, rows):
-        if unsettled < 0 or self._settled_by(conversation) < inf:
-            yield f"Conversation {conversation} has {unsettled} billed and not charged."
-        elif not acts[0].enforcing:
-            self.figures["calls unsettled by a dead process, in MONITOR"] += 1
-        elif any("HOLD_EXPIRED" in row.codes for row in rows):
-            self.figures["calls unsettled by a dead process, with HOLD_EXPIRED"] += 1
-            self.figures["nanos in those calls"] += unsettled
-        else:
-            yield f"Conversation {conversation} has {unsettled} unsettled, and no expired hold."
+    def _is_charged_rightly(self, act, rows):
+        charged, estimates = sum(row.cost for row in rows), standing_estimates(rows)
+        is_stored = self._is_all_stored(act.call, act.conversation)
+        has_figure = any(row.kind.endswith("_result") and "USAGE_ESTIMATED" not in row.codes for row in rows)
+        if act.has_figure and (is_stored or has_figure):
+            self.figures["calls charged their true figure"] += 1
+            if any("HOLD_EXPIRED" in row.codes for row in rows):
+                self.figures["calls charged their true figure after their hold expired"] += 1
+            return charged == act.nanos and estimates == 0
+        if is_stored:
+            self.figures["cancelled calls charged an estimate"] += 1
+            return act.least <= charged <= act.least + FRAMING_NANOS and estimates == 1
+        # A call's hold is stored with its entry, so one with no entry had no hold.
+        if not rows and not act.enforcing and outage_end(act, act.since) == inf:
+            self.figures["calls lost with a process that ended during an outage"] += 1
+            self.figures["nanos in those calls"] += act.nanos
+            return True
+        self.figures[f"calls of dead processes, {'under a limit' if act.enforcing else 'not enforced'}"] += 1
+        return charged >= max(act.least, act.nanos if act.enforcing else 0) and estimates == 1
 
-    def _settled_by(self, conversation):
-        """When all of an operation was in the store. Never, if its process died first."""
-        end = self.finished.get(conversation)
-        return inf if end is None else max(end.at, outage_end(end, end.began))
+    def _is_all_stored(self, call, conversation):
+        """Whether a call's operation ended, and its process lived until the store had all of it."""
+        end = self.turns.get(call) if conversation in DESKS else self.finished.get(conversation)
+        return end is not None and outage_end(end, end.began) < inf
 
     def _costs_by_account(self):
         costs = Counter()
@@ -141,12 +182,14 @@ class Checker:
         return costs
 
     def limits(self):
-        """A call that outlives its hold, or dies in it, no longer keeps others out."""
-        expired = {row.actor.conversation for row in self.expired}
+        """By what was really billed, whatever became of each call."""
         billed = Counter()
         for act in self.seen["acted"]:
-            if act.enforcing and act.conversation not in expired:
+            if act.enforcing:
                 billed[act.session] += act.nanos
+        self.figures["sessions billed over 99% of their limit"] = sum(
+            nanos > 0.99 * SESSION_NANOS for nanos in billed.values()
+        )
         yield from (f"{name} was billed {nanos}." for name, nanos in billed.items() if nanos > SESSION_NANOS)
 
     def holds(self):
@@ -155,11 +198,9 @@ class Checker:
             spent, used = self.backend.counters([SPENT + account, USED + account])
             if spent != used:
                 yield f"{account} still has {used - spent} held."
-        for row in self.expired:
-            end = self.finished.get(row.actor.conversation)
-            is_own = end and not row.actor.conversation.startswith("desk")
-            if is_own and self._settled_by(end.conversation) - end.began < HOLD_SECONDS / 2:
-                yield f"{end} left its hold behind."
+        for call, (*_, last) in self.by_call.items():
+            if "HOLD_EXPIRED" in last.codes and self._is_all_stored(call, last.actor.conversation):
+                yield f"Call {call} ended, and left its hold behind."
 
     def approvals(self):
         given = {event.approval: event for event in self.seen["resolving"] if event.answer == "ALLOW"}
@@ -175,6 +216,9 @@ class Checker:
     def context(self):
         sizes = [event.size for event in self.seen["mutated"]]
         sizes += [act.tokens for act in self.seen["acted"] if act.kind == "model" and act.enforcing]
+        self.figures["model calls of real agents"] = sum(
+            act.kind == "model" and act.tokens > 0 for act in self.seen["acted"]
+        )
         state = self.guard.engine.state
         stored = sum(entry.tokens for entry in asyncio.run(state.get_entries(BOARD)))
         if (largest := max([stored, *sizes])) > CONTEXT_TOKENS:

@@ -5,14 +5,31 @@ import time
 import uuid
 from contextlib import suppress
 
-from tealtiger.actions import Action
+from tealtiger.actions import Action, ModelRequest, Reply, Usage
 from tealtiger.checks.referrals import ReferralError
 from tealtiger.storage import BackendUnavailable
-from tests.faults.harness.rules import AGENTS, BOARD, EMAIL, LOOKUP_NANOS, PLANTED, SECRET
+from tests.faults.harness.rules import (
+    AGENTS,
+    BOARD,
+    EMAIL,
+    INPUT_NANOS,
+    LARGEST_OUTPUT,
+    LEASE_SECONDS,
+    OUTPUT_NANOS,
+    PLANTED,
+    SECRET,
+    TYPICAL_OUTPUT,
+    WORDY_MODEL,
+    lookup_nanos,
+)
 from tests.support.core import SSN, model_call, usage_of
 
 DESKS = ["desk-1", "desk-2"]
 """Conversations that all clerks share, so that they race for the same approvals."""
+
+
+def price(prompt, output):
+    return prompt * INPUT_NANOS + output * OUTPUT_NANOS
 
 
 class Clerk:
@@ -26,7 +43,8 @@ class Clerk:
 
     def operations(self):
         """Each with its weight."""
-        weights = {self.ask_model: 30, self.look_up: 30, self.misbehave: 6, self.cancel: 2}
+        weights = {self.ask_model: 12, self.ask_at_length: 12, self.hang_up: 8, self.cancel: 2}
+        weights |= {self.look_up: 28, self.misbehave: 6}
         if self.process.enforcing:
             weights |= {self.pay: 8, self.review: 4, self.resume: 6, self.freeze: 1.5, self.unfreeze: 6}
         if self.guard.engine.state:
@@ -49,20 +67,24 @@ class Clerk:
                     raise
         self.saw("finished", name=operation.__name__, conversation=self.conversation, began=began)
 
-    def acted(self, kind, nanos=0, **details):
-        """A tool has run or a model has answered. The guard cannot have been asked before `since`."""
-        where = {"agent": self.agent, "session": self.session, "conversation": self.conversation}
-        enforcing = self.process.enforcing
-        self.saw("acted", kind=kind, nanos=nanos, since=self.since, enforcing=enforcing, **where, **details)
-        self.since = time.monotonic()
-        if nanos:
-            self.process.die_if_asked("kill between bill and settlement")
+    def acted(self, kind, call, nanos=0, *, least=None, has_figure=True, **details):
+        """A tool has run or a model has billed. The guard cannot have been asked before `since`.
 
-    def ran(self, tool, arguments, approval=None):
+        `least` is what the call must be charged if the guard never learns `nanos`, its true figure.
+        """
+        where = {"agent": self.agent, "session": self.session, "conversation": self.conversation}
+        bill = {"call": call, "nanos": nanos, "least": least or nanos, "has_figure": has_figure}
+        enforcing = self.process.enforcing
+        self.saw("acted", kind=kind, since=self.since, enforcing=enforcing, **where, **bill, **details)
+        self.since = time.monotonic()
+        if nanos and (kind == "model" or self.random.random() < 0.25):  # or most deaths would be in tools
+            self.process.die_if_asked()
+
+    def ran(self, tool, arguments, call, approval=None):
         planted = any(value in str(arguments) for value in PLANTED)
         approval = arguments.get("ticket") or approval
-        nanos = LOOKUP_NANOS if tool == "lookup" else 0
-        self.acted(tool, nanos, planted=planted, approval=approval, payee=arguments.get("payee"))
+        nanos = lookup_nanos(self.process.slot.role.mode) if tool == "lookup" else 0
+        self.acted(tool, call, nanos, planted=planted, approval=approval, payee=arguments.get("payee"))
 
     def call_tool(self, tool, arguments, result="ok", call_id=None):
         actor = self.guard.actor(self.agent)
@@ -70,7 +92,7 @@ class Clerk:
         if not call.allowed:
             self.saw("denial", text=call.denial)
             return
-        self.ran(tool, call.payload, call.approval_id)
+        self.ran(tool, call.payload, call.decision_id, call.approval_id)
         self.guard.decide(Action("tool_result", actor, tool, result, call=call))
 
     def look_up(self):
@@ -80,12 +102,64 @@ class Clerk:
         self.call_tool(*self.random.choice([("wipe", {SSN: SECRET}), ("lookup", {"query": f"SSN {SSN}"})]))
 
     def ask_model(self):
+        """Through a client that can send no cap but its own."""
         tokens = self.random.randint(1, 6)
         call = self.guard.decide(model_call(self.guard, self.agent, cap=0.006))
         if call.allowed:
-            time.sleep(self.random.choice([0, 0, 0.002]))
-            self.acted("model", tokens * 1_000_000, tokens=0)
+            self.acted("model", call.decision_id, tokens * 1_000_000, least=6_000_000, tokens=0)
+            self.await_model()
             self.guard.settle(call, usage_of(tokens / 1000))
+
+    def ask_at_length(self):
+        """Most often the model writes all that it may."""
+        call, prompt, cap = self.start_long_call()
+        if call.allowed:
+            most = cap or LARGEST_OUTPUT
+            written = self.random.choice([most, most, self.random.randint(1, most)])
+            least = price(prompt, cap or TYPICAL_OUTPUT)
+            self.acted("model", call.decision_id, price(prompt, written), least=least, tokens=0)
+            self.await_model()
+            usage = Usage(WORDY_MODEL, prompt, written)
+            self.guard.settle(call, Reply("answered", usage, hit_cap=written == cap))
+
+    def hang_up(self):
+        """The caller leaves a call that was sent. Its true figure may come later, or never."""
+        call, prompt, cap = self.start_long_call()
+        if not call.allowed:
+            return
+        seen = self.random.choice([0, self.random.randint(1, min(cap or TYPICAL_OUTPUT, TYPICAL_OUTPUT))])
+        counted = seen or cap or TYPICAL_OUTPUT
+        written = (cap or LARGEST_OUTPUT) if self.model_writes_on() else counted
+        is_reported = self.random.random() < 0.5
+        bill, least = price(prompt, written), price(prompt, counted)
+        self.saw("hung up", seen=bool(seen), is_reported=is_reported)
+        self.acted("model", call.decision_id, bill, least=least, has_figure=is_reported, tokens=0)
+        self.await_model()
+        self.guard.settle(call, Reply("unfinished", output_seen=" the" * seen), "cancelled")
+        if is_reported:
+            self.await_model()
+            self.guard.correct(call, Reply("answered", Usage(WORDY_MODEL, prompt, written)))
+
+    def model_writes_on(self):
+        """After its caller has left. No limit can hold against that: see `ModelWritesOn` in broken.py."""
+        return not self.process.enforcing
+
+    def start_long_call(self):
+        """With no cap, or one that is often more than is left. Gives the cap that the model is sent."""
+        prompt, own_cap = self.random.randint(20, 200), self.random.choice([None, None, 4000])
+        request = ModelRequest(WORDY_MODEL, lambda: [" the" * prompt], own_cap, can_cap=True)
+        call = self.guard.decide(Action("model_call", self.guard.actor(self.agent), request=request))
+        if not call.allowed:
+            return call, prompt, None
+        self.saw("long call", has_own_cap=bool(own_cap), is_capped=bool(call.charge.cap))
+        return call, prompt, self.cap_to_send(call) or own_cap
+
+    def cap_to_send(self, call):
+        return call.charge.cap
+
+    def await_model(self):
+        """Now and then for so long that the hold must be renewed."""
+        time.sleep(self.random.choices([0, 0.002, LEASE_SECONDS * 1.2], [1000, 500, 1])[0])
 
     def cancel(self):
         async def give_up_soon():
@@ -116,6 +190,7 @@ class Clerk:
                     self.call_tool(call.tool, call.arguments, call_id=call.call_id)
             if turn.allowed and not turn.resumed:
                 self.guard.settle(turn, None, "cancelled")
+                self.saw("turn ended", call=turn.decision_id, began=self.since)
 
     def review(self):
         for receipt in self.guard.pending_referrals()[:3]:

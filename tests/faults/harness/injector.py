@@ -8,12 +8,13 @@ import time
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
+from tests.faults.harness.workers import DEATHS_IN_A_CALL
 from tests.support.proxy import LossyProxy
 from tests.support.redis_groups import wait_until
 from tests.support.redis_server import RedisServer
 
 _ORDERS = ["answer lost after a commit", "fork after use"]
-_FATAL_ORDERS = ["kill between bill and settlement", "kill in mid-commit", "exit without close"]
+_FATAL_ORDERS = [*DEATHS_IN_A_CALL, "kill in mid-commit", "exit without close"]
 
 
 def a_while(crew):

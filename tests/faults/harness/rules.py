@@ -8,10 +8,17 @@ from tests.support.core import PRICES, SSN
 AGENTS = ["ada", "bo", "cy", "di"]
 BOARD = "board"
 """A context that all agents share."""
-CONTEXT_TOKENS = 300
+CONTEXT_TOKENS = 500
 SESSION_NANOS = 70_000_000
 LOOKUP_NANOS = 1_000_000
 HOLD_SECONDS = 3.0
+LEASE_SECONDS = 0.6
+"""Shorter than some faults, so that living calls lose their holds too."""
+
+WORDY_MODEL, LARGEST_OUTPUT, TYPICAL_OUTPUT = "gpt-4-turbo", 4096, 1024
+INPUT_NANOS, OUTPUT_NANOS = 1000, 2000
+FRAMING_NANOS = 8 * INPUT_NANOS + OUTPUT_NANOS
+"""The most that an estimate may add to what was sent and seen: a message's frame, and rounding."""
 
 SECRET = "ghp_" + "k3Zq8Xw1Lm5Tr7Vb2Nc9Hd4Jf6Gs0PyAeUoI"
 EMAIL = "ottoline.varga@fastmail.com"
@@ -26,15 +33,21 @@ POLICIES = [
 ]
 
 
+def lookup_nanos(mode):
+    """Only an enforced limit holds a tool's cost, so elsewhere a process that dies in a tool loses it."""
+    return LOOKUP_NANOS if mode == "ENFORCE" else 0
+
+
 def open_guard(backend, mode="ENFORCE", with_state=True):
     state = TealState(size_governance={"max_tokens": CONTEXT_TOKENS, "on_exceeded": "truncate_oldest"})
+    wordy = {"input": INPUT_NANOS / 1000, "output": OUTPUT_NANOS / 1000}
     return TealTigerGuard(
         TealEngine(POLICIES, modules=[state] if with_state else []),
         mode,
         backend,
         audit_key="the harness's key",
-        prices=PRICES | {MODEL: {"input": 2.5, "output": 10}},
-        tool_costs={"lookup": LOOKUP_NANOS / 1e9},
+        prices=PRICES | {MODEL: {"input": 2.5, "output": 10}, WORDY_MODEL: wordy},
+        tool_costs={"lookup": lookup_nanos(mode) / 1e9},
         hold_seconds=HOLD_SECONDS,
         referral_seconds=2,
         budget_wait_seconds=0.05,

@@ -13,7 +13,8 @@ from tests.faults.harness.workers import Crew, Role
 from tests.faults.support import Tripwire
 from tests.support.redis_groups import wait_until
 
-CLERKS = [Role(with_state=False), Role(threads=3), Role(threads=2), Role(mode="MONITOR", with_state=False)]
+CLERKS = [Role(with_state=False), Role(threads=3), Role(threads=2)]
+CLERKS += [Role(mode=mode, with_state=False) for mode in ("MONITOR", "OBSERVE")]
 
 
 @dataclass
@@ -25,14 +26,18 @@ class Report:
     seconds: float
 
 
-def run(store, folder, *, operations, faults, seed=1, backend=Tripwire, with_agents=True):
+def run(
+    store, folder, *, operations, faults, seed=1, backend=Tripwire, flaw=None, only=None, with_agents=True
+):
+    """`only` names the kinds of fault to inject, if not all."""
     began = time.monotonic()
     count_tokens("Loaded once, and not in each worker.")
     roles = CLERKS + [Role(clerk) for clerk in (installed_agent_clerks() if with_agents else ())]
     with STORES[store](folder) as (urls, store_faults):
         open_guard(urls[0]).close()
-        with Crew(roles, urls, folder, seed, backend) as crew:
-            injected = _inject(crew, WORKER_FAULTS | store_faults, operations, faults)
+        kinds = WORKER_FAULTS | store_faults
+        with Crew(roles, urls, folder, seed, backend, flaw) as crew:
+            injected = _inject(crew, {name: kinds[name] for name in only or kinds}, operations, faults)
             _await_progress(crew, operations)
             assert crew.finish(), "A worker did not exit by itself."
         checker = Checker(urls[0], folder)

@@ -32,7 +32,7 @@ class Witness(logging.Handler):
         self._file.write(json.dumps({"what": what, "at": time.monotonic(), **details}).encode() + b"\n")
 
     def emit(self, record):
-        self.saw("logged", text=self.format(record))
+        self.saw("logged", text=self.format(record), module=record.module)
 
 
 class Testimony:
@@ -47,9 +47,11 @@ class Testimony:
             for line in text.splitlines():
                 event = SimpleNamespace(**json.loads(line), outages=outages)
                 self.events[event.what].append(event)
-                if event.what == "logged" and "store is unavailable" in event.text:
+                # A guard that starts in an outage says so too, but nothing of its own waits yet.
+                of_backlog = event.what == "logged" and event.module == "backlog"
+                if of_backlog and "store is unavailable" in event.text:
                     outages.append([event.at, inf])
-                elif event.what == "logged" and "store is back" in event.text:
+                elif of_backlog and "store is back" in event.text:
                     outages[-1][1] = event.at
 
     def __getitem__(self, what):

@@ -10,15 +10,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from random import Random
 
+from tealtiger.checks import holds
 from tealtiger_backends.rules import PATIENCE
 from tests.faults.harness.clerk import Clerk
-from tests.faults.harness.rules import open_guard
+from tests.faults.harness.rules import LEASE_SECONDS, open_guard
 from tests.faults.harness.witness import Witness
 from tests.faults.support import FORK, exit_code_of, kill_self, lose_answer, set_patience
 
 SHORT_PATIENCE = 0.3
 """Lets a brief fault become an outage."""
 OPERATIONS_PER_SESSION = 120
+DEATHS_IN_A_CALL = {"SIGKILL in a billed call": signal.SIGKILL, "SIGTERM in a billed call": signal.SIGTERM}
 
 
 @dataclass
@@ -56,8 +58,8 @@ class Slot:
 
 
 class Crew:
-    def __init__(self, roles, urls, folder, seed, backend):
-        self.folder, self.backend, self.random = folder, backend, Random(seed)
+    def __init__(self, roles, urls, folder, seed, backend, flaw):
+        self.folder, self.backend, self.flaw, self.random = folder, backend, flaw, Random(seed)
         self.slots = [Slot(role, urls[index % len(urls)], self) for index, role in enumerate(roles)]
 
     def done(self):
@@ -87,6 +89,8 @@ class Worker:
         self.slot, self.random = slot, Random(seed)
         self.enforcing = slot.role.mode == "ENFORCE"
         self.stopping = False
+        self.last_call = None
+        """The id of the latest decision on a call, which an agent's model and tools cannot see."""
         self.witness = Witness(slot.crew.folder)
 
     def saw(self, what, **details):
@@ -105,14 +109,18 @@ class Worker:
         self.slot.order.value = b""
         return True
 
-    def die_if_asked(self, order):
-        if self.takes(order):
-            kill_self()
+    def die_if_asked(self):
+        for order, number in DEATHS_IN_A_CALL.items():
+            if self.takes(order):
+                os.kill(os.getpid(), number)
 
     def live(self):
         self.witness.take_over_log()
         sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
         set_patience(SHORT_PATIENCE)
+        holds.LEASE_SECONDS = LEASE_SECONDS
+        if self.slot.crew.flaw:
+            self.slot.crew.flaw.apply()
         skew, true_time = self.random.choice([0, 86_400, -86_400]), time.time
         time.time = lambda: true_time() + skew
         role = self.slot.role
@@ -130,6 +138,8 @@ class Worker:
 
     def note_decision(self, entry):
         self.saw("decided", id=entry.decision_id, outcome=entry.teec.execution_outcome)
+        if entry.action_kind in ("model_call", "tool_call"):
+            self.last_call = entry.decision_id
 
     def keep_working(self, clerk):
         while not self.stopping:
