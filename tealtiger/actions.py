@@ -198,12 +198,19 @@ class Charge(Struct, frozen=True):
     """Each with the account that it bounds."""
     amount: int = 0
     """A tool's cost, or a model call's worst case where a limit needs that."""
-    held: bool = False
-    """A hold stands in the store, under the decision's id."""
+    reserved: int = 0
+    """What is set aside under enforced limits."""
+    estimate: int = 0
+    """What is charged if the process dies in the call."""
     cap: int | None = None
     """The output tokens that `amount` covers, if the provider must be told to stop there."""
     text: TextSize | None = None
     """What the quote was made from."""
+
+    @property
+    def held(self) -> bool:
+        """Whether the call has a hold in the store, under its decision's id."""
+        return self.estimate > 0
 
 
 class Verdict(Struct, gc=False):

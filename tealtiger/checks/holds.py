@@ -44,9 +44,15 @@ class Estimate(Struct, frozen=True):
     expires_at: int
 
 
-def place_hold(tx: Transaction, call_id: str, hold: Hold) -> None:
-    _put(tx, call_id, hold)
-    _set_aside(tx, hold.accounts, hold.amount)
+def place_hold(
+    call_id: str, actor: Actor, charge: Charge, began_ms: int, lease_ms: int, tx: Transaction
+) -> None:
+    _put(
+        tx,
+        call_id,
+        Hold(actor, charge.reserved, charge.accounts, tx.now + lease_ms, charge.estimate, began_ms),
+    )
+    _set_aside(tx, charge.accounts, charge.reserved)
 
 
 def release_hold(call_id: str, tx: Transaction) -> bool:
@@ -116,8 +122,7 @@ def _on_expiry(tx: Transaction, call_id: str, hold: Hold) -> None:
     reason = f"A call never settled, so its hold of ${to_dollars(hold.amount):.6f} was released."
     row = event("budget", hold.actor, "HOLD_EXPIRED", reason, source="budget", correlation_id=call_id)
     if hold.estimate:
-        # Under a limit, what the provider may have billed must not be handed out again.
-        cost = max(hold.estimate, hold.amount)
+        cost = hold.estimate
         row.reason = f"A call never settled, so it is charged an estimate of ${to_dollars(cost):.6f}."
         row.codes, row.cost = (*row.codes, "USAGE_ESTIMATED"), cost
         # What a dead process spent before a reset must not count after it.

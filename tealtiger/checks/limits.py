@@ -22,7 +22,7 @@ from tealtiger.checks.accounts import (
 )
 from tealtiger.checks.agents import agent_state
 from tealtiger.checks.caps import cap_for, least_cost, tokens_allowed
-from tealtiger.checks.holds import Hold, HoldKeeper, place_hold
+from tealtiger.checks.holds import HoldKeeper, place_hold
 from tealtiger.checks.windows import Window
 from tealtiger.money import to_dollars
 from tealtiger.pricing import warn_unpriced
@@ -100,8 +100,6 @@ class LimitCheck:
         self._limits = limits
         self._decision_id = decision_id
         self._windows: list[Window] = []
-        self._hold: tuple[int, int] | None = None
-        """What to set aside, and what to charge if this process is lost."""
         self._least = 0
         """What a model call needs at the least, if a limit asked."""
 
@@ -129,12 +127,8 @@ class LimitCheck:
         if passed:
             for window in self._windows:
                 window.add_call()
-        if self._hold and self.charge and (passed or not self._budgets.enforcing):
-            amount, estimate = self._hold
-            hold = Hold(
-                actor, amount, self.charge.accounts, tx.now + self._budgets.lease_ms, estimate, tx.now
-            )
-            place_hold(tx, self._decision_id, hold)
+        if self.charge and self.charge.held and (passed or not self._budgets.enforcing):
+            place_hold(self._decision_id, actor, self.charge, tx.now, self._budgets.lease_ms, tx)
 
     def _fixed_amount(self, action: Action, charge: Charge, tx: Transaction) -> int:
         """A tool's cost, or what a speaker's last model call needed."""
@@ -146,15 +140,14 @@ class LimitCheck:
         return 0
 
     def _check_amount(self, action: Action, amount: int, charge: Charge, tx: Transaction) -> list[Violation]:
-        objections = (
-            self._spend_objections(action.actor, charge, amount, amount, tx) if self._budgets.objects else []
-        )
-        if amount:
-            is_held = bool(action.tool is not None and charge.limits and self._budgets.enforcing)
-            self.charge = replace(charge, amount=amount, held=is_held)
-            if is_held:
-                self._hold = amount, amount
-                objections += self._in_flight_objections(charge, amount, objections, tx)
+        budgets = self._budgets
+        objections = _spend_objections(action.actor, charge, amount, amount, tx) if budgets.objects else []
+        if amount and action.tool is not None:
+            reserved = amount if charge.limits and budgets.enforcing else 0
+            # After an outage, a tool's result could be on record before a hold that had waited.
+            estimate = amount if budgets.outlives_process and not tx.offline else reserved
+            self.charge = Charge(charge.accounts, charge.limits, amount, reserved, estimate)
+            objections += self._in_flight_objections(charge, reserved, objections, tx)
         return objections
 
     def _check_model_call(
@@ -168,54 +161,29 @@ class LimitCheck:
         quote = budgets.quoter.quote(request, text)
         if quote is None:
             return [_unpriced(limit, request.model) for limit, _ in charge.limits if is_limited]
-        tokens = unseen_output_tokens(request, None)
-        objections, amount, cap = [], 0, None
+        expected = quote.cost(unseen_output_tokens(request, None))
+        objections, reserved, cap = [], 0, None
         if is_limited:
-            self._least = least_cost(quote) if request.can_cap else quote.cost(tokens)
-            objections = self._spend_objections(actor, charge, self._least, quote.cost(tokens), tx)
+            self._least = least_cost(quote) if request.can_cap else expected
+            objections = _spend_objections(actor, charge, self._least, expected, tx)
         if is_limited and budgets.enforcing:
+            reserved = expected
             if request.can_cap and (binding := _binding(charge, objections)):
                 has_own_cap = request.max_output_tokens is not None
                 tokens = min(tokens_allowed(quote, has_own_cap, *each, tx) for each in binding)
-                cap = cap_for(quote, tokens, binding, tx)
-            amount = quote.cost(tokens)
-            objections += self._in_flight_objections(charge, amount, objections, tx)
-        estimate = quote.cost(unseen_output_tokens(request, cap))
-        if amount or (estimate and budgets.outlives_process):
-            self._hold = amount, min(estimate, amount or estimate)
-        is_held = self._hold is not None and not tx.offline
-        self.charge = Charge(charge.accounts, charge.limits, amount, is_held, cap, text)
-        return objections
-
-    def _spend_objections(
-        self, actor: Actor, charge: Charge, least: int, expected: int, tx: Transaction
-    ) -> list[Violation]:
-        """A limit that only flags never shortens a call, so it judges what the call is expected to cost."""
-        objections = []
-        for limit, account in charge.limits:
-            amount = expected if limit.effect == "flag" else least
-            # Even a free action needs something left.
-            if not (
-                tx.has_room(SPENT + account, amount or 1, limit.most) if account else amount <= limit.most
-            ):
-                state = f"cannot cover this call's ${to_dollars(amount):g}" if amount else "is spent"
-                objections.append(
-                    _over_budget(
-                        limit, f"{_for_whom(limit, account, actor, tx.now)} {state}. {_remedy(limit)}"
-                    )
-                )
+                reserved, cap = quote.cost(tokens), cap_for(quote, tokens, binding, tx)
+            objections += self._in_flight_objections(charge, reserved, objections, tx)
+        # Under a limit, a dead process pays all that it may have been billed, so that none is spent twice.
+        estimate = reserved or (expected if budgets.outlives_process else 0)
+        self.charge = Charge(charge.accounts, charge.limits, reserved, reserved, estimate, cap, text)
         return objections
 
     def _in_flight_objections(
         self, charge: Charge, amount: int, objections: list[Violation], tx: Transaction
     ) -> list[Violation]:
-        patience = self._budgets.wait_seconds
+        waiting = {"retry_after": _POLL_SECONDS, "patience": self._budgets.wait_seconds}
         return [
-            replace(
-                _over_budget(limit, " is taken up by calls in flight."),
-                retry_after=_POLL_SECONDS,
-                patience=patience,
-            )
+            replace(_over_budget(limit, " is taken up by calls in flight."), **waiting)
             for limit, account in _binding(charge, objections)
             if account and amount and not tx.has_room(USED + account, amount, limit.most)
         ]
@@ -238,6 +206,22 @@ def _within(charge: Charge, other: Charge, agent: str) -> Charge:
     unbounded = {agent_account(agent)} - {account for _, account in other.limits}
     accounts = (*charge.accounts, *(account for account in other.accounts if account not in unbounded))
     return Charge(tuple(dict.fromkeys(accounts)), tuple(dict.fromkeys((*charge.limits, *other.limits))))
+
+
+def _spend_objections(
+    actor: Actor, charge: Charge, least: int, expected: int, tx: Transaction
+) -> list[Violation]:
+    """A limit that only flags never shortens a call, so it judges what the call is expected to cost."""
+    objections = []
+    for limit, account in charge.limits:
+        amount = expected if limit.effect == "flag" else least
+        # Even a free action needs something left.
+        fits = tx.has_room(SPENT + account, amount or 1, limit.most) if account else amount <= limit.most
+        if not fits:
+            state = f"cannot cover this call's ${to_dollars(amount):g}" if amount else "is spent"
+            whose = _for_whom(limit, account, actor, tx.now)
+            objections.append(_over_budget(limit, f"{whose} {state}. {_remedy(limit)}"))
+    return objections
 
 
 def _binding(charge: Charge, objections: list[Violation]) -> list[tuple[Limit, str]]:

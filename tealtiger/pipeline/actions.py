@@ -18,14 +18,14 @@ from tealtiger.actions import (
 from tealtiger.checks import approvals, holds
 from tealtiger.checks.approvals import Resumption
 from tealtiger.checks.context.check import ContextCheck
-from tealtiger.checks.holds import Hold, HoldKeeper, log_with_spend
+from tealtiger.checks.holds import HoldKeeper, log_with_spend
 from tealtiger.checks.referrals import REFERRALS, announce_again
 from tealtiger.pipeline.context import ContextPipeline
 from tealtiger.pipeline.policy_set import compile_policies
 from tealtiger.pipeline.settlement import Settler
 from tealtiger.pipeline.step import Attempt, DecisionStep, Request, Wait, entry_step
 from tealtiger.policies.evaluator import Evaluator
-from tealtiger.quotes import Quoter, unseen_output_tokens
+from tealtiger.quotes import Quoter
 from tealtiger.settings import Settings
 from tealtiger.storage import BackendUnavailable
 from tealtiger.store.backlog import CommitInDoubt
@@ -143,45 +143,11 @@ class Pipeline:
         if_applied = steps
         if isinstance(error, CommitInDoubt) and isinstance(sent, Decision):
             if_applied = _corrections(request, decision, sent)
-        if estimate := self._estimate(decision):
-            assert decision.charge is not None
-            # If the unanswered commit applied, its hold stands for this one, and is released the same way.
-            decision.charge = replace(decision.charge, held=True)
-            hold = partial(self._with_hold, decision.row, decision.charge.accounts, estimate)
-            steps, if_applied = (each and [partial(hold, each[0]), *each[1:]] for each in (steps, if_applied))
+        vital, has_hold = bool(offers or decision.row.cost), bool(decision.charge and decision.charge.held)
         self.store.backlog.keep(
-            error,
-            [*steps, *offers],
-            [*if_applied, *offers],
-            vital=bool(offers or decision.row.cost),
-            goes_first=bool(estimate),
+            error, [*steps, *offers], [*if_applied, *offers], vital=vital, goes_first=has_hold
         )
         return decision
-
-    def _estimate(self, decision: Decision) -> int:
-        """What to charge for a model call that runs in an outage, should its process die."""
-        request = decision.subject.request
-        if (
-            request is None
-            or request.unbilled
-            or decision.charge is None
-            or not self._keeper.outlives_process
-        ):
-            return 0
-        try:
-            quote = self._quoter.quote(request, rough=True)
-        except Exception:  # The limit check met the same failure, and has recorded it.
-            return 0
-        return quote.cost(unseen_output_tokens(request, None)) if quote else 0
-
-    def _with_hold(
-        self, row: Row, accounts: tuple[str, ...], estimate: int, entry: Step, tx: Transaction
-    ) -> None:
-        """One step, so that no call is on record without its hold."""
-        entry(tx)
-        expires_at = tx.now + int(self._keeper.lease_seconds * 1000)
-        hold = Hold(row.actor, 0, accounts, expires_at, estimate, row.timestamp_ms)
-        holds.place_hold(tx, row.decision_id, hold)
 
     def note(self, row: Row) -> None:
         """Record something that is not a judged action."""
@@ -211,9 +177,8 @@ def _awaiting(request: Request, referred: Decision) -> Request:
 
 
 def _late_steps(request: Request, decision: Decision) -> list[Step]:
-    assert decision.row is not None
     action, policies = request.action, request.policies
-    steps: list[Step] = [entry_step(action, decision.row)]
+    steps: list[Step] = [_late_entry(request, decision)]
     if decision.charge is not None and decision.charge.limits:
         steps.append(policies.budgets.publish)
     # The other modes let everything through, and so many payloads must not stay in memory.
@@ -223,13 +188,27 @@ def _late_steps(request: Request, decision: Decision) -> list[Step]:
     return steps
 
 
+def _late_entry(request: Request, decision: Decision) -> Step:
+    """One step, so that no call is on record without its hold."""
+    row, charge, lease_ms = decision.row, decision.charge, request.policies.budgets.lease_ms
+    assert row is not None
+    entry = entry_step(request.action, row)
+
+    def write(tx: Transaction) -> None:
+        entry(tx)
+        if charge is not None and charge.held:
+            holds.place_hold(row.decision_id, row.actor, charge, row.timestamp_ms, lease_ms, tx)
+
+    return write
+
+
 def _corrections(request: Request, decision: Decision, sent: Decision) -> list[Step]:
     """What the trail needs if the unanswered commit applied, so that it ends with what happened."""
     row, first = decision.row, sent.row
     assert row is not None and first is not None
-    if first.outcome == row.outcome and (
-        first.action is row.action or row.mode is not GovernanceMode.ENFORCE
-    ):
+    if first.outcome == row.outcome and (first.action is row.action or not request.policies.enforcing):
+        if sent.charge is not None and sent.charge.held:  # Its settlement must release that hold.
+            decision.charge = sent.charge
         return []
     decision.decision_id = row.decision_id = new_id()
     correction = replace(row, cost=0, correlation_id=request.decision_id)

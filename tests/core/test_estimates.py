@@ -108,3 +108,10 @@ def test_a_living_process_keeps_its_holds_until_hold_seconds(shared_url, monkeyp
     assert money(other) == (0, 6)
     time.sleep(1.6)
     assert money(other) == (6, 0)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_priced_tool_that_its_process_died_in_is_charged(shared_url, mode):
+    guard = guard_with(mode=mode, backend=shared_url, tool_costs={"search": 2})
+    exit_code_of(lambda: (guard.decide(Action("tool_call", guard.actor("coder"), "search", {})), kill_self()))
+    assert money(guard_with(backend=Later(shared_url))) == (2, 0)

@@ -4,7 +4,7 @@ import pytest
 
 from tealtiger.actions import Action
 from tealtiger.storage import BackendUnavailable
-from tests.faults.support import Tripwire, approved, codes, lose_answer, money, resumed_calls
+from tests.faults.support import Later, Tripwire, approved, codes, lose_answer, money, resumed_calls
 from tests.support.core import model_call, spend, usage_of
 from tests.support.proxy import LossyProxy
 
@@ -148,3 +148,14 @@ def test_an_approval_that_was_used_unawares_is_spent(open_guard, shared_url):
     assert not guard.decide(call).allowed
     codes(guard)
     assert not resumed_calls(guard) and guard.decide(call).reason_codes[0] == "REFER_EXPIRED"
+
+
+def test_a_monitored_tool_whose_commit_went_unanswered_is_charged_once(open_guard, shared_url):
+    guard = open_guard(store := Tripwire(shared_url), "MONITOR", tool_costs={"fetch": 2})
+    guard.check_tool("coder", "search")
+    store.after = lose_answer
+
+    assert guard.check_tool("coder", "fetch").allowed
+
+    codes(guard)
+    assert money(open_guard(Later(shared_url))) == (2, 0)

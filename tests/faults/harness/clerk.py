@@ -15,12 +15,12 @@ from tests.faults.harness.rules import (
     INPUT_NANOS,
     LARGEST_OUTPUT,
     LEASE_SECONDS,
+    LOOKUP_NANOS,
     OUTPUT_NANOS,
     PLANTED,
     SECRET,
     TYPICAL_OUTPUT,
     WORDY_MODEL,
-    lookup_nanos,
 )
 from tests.support.core import SSN, model_call, usage_of
 
@@ -83,7 +83,7 @@ class Clerk:
     def ran(self, tool, arguments, call, approval=None):
         planted = any(value in str(arguments) for value in PLANTED)
         approval = arguments.get("ticket") or approval
-        nanos = lookup_nanos(self.process.slot.role.mode) if tool == "lookup" else 0
+        nanos = LOOKUP_NANOS if tool == "lookup" else 0
         self.acted(tool, call, nanos, planted=planted, approval=approval, payee=arguments.get("payee"))
 
     def call_tool(self, tool, arguments, result="ok", call_id=None):

@@ -33,11 +33,6 @@ POLICIES = [
 ]
 
 
-def lookup_nanos(mode):
-    """Only an enforced limit holds a tool's cost, so elsewhere a process that dies in a tool loses it."""
-    return LOOKUP_NANOS if mode == "ENFORCE" else 0
-
-
 def open_guard(backend, mode="ENFORCE", with_state=True):
     state = TealState(size_governance={"max_tokens": CONTEXT_TOKENS, "on_exceeded": "truncate_oldest"})
     wordy = {"input": INPUT_NANOS / 1000, "output": OUTPUT_NANOS / 1000}
@@ -47,7 +42,7 @@ def open_guard(backend, mode="ENFORCE", with_state=True):
         backend,
         audit_key="the harness's key",
         prices=PRICES | {MODEL: {"input": 2.5, "output": 10}, WORDY_MODEL: wordy},
-        tool_costs={"lookup": lookup_nanos(mode) / 1e9},
+        tool_costs={"lookup": LOOKUP_NANOS / 1e9},
         hold_seconds=HOLD_SECONDS,
         referral_seconds=2,
         budget_wait_seconds=0.05,
