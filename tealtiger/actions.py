@@ -142,6 +142,8 @@ class Action(Struct):
     """The agents that handed the actor its work, the first one first. The freeze of each blocks it."""
     bound_by: tuple[str, ...] = ()
     """Those of them whose policies and budgets bind the actor, as well as its own."""
+    approved: bool = False
+    """This process saw a reviewer approve this content, and judges it again. It is not referred anew."""
 
 
 class Violation(Struct, frozen=True, gc=False):

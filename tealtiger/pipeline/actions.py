@@ -49,6 +49,8 @@ class Pipeline:
 
     def use(self, engine: Evaluator, mode: GovernanceMode) -> None:
         """From the next attempt on."""
+        if engine is self.policies.engine and mode is self.policies.mode:
+            return
         self.policies = compile_policies(engine, mode, self._quoter, self._keeper, self.settings)
         self.store.mode = mode
 

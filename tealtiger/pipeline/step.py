@@ -108,7 +108,7 @@ class DecisionStep:
             violations += denials
         if not request.is_evaluated and strongest(violations) is not _DENY:
             return Wait(0.0, request)
-        violations = self._with_outage(violations)
+        violations = self._with_outage(_approved(violations) if action.approved else violations)
         if enforcing and (violations or approvals.is_resumed(action)):
             if seconds := _worth_waiting(violations, monotonic() - request.began):
                 return Wait(seconds, request)
@@ -166,9 +166,7 @@ class DecisionStep:
         answer, referral = self._each([approval]), approval.referral
         if referral is not None and answer == [approvals.APPROVED]:
             decision.approval_id = referral.approval_id
-            violations = [
-                replace(v, effect="flag") if v.effect == "refer" else v for v in violations
-            ] + answer
+            violations = _approved(violations) + answer
         elif answer:
             violations = answer
         elif self._request.pending is not None:
@@ -222,6 +220,10 @@ def entry_step(action: Action, row: Row) -> Step:
     if call is None or call.charge is None or not call.charge.amount:
         return partial(log_with_spend, row)
     return partial(holds.settle, call.decision_id, call.charge, row)
+
+
+def _approved(violations: list[Violation]) -> list[Violation]:
+    return [replace(each, effect="flag") if each.effect == "refer" else each for each in violations]
 
 
 def _worth_waiting(violations: list[Violation], waited: float) -> float:
