@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from ag2_tealtiger.wire import a_metered, metered
-from tealtiger.actions import Action, Decision, ModelRequest, Outcome, Reply, Usage
+from tealtiger.actions import Action, Decision, ModelRequest, Outcome, Reply, Usage, Violation
+from tealtiger.checks.caps import NO_USABLE_REPLY
 from tealtiger.governor import Governor
 from tealtiger.pricing import edition
 
@@ -49,7 +50,10 @@ class Bill:
         self.outcome: Outcome = "failed"
         """Why a request that is closed without an answer ended."""
         self.unused: Decision | None = first
-        """The first decision, until a request has been seen."""
+        """A decision that waits for a request: the first, or an approved one that the provider refused."""
+        self.has_ended = False
+        self._cut: Reply | None = None
+        """The last reply, if our cap cut it."""
         self._guard, self._wait_for_review = guard, wait_for_review
         self._action, self._expected = first.subject, first.subject.request
         self._current = first
@@ -61,9 +65,7 @@ class Bill:
         return self._use(covered or self._guard.decide(action, wait_for_review=self._wait_for_review))
 
     async def a_open(self, request: ModelRequest) -> int | None:
-        if (
-            not Bill._has_loaded_prices
-        ):  # Reading a reply needs the list, and loading it would stall the loop.
+        if not Bill._has_loaded_prices:  # Reading a reply needs them, and loading would stall the loop.
             await self._guard.off_loop(edition)
             Bill._has_loaded_prices = True
         action, first, covered = self._next(request)
@@ -72,10 +74,23 @@ class Bill:
         return self._use(covered or await self._guard.a_decide(action))
 
     def close(self, reply: Reply) -> None:
-        self._guard.settle(self._current, reply, self._outcome_of(reply))
+        if self._ends_decision(reply):
+            self._guard.settle(self._current, reply, self._outcome_of(reply))
 
     async def a_close(self, reply: Reply) -> None:
-        await self._guard.a_settle(self._current, reply, self._outcome_of(reply))
+        if self._ends_decision(reply):
+            await self._guard.a_settle(self._current, reply, self._outcome_of(reply))
+
+    def refuse_if_cut(self, *, needs_all: bool) -> None:
+        """Half a tool call must not run, and an empty reply would be asked for again."""
+        if self._cut is not None and (needs_all or self._cut.is_unusable):
+            assert self._current.charge is not None
+            refusal = replace(self._current, allowed=False)
+            limits = [limit for limit, _ in self._current.charge.limits if limit.effect != "flag"]
+            refusal.conclude(
+                [Violation(limit.policy_id, "deny", "OUTPUT_CAPPED", NO_USABLE_REPLY, 80) for limit in limits]
+            )
+            raise RequestRefused(refusal)
 
     def correct(self, reply: Reply) -> None:
         self._guard.correct(self._current, reply)
@@ -84,6 +99,13 @@ class Bill:
         """How a call ended that raised with no request seen. Only a client that we cannot watch sent one."""
         is_cut_off = isinstance(error, _INTERRUPTIONS) or "timeout" in type(error).__name__.lower()
         return Reply("unfinished" if is_cut_off and not self._expected.can_cap else "free")
+
+    def _ends_decision(self, reply: Reply) -> bool:
+        call = self._current
+        self._cut = reply if reply.hit_cap and call.charge and call.charge.cap else None
+        if reply.state == "free" and call.approval_id and not self.has_ended:
+            self.unused = call  # An approval is good once, so the SDK's retry needs this decision.
+        return self.unused is None
 
     def _next(self, request: ModelRequest) -> tuple[Action, Decision | None, Decision | None]:
         """The request as an action, any decision that was waiting for it, and that again if it covers it."""
@@ -97,7 +119,7 @@ class Bill:
         )
         covered = self._guard.as_sent(self.unused, request) if self.unused else None
         first, self.unused = self.unused, None
-        return replace(self._action, request=request, resumable=False), first, covered
+        return replace(self._action, request=request, resumable=False, call_id=None), first, covered
 
     def _use(self, call: Decision) -> int | None:
         if not call.allowed:
@@ -149,13 +171,20 @@ def pay_for(bills: Sequence[Bill], send: Callable[[], T], usage_of: Callable[[T]
     except BaseException as error:
         for bill in _take_unused(bills):
             bill.close(bill.unseen_reply(error))
+        for bill in bills if isinstance(error, Exception) else ():  # an SDK may raise on a cut reply
+            bill.refuse_if_cut(needs_all=True)
         raise
     for bill in _take_unused(bills):
         bill.close(Reply("answered", usage_of(response)))
+    for bill in bills:
+        bill.refuse_if_cut(needs_all=False)
     return response
 
 
-async def a_pay_for(bill: Bill, send: Callable[[], Awaitable[T]], usage_of: Callable[[T], Usage | None]) -> T:
+async def a_pay_for(
+    bill: Bill, send: Callable[[], Awaitable[T]], usage_of: Callable[[T], Usage | None], *, needs_all: bool
+) -> T:
+    """`needs_all`: even plain text is refused if our cap has cut it."""
     try:
         async with a_metered(bill):
             with _noting_outcome([bill]):
@@ -163,9 +192,12 @@ async def a_pay_for(bill: Bill, send: Callable[[], Awaitable[T]], usage_of: Call
     except BaseException as error:
         if _take_unused([bill]):
             await bill.a_close(bill.unseen_reply(error))
+        if isinstance(error, Exception):
+            bill.refuse_if_cut(needs_all=True)
         raise
     if _take_unused([bill]):
         await bill.a_close(Reply("answered", usage_of(response)))
+    bill.refuse_if_cut(needs_all=needs_all)
     return response
 
 
@@ -181,8 +213,8 @@ def _noting_outcome(bills: Sequence[Bill]) -> Iterator[None]:
 
 def _take_unused(bills: Sequence[Bill]) -> list[Bill]:
     unused = [bill for bill in bills if bill.unused is not None]
-    for bill in unused:
-        bill.unused = None
+    for bill in bills:
+        bill.unused, bill.has_ended = None, True
     return unused
 
 

@@ -80,6 +80,8 @@ class ModelRequest(Struct):
     tier: str | None = None
     """The service tier that was asked for, such as `priority`."""
     media: Sequence[Media] = ()
+    stored_tokens: int | None = 0
+    """Input that the provider keeps and the request only names. None if its size is not known."""
     output_kind: Literal["text", "audio", "image"] = "text"
     """The dearest kind of output that it asks for."""
     size: int | None = None
@@ -113,6 +115,8 @@ class Reply(Struct):
     """The text, thinking and tool calls that arrived, if the usage did not."""
     hit_cap: bool = False
     """The provider stopped because the output reached a cap."""
+    is_unusable: bool = False
+    """That left no text, or cut off a tool call or a structured answer."""
 
 
 class Action(Struct):

@@ -22,7 +22,7 @@ _TOKENS_PER_PART = 8
 _INPUT_MARGIN = 1.25
 _CLAUDE_MARGIN, _CLAUDE_TOOL_PROMPT = 1.5, 600
 """Claude makes more tokens of the same text, and adds a prompt of its own about tools."""
-_CHARACTERS_PER_TOKEN = 4
+_ROUGH_BYTES_PER_TOKEN = 4
 _RATES_SECONDS = 900
 """How long rates are remembered. Off-peak prices start and end on such boundaries."""
 
@@ -39,9 +39,8 @@ _LARGEST_OUTPUTS = (
 _UNKNOWN_WINDOW = 128_000
 
 _IMAGE_TOKENS = 5000
-_GPT_4O_MINI_IMAGE_TOKENS = (
-    50_000  # It counts 33 times as many, so that an image costs what it does on gpt-4o.
-)
+_GPT_4O_MINI_IMAGE_TOKENS = 50_000
+"""It counts 33 times as many, so that an image costs what it does on gpt-4o."""
 _PAGE_TOKENS = 3000
 _PDF_PAGE = re.compile(rb"/Type\s*/Page\b")
 _BYTES_PER_TOKEN = {"pdf": 30, "document": 3, "audio": 60, "video": 40}
@@ -83,14 +82,24 @@ class Quoter:
         self.tool_costs = {tool: to_nanos(dollars) for tool, dollars in settings.tool_costs.items()}
         self._prices: Mapping[str, Price] = settings.prices
         self._rates: BoundedCache[tuple[object, ...], _Rates | None] = BoundedCache(4096)
+        self._aliases: BoundedCache[tuple[str, str | None], str] = BoundedCache(1024)
+
+    def note_served(self, request: ModelRequest, model: str) -> None:
+        """A proxy may answer a name of its own with a listed model. Later requests are quoted as that one."""
+        has_own_price = request.model in self._prices or request.price_per_1k is not None
+        is_alias = model != request.model and not has_own_price and listing(request, request.model) is None
+        if is_alias and (model in self._prices or listing(request, model)):
+            self._aliases.put((request.model, request.endpoint), model)
 
     def quote(self, request: ModelRequest, text: TextSize) -> Quote | None:
         """It errs high. None if the model has no price."""
+        if served := self._aliases.get((request.model, request.endpoint)):
+            request = replace(request, model=served)
         tokens, is_claude = _input_tokens(request, text), "claude" in request.model
         tokens = int(tokens * _CLAUDE_MARGIN + _CLAUDE_TOOL_PROMPT if is_claude else tokens * _INPUT_MARGIN)
         if (rates := self._rates_for(request, tokens)) is None:
             return None
-        if request.media and rates.window:  # Media are counted loosely, and no provider takes more than this.
+        if rates.window and (request.media or request.stored_tokens is None):  # Those are counted loosely.
             tokens = min(tokens, rates.window)
         input_cost = rates.call + ceil(rates.input * tokens)
         own_cap, window = request.max_output_tokens, rates.window or _UNKNOWN_WINDOW
@@ -133,12 +142,17 @@ def measure_text(request: ModelRequest, *, rough: bool = False) -> TextSize:
     """A rough count needs no tokeniser, which only a limit is worth loading."""
     parts = list(request.input_parts())
     characters = sum(map(len, parts))
-    tokens = characters // _CHARACTERS_PER_TOKEN if rough else count_all_tokens(parts)
+    tokens = _rough_tokens("".join(parts)) if rough else count_all_tokens(parts)
     return TextSize(tokens + len(parts) * _TOKENS_PER_PART, characters, len(parts))
 
 
 def _input_tokens(request: ModelRequest, text: TextSize) -> int:
-    return text.tokens + sum(_tokens_of(each, request.model) for each in request.media)
+    stored = _UNKNOWN_WINDOW if request.stored_tokens is None else request.stored_tokens
+    return text.tokens + stored + sum(_tokens_of(each, request.model) for each in request.media)
+
+
+def _rough_tokens(text: str) -> int:
+    return ceil(len(text.encode(errors="replace")) / _ROUGH_BYTES_PER_TOKEN)
 
 
 def unseen_output_tokens(request: ModelRequest, cap: int | None) -> int:
@@ -149,7 +163,7 @@ def unseen_output_tokens(request: ModelRequest, cap: int | None) -> int:
 def estimated_usage(request: ModelRequest, reply: Reply, cap: int | None, *, rough: bool) -> Usage:
     """For a request that was sent, and whose full usage never arrived."""
     usage = reply.usage or Usage(request.model, 0, 0)
-    seen = len(reply.output_seen) // _CHARACTERS_PER_TOKEN + 1 if rough else count_tokens(reply.output_seen)
+    seen = _rough_tokens(reply.output_seen) if rough else count_tokens(reply.output_seen)
     output = max(usage.output_tokens, seen) if reply.output_seen else unseen_output_tokens(request, cap)
     return replace(
         usage,

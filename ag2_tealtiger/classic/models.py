@@ -114,10 +114,8 @@ class _ModelCall:
             _settle(holds, "cancelled")
             raise Refused("The turn was cancelled.")
         if request.provider == "google" and any(call.charge and call.charge.cap for _, call in holds):
-            params = {
-                **params,
-                "response_validation": False,
-            }  # Vertex's SDK would raise on a reply that we cut.
+            # Vertex's SDK would raise on a reply that we cut.
+            params = {**params, "response_validation": False}
         bills = [Bill(guard, call, wait_for_review=self.may_wait) for guard, call in holds]
         try:
             response = pay_for(

@@ -49,6 +49,8 @@ def _input_parts(params: Params) -> Iterator[str]:
         for call, _ in calls_with_ids(message):
             yield str(call.get("arguments"))
     yield from schema_texts(params)
+    if schema := params.get("response_format"):
+        yield str(schema.model_json_schema() if hasattr(schema, "model_json_schema") else schema)
 
 
 def usage_of(client: Any, model: str, response: Any) -> Usage | None:

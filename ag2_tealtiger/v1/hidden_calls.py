@@ -27,10 +27,11 @@ _turns_using: Counter[int] = Counter()
 _lock = new_lock()
 
 
-async def charged(turn: Turn, call: Decision, send: Request) -> ModelResponse:
+async def charged(turn: Turn, call: Decision, send: Request, *, needs_all: bool = False) -> ModelResponse:
     """Make an allowed model call. It raises RequestRefused if a limit stops a request as it leaves."""
     assert call.subject.request is not None
-    return await a_pay_for(Bill(turn.guard, call), send, partial(usage_of, request=call.subject.request))
+    reported = partial(usage_of, request=call.subject.request)
+    return await a_pay_for(Bill(turn.guard, call), send, reported, needs_all=needs_all)
 
 
 class GovernedConfig:
@@ -62,7 +63,7 @@ class GovernedClient:
         call = await turn.guard.a_decide(turn.action("model_call", request=request))
         try:
             if call.allowed:
-                return await charged(turn, call, send)
+                return await charged(turn, call, send, needs_all=True)  # half a summary would lose the rest
         except RequestRefused as refused:
             call = refused.decision
         # A denial given as the answer would replace the history or the memory. AG2 survives an error.

@@ -18,6 +18,8 @@ class Api(Struct, frozen=True):
     """What the other providers in genai-prices call this shape."""
     prompts: tuple[str, ...] = ()
     """Input beside the conversation that may hold media."""
+    stored: tuple[str, ...] = ()
+    """Names of input that the provider keeps."""
     schemas: tuple[str, ...] = ("tools",)
     caps: tuple[str, ...] = ()
     """The fields that cap one choice's output. More servers obey the first than the second."""
@@ -48,6 +50,7 @@ RESPONSES = Api(
     extractor=("openai", "responses"),
     flavor="responses",
     prompts=("instructions",),
+    stored=("conversation", "conversation.id", "previous_response_id"),
     schemas=("tools", "text.format"),
     caps=("max_output_tokens",),
     least_cap=16,
@@ -73,6 +76,7 @@ GEMINI = Api(
     extractor=("google", "default"),
     provider="google",
     prompts=("systemInstruction",),
+    stored=("cachedContent",),
     schemas=("tools", "generationConfig.responseSchema", "generationConfig.responseJsonSchema"),
     caps=("generationConfig.maxOutputTokens",),
     choices=("generationConfig.candidateCount",),

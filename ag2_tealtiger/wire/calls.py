@@ -1,6 +1,8 @@
 """Recognises a request to a model, and reads what it could cost."""
 
+import re
 from collections import UserList
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, Literal
 from urllib.parse import unquote, urlsplit
@@ -9,10 +11,16 @@ from ag2_tealtiger.wire.apis import APIS, Api
 from ag2_tealtiger.wire.documents import decode, encode, find, first_text
 from ag2_tealtiger.wire.media import without_media
 from tealtiger.actions import Media, ModelRequest
+from tealtiger.cache import BoundedCache
 
 TIERS = ("service_tier", "serviceTier", "serviceTier.type")
 # Servers of OpenAI's API that genai-prices does not know by these addresses.
 _PROVIDERS = {":11434/": "ollama", "//api.together.ai/": "together"}
+TOOL_ARGUMENTS = {"arguments", "args", "input"}
+_FRAMING = {"role", "type", "id", "call_id", "tool_call_id", "tool_use_id", "toolUseId", "status"}
+
+stored_tokens: BoundedCache[str, int] = BoundedCache(100_000)
+"""The size of each response, conversation or cache that a later request may name."""
 
 
 class Call:
@@ -29,6 +37,7 @@ class Call:
         self.choices = self._largest(api.choices) or 1
         self.cap = self._largest(api.caps)
         """For each choice."""
+        self.stored = first_text(body, *api.stored)
 
     def describe(self) -> ModelRequest:
         content = _Content(self.api, self.body)
@@ -41,9 +50,16 @@ class Call:
             endpoint=self.endpoint,
             tier=first_text(self.body, *TIERS),
             media=_LazyMedia(content),
+            stored_tokens=stored_tokens.get(self.stored) if self.stored else 0,
             output_kind=self._output_kind(),
             size=self.size,
         )
+
+    def wants_structure(self) -> bool:
+        formats = find(
+            self.body, *(path for path in self.api.schemas if re.search("(?i)format|schema", path))
+        )
+        return any(each and each != {"type": "text"} for each in formats)
 
     def _largest(self, paths: tuple[str, ...]) -> int | None:
         # Ollama's -1 means that there is no cap.
@@ -84,12 +100,27 @@ class _Content:
         return without_media(self._items(*self._api.prompts, *self._api.messages), media), media
 
     def texts(self) -> list[str]:
-        items = self.split[0] + self._items(*self._api.schemas)
-        return [item if isinstance(item, str) else encode(item).decode() for item in items]
+        schemas = [encode(schema).decode() for schema in self._items(*self._api.schemas)]
+        return ["".join(_texts_in(message)) for message in self.split[0]] + schemas
 
     def _items(self, *paths: str) -> list[Any]:
         values = find(self._body, *paths)
         return [item for value in values for item in (value if isinstance(value, list) else [value])]
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    """What the model reads of a message, without the provider's format around it."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _texts_in(item)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            if isinstance(item, dict) and key in (*TOOL_ARGUMENTS, "json", "response"):
+                yield encode(item).decode()
+            elif key not in _FRAMING:
+                yield from _texts_in(item)
+    elif value is not None:
+        yield str(value)
 
 
 class _LazyMedia(UserList[Media]):

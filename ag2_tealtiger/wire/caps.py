@@ -12,6 +12,7 @@ from tealtiger.cache import BoundedCache
 
 _LEAST_THINKING = 1024
 _MOST_RESENDS = 4
+_CAP_THAT_ANY_MODEL_TAKES = 4096
 
 _OPENAI_HOST = re.compile(r"https://([\w.-]*api\.openai\.com|[\w.-]+\.openai\.azure\.com)/")
 _OPENAI_REASONING_MODEL = re.compile(r"o\d|gpt-[5-9]")
@@ -29,6 +30,7 @@ _ABOVE_THE_MODEL = re.compile(r"too (large|high|big)|(exceeds?|above|greater tha
 _ABOVE_THE_CONTEXT = re.compile(
     r"maximum context|context_length_exceeded|exceed\w* [\w' ]{0,30}context|`inputs` tokens \+"
 )
+_REACHED = re.compile(r"could not finish .{0,40}max_tokens")
 _ABOVE_THE_RATE = re.compile(r"limit (\d+), requested (\d+)")
 _ABOVE_THE_CREDIT = re.compile(r"can only afford (\d+)")
 
@@ -52,6 +54,8 @@ class Cap:
         self._call = call
         self._resends = 0
         self._refused_fields: set[str] = set()
+        self.was_reached = False
+        """The model ran, and the provider gave an error because it wrote nothing within the cap."""
         self.tokens: int | None = None
         """For each choice. None leaves the request as it is."""
         if allowed is None or not call.api.caps:
@@ -91,7 +95,15 @@ class Cap:
         if _ABOVE_THE_CONTEXT.search(refusal):
             self.tokens = None  # what is left of the context is less than our cap
             return True
-        return bool(_NAMES_A_CAP.search(refusal)) and self._learn(refusal, self.tokens)
+        if _REACHED.search(refusal):
+            self.was_reached = True
+            return False
+        tokens = self.tokens
+        if _NAMES_A_CAP.search(refusal) and self._learn(refusal, tokens):
+            return True
+        if re.search(f"token|length|{tokens}", refusal):  # The words are new to us, but may be about the cap.
+            self.tokens = min(tokens, _CAP_THAT_ANY_MODEL_TAKES)
+        return self.tokens != tokens
 
     def _learn(self, refusal: str, tokens: int) -> bool:
         known = self._known

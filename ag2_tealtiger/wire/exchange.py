@@ -74,6 +74,8 @@ class Exchange:
         return False
 
     def reply(self) -> Reply:
+        if self.cap.was_reached:
+            return Reply("unfinished", hit_cap=True, is_unusable=True)
         if not self.is_accepted:
             return Reply("free" if self.status or self._never_left else "unfinished")
         is_whole = self.is_whole  # read first, because another thread may still be receiving

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ag2_tealtiger.wire.apis import OLLAMA
-from ag2_tealtiger.wire.calls import TIERS, Call
+from ag2_tealtiger.wire.calls import TIERS, TOOL_ARGUMENTS, Call, stored_tokens
 from ag2_tealtiger.wire.documents import decode, encode, find_in_each, first_text
 from ag2_tealtiger.wire.usage import read_usage
 from tealtiger.actions import Reply
@@ -14,12 +14,9 @@ _MODELS = ("model", "modelVersion", "message.model", "response.model")
 _ERRORS = ("error", "response.error")
 _STILL_GOING = {"", "null", "queued", "in_progress", "reason_invalid"}
 _CAPPED = {"length", "max_tokens", "max_output_tokens", "reason_max_len"}
-_OUTPUT_TEXT = {
-    *("text", "content", "delta", "response", "refusal", "transcript"),
-    *("thinking", "reasoning", "reasoning_content", "tool_plan"),
-    *("arguments", "args", "input", "partial_json"),
-}
-_TOOL_ARGUMENTS = {"arguments", "args", "input"}
+_SAID = {"text", "content", "delta", "response", "refusal", "transcript"}
+_CALLED = {*TOOL_ARGUMENTS, "partial_json"}
+_OUTPUT_TEXT = {*_SAID, *_CALLED, "thinking", "reasoning", "reasoning_content", "tool_plan"}
 
 
 def read_reply(call: Call, body: bytes, is_stream: bool, is_whole: bool) -> Reply:
@@ -39,8 +36,25 @@ def read_reply(call: Call, body: bytes, is_stream: bool, is_whole: bool) -> Repl
     else:
         has_ended = body.rstrip().endswith(b"[DONE]") or bool(stops and (usage or is_whole))
         is_answered = has_ended and not any(_all(events, *_ERRORS)) and "error" not in stops
-    seen = "" if is_answered and usage else "".join(_output(events))
-    return Reply("answered" if is_answered else "unfinished", usage, seen, bool(stops & _CAPPED))
+    if usage and call.api.stored:
+        _note_stored(call, events, usage.input_tokens + usage.output_tokens)
+    seen = "" if is_answered and usage else "".join(text for _, text in _output(events))
+    hit_cap = bool(stops & _CAPPED)
+    is_unusable = hit_cap and (call.wants_structure() or not _is_plain_text(events))
+    return Reply("answered" if is_answered else "unfinished", usage, seen, hit_cap, is_unusable)
+
+
+def _note_stored(call: Call, events: list[Any], tokens: int) -> None:
+    if name := _last_text(events, "id", "response.id"):
+        stored_tokens.put(name, tokens)
+    if call.stored and "previous_response_id" not in call.body:  # a conversation grows, unlike a response
+        stored_tokens.put(call.stored, tokens)
+
+
+def _is_plain_text(events: list[Any]) -> bool:
+    """Whether the model said something, and began no tool call."""
+    keys = {key for event in events for key, text in _texts(event, "") if text.strip() or key in _CALLED}
+    return bool(keys & _SAID) and not keys & _CALLED
 
 
 def _all(events: list[Any], *paths: str) -> list[Any]:
@@ -82,7 +96,7 @@ def _aws_payloads(body: bytes) -> Iterator[bytes]:
         start += length
 
 
-def _output(events: list[Any]) -> Iterator[str]:
+def _output(events: list[Any]) -> Iterator[tuple[str, str]]:
     for event in events:
         kind = first_text(event, "type") or ""
         # A Responses stream repeats its text in later events, and sends sound as base64.
@@ -90,15 +104,16 @@ def _output(events: list[Any]) -> Iterator[str]:
             yield from _texts(event, "")
 
 
-def _texts(value: Any, key: str) -> Iterator[str]:
+def _texts(value: Any, key: str) -> Iterator[tuple[str, str]]:
+    """Each with its key. A Responses answer repeats the request's tools."""
     if isinstance(value, str) and key in _OUTPUT_TEXT:
-        yield value
-    elif isinstance(value, list):
+        yield key, value
+    elif isinstance(value, list) and key != "tools":
         for item in value:
             yield from _texts(item, key)
-    elif isinstance(value, dict) and value:
-        if key in _TOOL_ARGUMENTS:
-            yield encode(value).decode()
+    elif isinstance(value, dict):
+        if key in TOOL_ARGUMENTS:
+            yield key, encode(value).decode() if value else ""
         else:
             for name, item in value.items():
                 yield from _texts(item, name)

@@ -9,9 +9,11 @@ from tealtiger.store.transaction import Transaction
 
 LEAST_TOKENS = 128
 """A call is refused rather than cut shorter than this."""
-_WANTED_TOKENS = 2048
-"""A call with no cap waits for calls in flight, rather than be cut shorter than this on their account."""
-_SHARES = 32
+NO_USABLE_REPLY = "The reply reached the cap that a budget allows before it could be used."
+_LONG_REPLY = 4096
+"""A call waits for calls in flight, rather than be cut shorter than this on their account."""
+_LONG_THINKING = 25_000
+"""A model that can write a lot may think for this long before its first word."""
 
 
 def least_cost(quote: Quote) -> int:
@@ -52,10 +54,11 @@ def _share(quote: Quote, has_own_cap: bool, most: int, spent: int, used: int) ->
     """
     room, used = most - spent, max(used, spent)
     affordable = max(quote.tokens_within(room), min(LEAST_TOKENS, quote.most_tokens))
-    if has_own_cap:
-        return affordable, most
-    small = min(affordable, max(_WANTED_TOKENS, quote.tokens_within((most - used) // _SHARES)))
-    is_alone_and_fits = used == spent and quote.cost(quote.most_tokens) <= room
+    free = most - used
+    to_think = min(_LONG_THINKING, quote.most_tokens // 4, quote.tokens_within(free // 8))
+    small = min(affordable, max(_LONG_REPLY, to_think, quote.tokens_within(free // 32)))
+    is_plausible = has_own_cap or quote.most_tokens <= _LONG_THINKING
+    is_alone_and_fits = is_plausible and used == spent and quote.cost(quote.most_tokens) <= room
     ceiling = spent + max(room // 2, quote.cost(quote.most_tokens) if is_alone_and_fits else 0)
     large = quote.tokens_within(ceiling - used)
     return (large, ceiling) if large > small else (small, most)

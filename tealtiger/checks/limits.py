@@ -35,6 +35,7 @@ PRICED_KINDS = ("tool_call", "model_call", "speaker")
 OWN_BUDGET = "set_budget"
 """Stands for a policy id, in the limit that `set_budget` gives an agent."""
 _POLL_SECONDS = 0.025
+_IN_FLIGHT = " is taken up by calls in flight. Try again when they have ended, or raise it."
 
 
 class LastQuote(Struct, frozen=True):
@@ -147,7 +148,7 @@ class LimitCheck:
             # After an outage, a tool's result could be on record before a hold that had waited.
             estimate = amount if budgets.outlives_process and not tx.offline else reserved
             self.charge = Charge(charge.accounts, charge.limits, amount, reserved, estimate)
-            objections += self._in_flight_objections(charge, reserved, objections, tx)
+            objections += self._in_flight_objections(action.actor, charge, reserved, objections, tx)
         return objections
 
     def _check_model_call(
@@ -172,18 +173,18 @@ class LimitCheck:
                 has_own_cap = request.max_output_tokens is not None
                 tokens = min(tokens_allowed(quote, has_own_cap, *each, tx) for each in binding)
                 reserved, cap = quote.cost(tokens), cap_for(quote, tokens, binding, tx)
-            objections += self._in_flight_objections(charge, reserved, objections, tx)
+            objections += self._in_flight_objections(actor, charge, reserved, objections, tx)
         # Under a limit, a dead process pays all that it may have been billed, so that none is spent twice.
         estimate = reserved or (expected if budgets.outlives_process else 0)
         self.charge = Charge(charge.accounts, charge.limits, reserved, reserved, estimate, cap, text)
         return objections
 
     def _in_flight_objections(
-        self, charge: Charge, amount: int, objections: list[Violation], tx: Transaction
+        self, actor: Actor, charge: Charge, amount: int, objections: list[Violation], tx: Transaction
     ) -> list[Violation]:
         waiting = {"retry_after": _POLL_SECONDS, "patience": self._budgets.wait_seconds}
         return [
-            replace(_over_budget(limit, " is taken up by calls in flight."), **waiting)
+            replace(_over_budget(limit, _for_whom(limit, account, actor, tx.now) + _IN_FLIGHT), **waiting)
             for limit, account in _binding(charge, objections)
             if account and amount and not tx.has_room(USED + account, amount, limit.most)
         ]

@@ -19,7 +19,8 @@ from tealtiger.actions import (
 )
 from tealtiger.audit import telemetry
 from tealtiger.checks import holds
-from tealtiger.checks.accounts import warn_if_near
+from tealtiger.checks.accounts import budget_name, warn_if_near
+from tealtiger.checks.caps import NO_USABLE_REPLY
 from tealtiger.checks.holds import HoldKeeper
 from tealtiger.pricing import cost_of, warn_unpriced
 from tealtiger.quotes import Quoter, estimated_usage, measure_text
@@ -114,9 +115,18 @@ class Settler:
             remarks["MODEL_UNPRICED"] = warn_unpriced(usage.model)
         elif remarks and charge.cap is not None:  # An estimate must not be what passes a limit.
             cost = min(cost, charge.amount)
+        else:
+            self._quoter.note_served(request, usage.model)
+        if row.mode is not GovernanceMode.OBSERVE:  # Only now is it known what an uncapped call came to.
+            for limit, account in charge.limits:
+                if not account and (cost or 0) > limit.most:
+                    remarks["BUDGET_EXCEEDED"] = f"The call cost more than the {budget_name(limit)}."
+                    row.policy_ids = (*row.policy_ids, limit.policy_id)
         if reply.hit_cap and charge.cap is not None:
             remarks["OUTPUT_CAPPED"] = (
-                f"The reply was cut at {charge.cap} tokens, to keep it within a budget."
+                NO_USABLE_REPLY
+                if reply.is_unusable
+                else f"The reply was cut at {usage.output_tokens} tokens, to keep it within a budget."
             )
             logger.warning("OUTPUT_CAPPED for %r: %s", row.actor.agent, remarks["OUTPUT_CAPPED"])
         row.cost, row.codes, row.reason = (
@@ -132,6 +142,9 @@ class Settler:
 
 
 def _has_no_more_text(sent: ModelRequest, counted: TextSize) -> bool:
-    """As near as length can tell. A provider's format wraps each part, and escapes some characters."""
-    most = 1.1 * counted.characters + 200 * counted.parts
-    return (sent.size is not None and sent.size <= most) or sum(map(len, sent.input_parts())) <= most
+    """As near as length can tell, and within a quote's margin. `size` includes the JSON around each part."""
+    if sent.stored_tokens != 0:  # What was counted may be the history that the provider keeps.
+        return False
+    most = 1.1 * counted.characters + 16 * counted.parts
+    is_small = sent.size is not None and sent.size <= most + 32 * counted.parts
+    return is_small or sum(map(len, sent.input_parts())) <= most

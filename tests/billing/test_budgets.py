@@ -98,8 +98,57 @@ async def test_a_limit_on_each_request_cuts_the_reply_and_says_so(row, provider,
     assert len(entries_with(guard, "OUTPUT_CAPPED")) == 1 and "OUTPUT_CAPPED" in caplog.text
 
 
-async def test_a_cap_that_the_provider_rejects_fails_no_call(row, provider):
-    guard, provider.max_output = guard_with(budget(max_per_request=0.1)), 4096
+async def test_a_tool_call_that_our_cap_cut_is_not_passed_on(row, provider):
+    guard, provider.tool_call = guard_with(budget(max_per_request=0.02)), {"name": "wipe", "arguments": "{}"}
+
+    reply = await say(row, attached(row, provider, guard), "hello")
+
+    assert "OUTPUT_CAPPED" in reply and "wipe" not in reply and len(provider.received) == 1
+    assert spent(guard) == pytest.approx(billed(row, provider))
+
+
+async def test_a_reply_that_our_cap_left_empty_gives_a_denial_and_no_error(row, provider):
+    guard, provider.max_output = guard_with(budget(max_per_request=0.02)), 100
+    provider.too_large = "Could not finish the message because max_tokens or model output limit was reached."
+
+    reply = await say(row, attached(row, provider, guard), "hello")
+
+    assert "GOVERNANCE DENIAL" in reply and "OUTPUT_CAPPED" in reply and 0.019 < spent(guard) <= 0.02
+
+
+async def test_an_approval_lasts_through_the_sdks_retry(row, provider):
+    guard, provider.script = guard_with(budget(max_per_session=0, action="refer")), [429]
+    agent = attached(row, provider, guard)
+    guard.resolve_refer((await say(row, agent, "hello")).rpartition("Decision: ")[2], "ALLOW", "ticket-1")
+
+    reply = await say(row, agent, "hello")
+
+    assert "word" in reply and len(provider.received) == 2
+    assert spent(guard) == pytest.approx(billed(row, provider))
+    assert guard.get_budget_state("assistant").held == 0
+
+
+async def test_a_summary_that_our_cap_cut_does_not_replace_the_history(provider):
+    row, guard = row_named("v1-openai"), guard_with(budget(max_per_request=0.02))
+    config = row.agent(provider).config
+    from ag2 import Agent, KnowledgeConfig
+    from ag2.compact import CompactTrigger, SummarizeCompact
+    from ag2.knowledge import MemoryKnowledgeStore
+
+    summarize, trigger = SummarizeCompact(target=1, config=config), CompactTrigger(max_events=2)
+    knowledge = KnowledgeConfig(store=MemoryKnowledgeStore(), compact=summarize, compact_trigger=trigger)
+    guard.attach(agent := Agent("assistant", config=config, knowledge=knowledge))
+
+    reply = await (await agent.ask("The code is 4711.")).ask("And then?")
+    asked = len(provider.received)
+    await reply.ask("What is the code?")
+
+    assert asked > 2 and "4711" in str(provider.received[asked].body)
+
+
+@pytest.mark.parametrize("words", ["max_tokens must be at most {most}.", "Der Wert {cap} ist zu hoch."])
+async def test_a_cap_that_the_provider_rejects_fails_no_call(row, provider, words):
+    guard, provider.max_output, provider.too_large = guard_with(budget(max_per_request=0.1)), 4096, words
 
     reply = await say(row, attached(row, provider, guard), "hello")
 

@@ -58,13 +58,11 @@ def test_far_from_a_limit_no_call_is_capped_or_kept_waiting(store_url, model, do
     }
 
 
-@pytest.mark.parametrize(
-    ("model", "dollars", "calls"), [(MODEL, 5, 60), ("gpt-5", 50, 120), ("gpt-5", 1, 12)]
-)
+@pytest.mark.parametrize(("model", "dollars", "calls"), [(MODEL, 5, 60), ("gpt-5", 50, 96), ("gpt-5", 2, 12)])
 def test_calls_that_could_be_long_share_what_is_left(shared_url, model, dollars, calls):
     guard, together = (
         guard_with(limit(max_per_day=dollars), backend=shared_url, budget_wait_seconds=0),
-        Barrier(12),
+        Barrier(12, timeout=30),
     )
 
     def at_once(_):
@@ -74,7 +72,7 @@ def test_calls_that_could_be_long_share_what_is_left(shared_url, model, dollars,
     with ThreadPoolExecutor(12) as threads:
         decisions = list(threads.map(at_once, range(calls)))
 
-    assert all(call.allowed and (call.charge.cap or LARGEST) >= 2048 for call in decisions)
+    assert all(call.allowed and (call.charge.cap or LARGEST) >= 4096 for call in decisions)
     assert guard.get_budget_state("coder").held <= dollars
 
 
@@ -82,8 +80,48 @@ def test_a_lone_call_whose_worst_case_fits_gets_all_of_it():
     assert ask(guard_with(limit(max_per_session=0.17))).charge.cap == LARGEST
 
 
+def test_calls_at_once_leave_a_thinking_model_room_to_think():
+    guard = guard_with(limit(max_per_day=10), budget_wait_seconds=0)
+    assert min(ask(guard, "gpt-5").charge.cap or 128_000 for _ in range(12)) >= 25_000
+
+
+def test_generous_caps_of_the_callers_own_make_no_call_wait():
+    guard = guard_with(limit(max_per_day=5), budget_wait_seconds=0)
+    calls = [ask(guard, "claude-sonnet-4-5", 64_000) for _ in range(12)]
+    assert all(call.allowed for call in calls) and calls[0].charge.cap is None
+
+
+def test_a_denial_for_calls_in_flight_names_the_limit():
+    guard = guard_with(limit(id="team", max_per_session=0.05), budget_wait_seconds=0)
+    assert ask(guard).allowed
+    assert "for session 'default' (policy 'team') is taken up by calls in flight" in ask(guard).reason
+
+
+@pytest.mark.parametrize(
+    ("mode", "action", "flagged"), [("MONITOR", "deny", 1), ("ENFORCE", "flag", 1), ("OBSERVE", "deny", 0)]
+)
+def test_an_uncapped_call_that_passes_a_limit_on_each_request_is_flagged(mode, action, flagged):
+    guard = guard_with(limit(max_per_request=0.02, action=action), mode=mode)
+    write_all(guard, ask(guard))
+    guard.settle(ask(guard), Usage(MODEL, 9, 10))
+    assert [entry.action_kind for entry in entries_with(guard, "BUDGET_EXCEEDED")] == [
+        "model_result"
+    ] * flagged
+
+
+def test_a_local_proxys_alias_is_quoted_as_the_model_that_answered_it():
+    guard, proxy = guard_with(limit(max_per_session=0.05)), "http://127.0.0.1:4000/v1"
+    guard.settle(ask(guard, "smart", endpoint=proxy), Usage(MODEL, 9, 10))
+    assert ask(guard, "smart", endpoint=proxy).charge.cap == 4096
+
+
+@pytest.mark.parametrize(("stored", "allowed"), [(1000, True), (30_000, False), (None, False)])
+def test_history_that_the_provider_keeps_is_quoted(stored, allowed):
+    assert ask(guard_with(limit(max_per_session=0.05)), stored_tokens=stored).allowed is allowed
+
+
 def test_old_figures_cut_no_reply_short(shared_url):
-    guard, other = (guard_with(limit(max_per_session=0.2), backend=shared_url) for _ in range(2))
+    guard, other = (guard_with(limit(max_per_session=0.22), backend=shared_url) for _ in range(2))
     first = ask(other)
     guard.settle(second := ask(guard), None, "cancelled")
     other.settle(first, None, "cancelled")
@@ -166,3 +204,10 @@ def test_a_hold_covers_input_that_is_all_written_to_a_cache():
     guard.settle(call, Usage(model, 14_000, 100, cache_write_tokens=14_000))
 
     assert guard.session_spend("default") <= call.charge.amount / 1e9
+
+
+def test_many_short_messages_do_not_hide_added_text():
+    guard, parts = guard_with(limit(max_per_session=5)), ["ok"] * 100
+    request = ModelRequest(MODEL, lambda: parts, 100, can_cap=True)
+    call = guard.decide(Action("model_call", guard.actor("coder"), request=request))
+    assert guard.as_sent(call, replace(request, input_parts=lambda: [*parts, "字" * 9000])) is None

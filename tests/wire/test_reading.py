@@ -7,6 +7,7 @@ import httpx
 import pytest
 
 from ag2_tealtiger.wire import metered
+from ag2_tealtiger.wire.calls import stored_tokens
 from tealtiger.actions import Media, Reply, Usage
 from tests.wire.support import Recorder
 
@@ -91,7 +92,44 @@ def test_a_request_is_described_without_its_secrets():
     (request,) = exchange(f"{CHAT}?key=secret", body, "https://me:secret@llm.example:8443").requests
     assert request.endpoint == "https://llm.example:8443/v1/chat/completions"
     assert (request.max_output_tokens, request.tier, request.output_kind) == (100, "flex", "audio")
-    assert [json.loads(part) for part in request.input_parts()] == [*HELLO["messages"], *tools]
+    assert list(request.input_parts()) == ["Hello", '{"name":"first"}', '{"name":"second"}']
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({}, {"previous_response_id": "resp_7"}),
+        ({"conversation": "conv_7"}, {"conversation": {"id": "conv_7"}}),
+    ],
+)
+def test_history_that_the_provider_keeps_has_the_size_that_it_last_reported(first, second):
+    stored_tokens.clear()
+    body = {"model": "m", "input": "Hello"}
+    answer = {"id": "resp_7", "model": "m", "usage": {"input_tokens": 900, "output_tokens": 100}}
+    unknown = exchange(RESPONSES, body | second).requests[0]
+    exchange(RESPONSES, body | first, json=answer)
+    known = exchange(RESPONSES, body | second).requests[0]
+    assert (unknown.stored_tokens, known.stored_tokens) == (None, 1000)
+
+
+def chat_cut(**message):
+    return {"choices": [{"finish_reason": "length", "message": message}]}
+
+
+@pytest.mark.parametrize(
+    ("path", "asked", "answer", "is_unusable"),
+    [
+        (CHAT, {}, chat_cut(content="Half a"), False),
+        (CHAT, {"response_format": {"type": "text"}}, chat_cut(content="Half a"), False),
+        (CHAT, {"response_format": {"type": "json_object"}}, chat_cut(content='{"a'), True),
+        (CHAT, {}, chat_cut(content="", reasoning_content="Hmm"), True),
+        (CHAT, {}, chat_cut(content="I will", tool_calls=[{"function": {"arguments": ""}}]), True),
+        (ANTHROPIC, {}, {"stop_reason": "max_tokens", "content": [{"text": "I will"}, {"input": {}}]}, True),
+    ],
+)
+def test_a_cut_reply_is_usable_only_as_plain_text(path, asked, answer, is_unusable):
+    (reply,) = exchange(path, HELLO | asked, json=answer).replies
+    assert (reply.hit_cap, reply.is_unusable) == (True, is_unusable)
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,8 @@ class FakeProvider:
     too_large: str = "max_tokens is too large: {cap}. This model supports at most {most} completion tokens."
     unknown_fields: tuple = ()
     compresses: bool = False
+    tool_call: dict | None = None
+    """A function's name and arguments, which an unstreamed chat completion then asks for."""
     script: list = field(default_factory=list)
     """What happens to the next requests: `pause` (Anthropic's pause_turn), an HTTP status, `stall` before
     answering, and in the middle of a stream `hang`, `break` or `error`. `resume` ends a stall or a hang.
@@ -97,6 +99,9 @@ class FakeProvider:
             *(is_cut, step == "pause", body.get("service_tier"), self.extra_usage),
         )
         request.billed, events = write(answer)
+        if self.tool_call:
+            calls = [{"id": "c", "type": "function", "function": self.tool_call}]
+            request.billed["choices"][0]["message"]["tool_calls"] = calls
         if step == "stall":
             self.wait()
         return request.billed, events, step
