@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 from weakref import WeakValueDictionary
 
 from autogen import UserProxyAgent
@@ -18,7 +18,7 @@ from ag2_tealtiger.classic.call_style import ON_LOOP, SYNC, CallStyle
 from ag2_tealtiger.classic.messages import Message, text_in
 from ag2_tealtiger.names import valid_name
 from ag2_tealtiger.patching import Original, PatchTable
-from tealtiger.actions import Action, Actor, GovernanceMode, Kind
+from tealtiger.actions import Action, Actor, GovernanceMode, Kind, Resumed
 from tealtiger.cache import BoundedCache
 from tealtiger.governor import Governor
 from tealtiger.items import Item
@@ -27,7 +27,11 @@ from tealtiger.scope import Scope, current_scope
 Agent = Any
 """AG2 passes its `Agent` protocol around, and relies on ConversableAgent's other members."""
 
+Standing = Literal["approved", "ours"]
+
 NO_SCOPE = Scope()
+MAX_STANDINGS = 10_000
+_APPROVAL = "[GOVERNANCE APPROVED]"
 
 bound_agents: WeakValueDictionary[int, Agent] = WeakValueDictionary()
 current_turn: ContextVar["ClassicTurn | None"] = ContextVar("tealtiger_classic_turn", default=None)
@@ -119,10 +123,14 @@ class Identity(Struct):
 class Verdicts:
     """What a chat's guards have decided. It is dropped when one of them gets a new engine or mode."""
 
-    def __init__(self, guards: Iterable[Governor], *, follow_a_change: bool = False) -> None:
+    def __init__(self, guards: Iterable[Governor], earlier: "Verdicts | None" = None) -> None:
         self.policy_sets = {guard: guard.policy_set for guard in guards}
         self.guards = distinct(self.policy_sets)
-        self.follow_a_change = follow_a_change
+        self.follow_a_change = earlier is not None
+        self.standings: BoundedCache[int, Standing] = (
+            earlier.standings if earlier else BoundedCache(MAX_STANDINGS)
+        )
+        """By its hash: each text that a reviewer approved or the guard wrote. It outlasts such a change."""
         self.known: dict[str, str] = {"": "", "None": "None"}
         """Each text that has been judged, and what stands for it. A group turns no content into "None"."""
         self.checked: dict[object, list[Message]] = {}
@@ -141,6 +149,19 @@ class Verdicts:
         for part in reply.get("tool_responses") or [reply]:
             self.know(text_in(part))
             self.know(str(part.get("content")))
+
+    def keep(self, text: str, standing: Standing | None) -> None:
+        if standing is not None:
+            self.standings.put(hash(text), standing)
+
+    def keep_resumed(self, resumed: Resumed) -> None:
+        for notice in resumed.notices:
+            self.keep(notice, "approved" if notice.startswith(_APPROVAL) else "ours")
+        if resumed.reply is not None:
+            self.keep(resumed.reply, "approved")
+
+    def standing_of(self, text: str) -> Standing | None:
+        return self.standings.get(hash(text))
 
     def is_known(self, text: str) -> bool:
         return self.known.get(text) == text
@@ -179,7 +200,7 @@ class Chat:
     def verdicts(self) -> Verdicts:
         for guard, policy_set in self._verdicts.policy_sets.items():
             if guard.policy_set is not policy_set:
-                self._verdicts = Verdicts(self._verdicts.policy_sets, follow_a_change=True)
+                self._verdicts = Verdicts(self._verdicts.policy_sets, earlier=self._verdicts)
                 break
         return self._verdicts
 

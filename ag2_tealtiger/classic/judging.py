@@ -51,19 +51,24 @@ async def judge(
 ) -> Judged:
     """With a `tool`, the text is judged as its result."""
     judged, verdicts = Judged(text), chat.verdicts
-    for guard in distinct([guard_of(author), *verdicts.guards]) if text else ():
+    # An approval is used once, so the same words are referred again when they are said again.
+    standing = earlier = verdicts.standing_of(text) if recalled else None
+    for guard in distinct([guard_of(author), *verdicts.guards]) if text and earlier != "ours" else ():
         action = chat.identity(guard, author).action("tool_result" if tool else "message", tool, judged.text)
-        action.recalled = recalled
+        action.recalled, action.approved = recalled, earlier == "approved"
         # An author with a model says an approved message again. Otherwise someone who has one is handed it.
         action.recipient = None if has_model(author) and not recalled else _first_reader(chat)
         decision = await style.decide(guard, action)
         if not decision.allowed:
             is_passing = not _PASSING_TROUBLE.isdisjoint(decision.reason_codes)
-            judged = Judged(decision.denial, denied=True, blocked=is_passing)
+            judged, standing = Judged(decision.denial, denied=True, blocked=is_passing), "ours"
             break
         if decision.modified:
             judged.text = decision.payload
+        if decision.approval_id is not None:
+            standing = "approved"
     verdicts.know(judged.text)
+    verdicts.keep(judged.text, standing)
     return judged
 
 

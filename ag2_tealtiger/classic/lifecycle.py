@@ -70,6 +70,7 @@ def _resumed_chat(manager: Agent, messages: list[Message]) -> Chat | None:
             chat.scope, chat.conversation, chat.turns = earlier.scope, earlier.conversation, earlier.turns
             if set(chat.guards) <= set(earlier.guards):
                 chat.verdicts.known = earlier.verdicts.known
+                chat.verdicts.standings = earlier.verdicts.standings
     return chat
 
 

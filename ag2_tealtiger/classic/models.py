@@ -48,6 +48,7 @@ def create(original: Original, wrapper: Any, **config: Any) -> Any:
                 turn.refusal = str(refused)
             return _denied(wrapper, str(refused))
         except _Resumed as resumption:
+            turn.chat.verdicts.keep_resumed(resumption.resumed)
             for notice in resumption.resumed.notices:
                 turn.add_notice(notice)
                 config["messages"] = [*config["messages"], {"role": "user", "content": notice}]

@@ -20,7 +20,7 @@ from ag2_tealtiger.classic import arguments
 from ag2_tealtiger.classic.call_style import ASYNC, CallStyle, run_now
 from ag2_tealtiger.classic.chats import Agent, Chat, ClassicTurn, Proposer, current_turn, name_of
 from ag2_tealtiger.classic.lookup import proposal_of, turn_of
-from ag2_tealtiger.classic.messages import Message, field_of, text_in
+from ag2_tealtiger.classic.messages import Message, field_of, text_in, text_of
 from ag2_tealtiger.patching import Original
 from tealtiger.actions import Action, Decision, Outcome
 from tealtiger.governor import Governor
@@ -86,7 +86,9 @@ async def _run_judged(
     """Whether it succeeded, and the result or the denial that the conversation gets."""
     action.executor = proposer.executor
     if turn.agent in turn.chat.barred:
-        return False, await _refuse_barred(style, turn, proposer.identities[0].guard, action)
+        denial = await _refuse_barred(style, turn, proposer.identities[0].guard, action)
+        proposer.verdicts.keep(denial, "ours")
+        return False, denial
     unsettled: list[tuple[Governor, Decision]] = []
     outcome: Outcome = "cancelled"
     changed = None
@@ -97,6 +99,7 @@ async def _run_judged(
             call = await style.decide(identity.guard, action)
             if not call.allowed:
                 turn.call_denial = call.denial
+                proposer.verdicts.keep(call.denial, "ours")
                 if "AGENT_FROZEN" in call.reason_codes:  # so will every other call be
                     turn.refusal = call.denial
                 return False, call.denial
@@ -108,15 +111,20 @@ async def _run_judged(
             outcome = "failed"
             raise
         outcome = "executed" if succeeded else "failed"
+        is_approved = False
         while unsettled:
             guard, call = unsettled.pop()
             judged = await style.decide(guard, _result_action(call, result, outcome))
             if not judged.allowed:
-                succeeded, result = False, judged.denial
+                succeeded, result, is_approved = False, judged.denial, False
+                proposer.verdicts.keep(result, "ours")
             elif judged.modified and isinstance(result, ReplyResult):
                 result = result.model_copy(update={"message": judged.payload})
             elif judged.modified:
                 result = judged.payload
+            is_approved |= judged.allowed and judged.approval_id is not None
+        for text in (text_of(result), str(result)) if is_approved else ():  # AG2 passes on either form
+            proposer.verdicts.keep(text, "approved")
         return succeeded, result
     finally:
         for guard, call in unsettled:

@@ -101,6 +101,7 @@ async def _take_turn(turn: ClassicTurn, generate: Generate) -> Any:
         turn.chat.refusals.pop(turn.agent, None)
     else:
         turn.chat.refusals[turn.agent] += 1
+        turn.chat.verdicts.keep(turn.refusal, "ours")
     if reply is None or _ends_stalled_chat(turn):
         return None
     remember_proposals(turn, reply)
@@ -183,6 +184,10 @@ async def _judge_reply(turn: ClassicTurn, verdicts: Verdicts, reply: Any) -> Any
     is_code_report = (
         text.startswith("exitcode: ") and text.partition("\nCode output: ")[2] == turn.code_output
     )
+    if is_code_report:
+        verdicts.keep(text, verdicts.standing_of(str(turn.code_output)))
+    elif text == turn.approved_code:
+        verdicts.keep(text, "approved")
     if is_code_report or text in (turn.refusal, turn.approved_code) or verdicts.judged_elsewhere:
         verdicts.know(text)
         return reply

@@ -1,5 +1,6 @@
 """Judges messages, histories and the results of tools that ran elsewhere. Each is scanned only once."""
 
+from itertools import groupby
 from typing import cast
 
 from ag2 import Context
@@ -16,9 +17,11 @@ from ag2.events import (
     ToolResultsEvent,
 )
 from ag2.history import History
+from msgspec.structs import replace
 
 from ag2_tealtiger.v1.memory import starts_with
 from ag2_tealtiger.v1.parts import Event, changed, going_on, payload_of, sendable, text_in, with_parts
+from ag2_tealtiger.v1.standing import Standing, keep, keep_decided, standing_of
 from ag2_tealtiger.v1.turn import Turn
 from tealtiger.actions import Action, Actor
 
@@ -58,8 +61,9 @@ async def judge_response(turn: Turn, response: ModelResponse) -> ModelResponse:
 
 async def judge_result(turn: Turn, result: ToolResultEvent) -> ToolResultEvent:
     """A result from a client, from middleware or from history."""
-    action = turn.action("tool_result", tool=result.name or "unknown", call_id=result.parent_id)
-    return with_parts(result, await _judge(turn, action, result.result.parts, is_new=False))
+    # The action has no call id: that of an approved call would claim an approval which the call has used.
+    action = turn.action("tool_result", tool=result.name or "unknown")
+    return with_parts(result, await _judge(turn, action, result.result.parts, False, result.parent_id))
 
 
 async def judge_history(turn: Turn, history: History) -> None:
@@ -110,23 +114,54 @@ def remember(turn: Turn, parts: list[Input], call_id: str | None = None) -> None
     turn.memory.verdicts.put(_key(parts, call_id), None)
 
 
-def remember_reply(turn: Turn, text: str) -> None:
+def remember_reply(turn: Turn, text: str, *, is_ours: bool = True) -> None:
     turn.said.add(text)
     remember(turn, [TextInput(text)])
+    if is_ours:
+        keep(turn.guard, turn.actor, "ours", [text])
 
 
-async def _judge(turn: Turn, action: Action, parts: list[Input], is_new: bool) -> list[Input]:
-    verdicts, key = turn.memory.verdicts, _key(parts, action.call_id)
+async def _judge(
+    turn: Turn, action: Action, parts: list[Input], is_new: bool, call_id: str | None = None
+) -> list[Input]:
+    verdicts, key = turn.memory.verdicts, _key(parts, call_id)
     if not is_new and (known := verdicts.get(key, _UNKNOWN)) is not _UNKNOWN:
         return known or parts
     if not parts:
         return parts
-    action.payload, action.recalled = payload_of(parts), not is_new
-    judged = sendable(going_on(parts, await turn.guard.a_decide(action)), enforcing=turn.enforcing)
-    remember(turn, judged, action.call_id)
+    action.recalled = not is_new
+    judged: list[Input] = []
+    # An approval is used once, so the same words are referred again when they are said again.
+    for standing, run in [(None, parts)] if is_new else _by_standing(turn, parts, call_id):
+        if standing != "ours":
+            asked = replace(action, payload=payload_of(run), approved=standing == "approved")
+            decision = await turn.guard.a_decide(asked)
+            run = sendable(going_on(run, decision), enforcing=turn.enforcing)
+            keep_decided(turn.guard, turn.actor, decision, map(text_in, run), call_id)
+        judged += run
+    if len(judged) == len(parts) and starts_with(judged, parts):
+        judged = parts
+    remember(turn, judged, call_id)
     if judged is not parts and key not in verdicts:  # the same words may stand earlier, and were allowed then
         verdicts.put(key, judged)
     return judged
+
+
+def _by_standing(
+    turn: Turn, parts: list[Input], call_id: str | None
+) -> list[tuple[Standing | None, list[Input]]]:
+    """One event can hold approved parts, the guard's own lines and other input, which must not mix."""
+
+    def standing(*some: Input) -> Standing | None:
+        texts = [text_in(part) for part in some]
+        found = standing_of(turn.guard, turn.actor, texts, call_id)
+        if found is None and turn.channel is not None:
+            return standing_of(turn.guard, turn.actor, list(map(turn.channel.as_said, texts)), call_id)
+        return found
+
+    if (whole := standing(*parts)) or len(parts) == 1:
+        return [(whole, parts)]
+    return [(shared, list(run)) for shared, run in groupby(parts, standing)]
 
 
 def _key(parts: list[Input], call_id: str | None) -> int:

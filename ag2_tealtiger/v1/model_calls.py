@@ -64,6 +64,7 @@ class ModelCallMiddleware(TurnMiddleware):
         call = await turn.guard.a_decide(turn.action("model_call", request=request, resumable=is_own))
         if call.resumed is not None:
             resumed = _within_reach(call.resumed, options["tools"])
+            turn.remember_resumed(resumed)
             events = [*events, *await self._announce(resumed.notices, context)]
             return await self._resume(resumed, context) or await self._call(bound, events, context)
         if not call.allowed:

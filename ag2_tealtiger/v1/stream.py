@@ -50,7 +50,7 @@ async def send_judged(turn: Turn, send: Send, event: BaseEvent, context: Context
     elif isinstance(event, ToolResultEvent) and not isinstance(event, BuiltinToolResultEvent):
         event = await _judge_result(turn, event, context)
     elif isinstance(event, ModelResponse) and event.response_force:
-        messages.remember_reply(turn, event.content or "")  # a tool's final result
+        messages.remember_reply(turn, event.content or "", is_ours=False)  # a tool's final result
     elif isinstance(event, ModelResponse):
         event = await messages.judge_response(turn, event)
     elif isinstance(event, ToolResultsEvent):

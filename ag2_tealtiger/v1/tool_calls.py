@@ -17,7 +17,8 @@ from ag2.middleware import ToolExecution, ToolMiddleware, ToolResultType
 from ag2_tealtiger.patching import Original
 from ag2_tealtiger.v1.iterators import read_and_renewed, with_iterators_named
 from ag2_tealtiger.v1.memory import starts_with
-from ag2_tealtiger.v1.parts import going_on, payload_of, with_parts
+from ag2_tealtiger.v1.parts import going_on, payload_of, sendable, text_in, with_parts
+from ag2_tealtiger.v1.standing import keep_decided
 from ag2_tealtiger.v1.tools import profile_of
 from ag2_tealtiger.v1.turn import TurnMiddleware, delegating_tool
 from tealtiger.actions import Action, Decision, Outcome
@@ -68,7 +69,7 @@ class ToolCallMiddleware(TurnMiddleware):
         action = Action("tool_result", turn.actor, name, payload, call=call, outcome=outcome)
         action.works_for, action.bound_by = turn.works_for, turn.bound_by
         ending = await guard.a_decide(action)
-        if ending.allowed and not ending.modified:
+        if ending.allowed and not ending.modified and ending.approval_id is None:
             return result
         return self._in_place(with_parts(result, going_on(result.result.parts, ending)), ending)
 
@@ -90,9 +91,15 @@ class ToolCallMiddleware(TurnMiddleware):
         return read
 
     def _in_place(self, answer: ToolResultEvent, decision: Decision) -> ToolResultEvent:
-        """An answer that the guard wrote or redacted."""
+        """An answer that the guard wrote or redacted, or that a reviewer approved."""
+        turn = self._turn
         if not decision.allowed:
-            self._turn.refused_calls[answer.parent_id] = decision
+            turn.refused_calls[answer.parent_id] = decision
+        if not decision.allowed or decision.approval_id is not None:
+            texts = list(map(text_in, sendable(answer.result.parts, enforcing=turn.enforcing)))
+            keep_decided(turn.guard, turn.actor, decision, texts, answer.parent_id)
+            if answer.result.final:  # it becomes the agent's reply as well
+                keep_decided(turn.guard, turn.actor, decision, texts)
         answer.__dict__[_JUDGED] = answer.parent_id, payload_of(answer.result.parts)
         return answer
 

@@ -16,8 +16,9 @@ from msgspec.structs import replace
 from ag2_tealtiger.names import valid_name
 from ag2_tealtiger.v1.memory import Memory, Transcript, memory_of, transcript_of
 from ag2_tealtiger.v1.network.member import ChannelMember, join_channel
+from ag2_tealtiger.v1.standing import keep_resumed
 from ag2_tealtiger.v1.tools import ToolProfile
-from tealtiger.actions import Action, Actor, Decision, GovernanceMode, Kind
+from tealtiger.actions import Action, Actor, Decision, GovernanceMode, Kind, Resumed
 from tealtiger.governor import Governor
 from tealtiger.scope import Scope
 
@@ -83,6 +84,9 @@ class Turn:
         """Take up what is remembered of the conversation under the guard's present policies and mode."""
         self.memory = memory_of(self.guard, self.actor)
         self.transcript = transcript_of(context.stream.history, self.memory)
+
+    def remember_resumed(self, resumed: Resumed) -> None:
+        keep_resumed(self.guard, self.actor, resumed)
 
     def action(self, kind: Kind, **fields: Any) -> Action:
         return Action(kind, self.actor, works_for=self.works_for, bound_by=self.bound_by, **fields)

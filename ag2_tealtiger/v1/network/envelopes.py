@@ -18,6 +18,7 @@ from ag2.network import (
 from msgspec.structs import replace
 
 from ag2_tealtiger.names import valid_name
+from ag2_tealtiger.v1.standing import keep_decided
 from tealtiger.actions import Action, Actor, Decision
 from tealtiger.governor import Governor
 
@@ -96,6 +97,8 @@ async def judge(
     elif not decision.allowed and body_key is not None:
         # With no routing left, a refused handoff does not hand off.
         envelope.event_data = {body_key: decision.denial}
+    if (with_body or not decision.allowed) and isinstance(body := body_of(envelope), str):
+        keep_decided(guard, sender, decision, [body])
     return decision
 
 

@@ -67,6 +67,7 @@ class ChannelMember:
         self._context = context
         self._channel: ChannelMetadata = context.dependencies[CHANNEL_DEP].metadata
         self._sources: dict[str, tuple[Envelope, Actor]] = {}
+        self._without_name: dict[str, str] = {}
         self._refused_since_anyone_spoke = False
         # Not its passport's name, which may differ: joining a hub must not shed a freeze or a budget.
         self.actor = self._actor_of(Passport(name=base.agent))
@@ -83,8 +84,9 @@ class ChannelMember:
             if sender not in authors:
                 authors[sender] = self._actor_of(await envelopes.passport_of(hub, sender))
             for text in texts:
-                source = (envelope, authors[sender])
-                self._sources[text] = self._sources[f"[{hub.name_for(sender)}]: {text}"] = source
+                named = f"[{hub.name_for(sender)}]: {text}"
+                self._sources[text] = self._sources[named] = (envelope, authors[sender])
+                self._without_name[named] = text
             if status_of(envelope) is TurnStatus.SPOKE:
                 self._refused_since_anyone_spoke = False
             elif sender == self._client.agent_id:
@@ -96,6 +98,10 @@ class ChannelMember:
             return None
         sources = [self._sources[text] for text in texts]
         return Origin(sources[-1][1], all(is_signed(self._guard, envelope) for envelope, _ in sources))
+
+    def as_said(self, text: str) -> str:
+        """Without the sender's name, if a view has put that in front."""
+        return self._without_name.get(text, text)
 
     async def finish(
         self, reply: str | None, refusal: Decision | None, refused_calls: Collection[str], judged_under: Any

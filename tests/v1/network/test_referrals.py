@@ -1,6 +1,7 @@
 import pytest
 
 from ag2_tealtiger.testing.model import Call
+from tealtiger import TealEngine
 from tests.support.core import SSN, entries_with, guard_with
 from tests.v1.network.chat import guards, kinds, until
 
@@ -93,3 +94,20 @@ async def test_a_chat_whose_speakers_all_await_review_stays_open(start_chat, app
     await until(lambda: chat.models[approved].requests)
     assert sum(chat.calls()) == 1
     assert entries_with(chat.guard, "ALL_SPEAKERS_DENIED") == []
+
+
+@kinds
+@guards
+async def test_an_approved_message_outlasts_a_reload(start_chat, kind, agent_guard):
+    chat = await start_chat(guard_with(REFER_PII))
+    await chat.join("ann", [LEAK], guard=agent_guard)
+    await chat.open(kind, team=("ann", "bob"))
+    await chat.round()
+    resolve(chat.guard, "ALLOW")
+    await chat.round()
+    assert (await chat.lines()).count(LEAK) == 1
+
+    chat.guard.engine = TealEngine([{**REFER_PII, "patterns": {"word": "GOVERNANCE"}}])
+    await chat.round()
+    assert SSN in str(chat.models["bob"].requests[-1])
+    assert chat.guard.pending_referrals() == []
