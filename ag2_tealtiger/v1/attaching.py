@@ -1,4 +1,7 @@
-"""Registers a guard with an agent or a hub, and keeps the patches in place while anything needs them."""
+"""Registers a guard with an agent or a hub, and keeps the patches in place while anything needs them.
+
+Any number of agents can be given one middleware without our knowing, so the patches stay until it is freed.
+"""
 
 from functools import partial
 from typing import Any
@@ -13,8 +16,7 @@ from tealtiger.governor import Governor
 
 
 def plugin(guard: Governor) -> Plugin:
-    """A plugin never learns which agents have it, so the patches stay until its middleware is freed."""
-    middleware = GuardMiddleware(guard, is_plugin=True)
+    middleware = GuardMiddleware(guard)
     PATCHES.add_user(middleware)
     return Plugin(middleware=[middleware])
 
@@ -29,8 +31,6 @@ def detach(guard: Governor, agent: Agent[Any]) -> None:
     for middleware in registered_on(agent):
         if middleware.guard is guard:
             take_out(agent, middleware)
-            if not middleware.is_plugin:
-                PATCHES.remove_user(middleware)
 
 
 def attach_hub(guard: Governor, hub: Hub, turn_timeout: float) -> None:

@@ -47,7 +47,6 @@ class GuardMiddleware:
     """The middleware factory that `attach` registers and that `plugin` holds."""
 
     guard: Governor
-    is_plugin: bool = False
 
     def __call__(self, event: BaseEvent, context: Context) -> BaseMiddleware:
         now = opening.get()
@@ -120,13 +119,13 @@ def sole_middleware(agent: Agent[Any], candidates: list[GuardMiddleware]) -> Gua
     return candidates[0]
 
 
-def is_first(agent: Agent[Any], middleware: GuardMiddleware) -> bool:
-    return any(entry.middleware is middleware for entry in agent.middleware[:1])
+def is_first(agent: Agent[Any], guard: Governor) -> bool:
+    return any(ours.guard is guard for ours in ours_among(entry.middleware for entry in agent.middleware[:1]))
 
 
 def put_first(agent: Agent[Any], middleware: GuardMiddleware) -> None:
     vars(agent)[_REGISTERED] = middleware
-    if not is_first(agent, middleware):
+    if not is_first(agent, middleware.guard):
         # In this order, so that a turn in another thread never finds the agent without it.
         agent.insert_middleware(middleware)
         agent._middleware[1:] = [factory for factory in agent._middleware if factory is not middleware]

@@ -64,7 +64,7 @@ async def _open_turn(
         stream_patch.add_user(turn)
         stack.callback(stream_patch.remove_user, turn)
         stack.enter_context(governed_strategies(agent))
-        is_outermost = middleware.is_first(agent, turn.middleware)
+        is_outermost = middleware.is_first(agent, turn.guard)
         yield drive if is_outermost else partial(_drive_inside, Outermost(event, context, turn=turn), drive)
 
 
@@ -88,7 +88,10 @@ async def _governed_turn(agent: Agent[Any], context: Context, options: dict[str,
         middleware.put_first(agent, own)
     scope = earlier.scope.updated(current_scope.get())
     context.dependencies[_Earlier] = _Earlier(context.stream.id, scope, tuple(given))
-    turn = await start_turn(own, scope, agent, context, is_attached=bool(registered or given))
+    # A turn may be freed late, so it has a middleware of its own, which keeps no patch in place.
+    turn = await start_turn(
+        GuardMiddleware(own.guard), scope, agent, context, is_attached=bool(registered or given)
+    )
     chained = [*of_call, *(entry.middleware for entry in agent.middleware)]
     turn.has_other_middleware = middleware.ours_among(chained) != chained
     return turn

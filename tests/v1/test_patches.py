@@ -58,6 +58,21 @@ async def the_last_detach_undoes_the_patches(desk, is_patched):
     assert is_patched() and desk.ran == []
 
 
+async def agents_that_share_a_middleware_keep_them_until_the_last_is_detached(desk, is_patched):
+    gc.disable()
+    guard = guard_with(NO_WIPE)
+    first = desk.agent([Call("wipe")], guard)
+    attached, given = (
+        desk.agent([Call("wipe")], own, middleware=[entry.middleware for entry in first.middleware])
+        for own in (guard, None)
+    )
+    replies = []
+    for agent in (first, attached, given):
+        replies.append(await agent.ask("go"))
+        guard.detach(agent)
+    assert [reply.body for reply in replies] == ["done"] * 3 and desk.ran == [] and not is_patched()
+
+
 async def a_plugin_keeps_them_while_anything_has_it(desk, is_patched):
     guard = guard_with(NO_WIPE)
     plugins = [guard.plugin()]
@@ -139,6 +154,7 @@ def run(scenario):
     [
         importing_changes_nothing,
         the_last_detach_undoes_the_patches,
+        agents_that_share_a_middleware_keep_them_until_the_last_is_detached,
         a_plugin_keeps_them_while_anything_has_it,
         a_turn_under_way_is_governed_to_its_end,
         a_hub_keeps_them_until_it_closes,
