@@ -5,6 +5,7 @@ Functions and MCP tools all go through `execute_function`. Code blocks are one c
 
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -118,10 +119,8 @@ async def _run_judged(
             if not judged.allowed:
                 succeeded, result, is_approved = False, judged.denial, False
                 proposer.verdicts.keep(result, "ours")
-            elif judged.modified and isinstance(result, ReplyResult):
-                result = result.model_copy(update={"message": judged.payload})
             elif judged.modified:
-                result = judged.payload
+                result = _redacted(result, judged.payload)
             is_approved |= judged.allowed and judged.approval_id is not None
         for text in (text_of(result), str(result)) if is_approved else ():  # AG2 passes on either form
             proposer.verdicts.keep(text, "approved")
@@ -135,6 +134,10 @@ async def _refuse_barred(style: CallStyle, turn: ClassicTurn, guard: Governor, a
     reason = f"Only {name_of(turn.agent)!r} can run this, and it may not take a turn."
     note = partial(guard.note, denied=True, tool=action.tool)
     return await style.use_store(guard, note, action.actor, "tool_call", turn.chat.barred[turn.agent], reason)
+
+
+def _redacted(result: Any, payload: Any) -> Any:
+    return result.model_copy(update={"message": payload}) if isinstance(result, ReplyResult) else payload
 
 
 def _result_action(call: Decision, result: Any, outcome: Outcome) -> Action:
@@ -187,7 +190,8 @@ class _FunctionCall(Struct):
         finally:
             _event_stream.reset(stream_token)
             current_turn.reset(turn_token)
-        return succeeded, self.returned["content"]
+        content = self.returned["content"]
+        return succeeded, content if type(content) is str else _as_first_read(content)
 
     def answer(self, succeeded: bool, content: Any) -> tuple[bool, Message]:
         turn, result = self.turn, self.returned
@@ -218,6 +222,14 @@ class _FunctionCall(Struct):
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.stream, name)
+
+
+def _as_first_read(result: Any) -> Any:
+    """AG2 passes on an object's text. If making that uses up an iterator, the first text is the result."""
+    with suppress(Exception):  # AG2 will meet the error itself
+        if (text := str(result)) != str(result):
+            return text
+    return result
 
 
 def _is_handoff(function: Callable[..., Any]) -> bool:

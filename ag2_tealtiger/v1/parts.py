@@ -3,6 +3,7 @@
 from copy import copy
 from operator import is_
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from ag2.events import (
     BaseEvent,
@@ -17,13 +18,21 @@ from ag2.events import (
 )
 from fast_depends.pydantic import PydanticSerializer
 
-from ag2_tealtiger.v1.iterators import with_iterators_named, with_iterators_read
+from ag2_tealtiger.v1.iterators import (
+    as_first_read,
+    is_json,
+    with_hidden_iterators_named,
+    with_iterators_read,
+)
 from tealtiger.actions import Decision
 from tealtiger.payload import text_of
 
 Event = TypeVar("Event", bound=BaseEvent)
 
 _TEXT_TYPES = ("text/", "application/json", "application/xml")
+
+_steady: WeakValueDictionary[tuple[int, int], Input] = WeakValueDictionary()
+"""By the ids of a part and its data: those known to read the same each time, which is costly to find out."""
 
 
 def _field_of(part: Input) -> str | None:
@@ -40,10 +49,15 @@ def _field_of(part: Input) -> str | None:
 def _value_of(part: Input, reads: bool = True) -> Any:
     name = "content" if type(part) is TextInput else _field_of(part)
     value = name and part.__dict__[name]  # as in `tool_calls.py`, for speed
-    if name == "data" and not reads:
-        return with_iterators_named(value)
-    if name == "data":
-        value = part.__dict__[name] = with_iterators_read(value)
+    if name != "data" or is_json(value):
+        return value
+    if not reads and (named := with_hidden_iterators_named(value)) is not value:
+        return named
+    value = with_iterators_read(value)
+    if (id(part), id(value)) not in _steady:
+        value = as_first_read(value)
+        _steady[id(part), id(value)] = part
+    part.__dict__[name] = value
     return value
 
 

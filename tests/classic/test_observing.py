@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import pytest
 from autogen import ConversableAgent, GroupChat, OpenAIWrapper
+from pydantic import BaseModel, computed_field
 
 from ag2_tealtiger.names import valid_name
 from ag2_tealtiger.testing import Call
 from tests.classic.lab import LOOKUP, NO_SSN, ONLY_LOOKUP, both_paces, chat, entries, manager_of
-from tests.support.core import guard_with
+from tests.support.core import SSN, guard_with
 
 GO = [{"role": "user", "content": "go"}]
 ODD_NAMES = ["", "*", "n" * 300, "lone\ud800", 7]
@@ -183,3 +184,36 @@ def test_a_reply_arrives_though_its_usage_cannot_be_read(lab, guard, monkeypatch
     monkeypatch.setattr(client, "create", lambda params: create(params).model_copy(update=odd))
     monkeypatch.setattr(client, "get_usage", lambda _: {})
     assert agent.generate_reply(GO)["tool_calls"][0]["function"]["name"] == "lookup"
+
+
+class Lazy(BaseModel):
+    _source: object = None
+
+    @computed_field
+    @property
+    def rows(self) -> list:
+        return list(self._source)
+
+
+class Printed:
+    def __str__(self):
+        return str(list(self._source))
+
+
+@pytest.mark.parametrize("mode", ["OBSERVE", "MONITOR", "ENFORCE"])
+@pytest.mark.parametrize("serialized", [True, False])
+@pytest.mark.parametrize("kind", [Lazy, Printed])
+@pytest.mark.parametrize("text", ["invoice 7", SSN])
+def test_an_iterator_that_a_result_hides_is_scanned_and_sent(lab, mode, serialized, kind, text):
+    def fetch() -> object:
+        result = kind()
+        result._source = iter([text])
+        return result
+
+    assistant, user = lab.agent("assistant", [Call("fetch")]), lab.user()
+    assistant.register_for_llm(description="A tool.")(fetch)
+    user.register_for_execution(serialize=serialized)(fetch)
+    guard_with(NO_SSN, mode=mode).attach(assistant)
+    chat(user, assistant)
+    (result,) = lab.results()
+    assert ("PII_DETECTED" if (mode, text) == ("ENFORCE", SSN) else text) in result

@@ -11,7 +11,7 @@ from itertools import count, islice
 import pytest
 from ag2 import Agent, MemoryStream, tool
 from ag2.events import ToolResultEvent
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 
 from ag2_tealtiger.testing import Call, ScriptedModel
 from ag2_tealtiger.testing.v1 import ScriptedConfig
@@ -31,6 +31,33 @@ class Report:
     rows: object
 
 
+class Lazy(BaseModel):
+    _source: object = None
+
+    @computed_field
+    @property
+    def rows(self) -> list:
+        return self._source.fetchall()
+
+
+def lazy(text):
+    page = Lazy()
+    page._source = cursor(text)
+    return page
+
+
+class Shelf(BaseModel):
+    page: Lazy
+
+
+class Printed:
+    def __init__(self, text):
+        self._rows = iter([text])
+
+    def __str__(self):
+        return str(list(self._rows))
+
+
 def cursor(text):
     return sqlite3.connect(":memory:").execute("SELECT ?", [text])
 
@@ -42,6 +69,8 @@ ONE_SHOT = {
     "nested": lambda text: iter([{"a": iter([text])}]),
     "model": lambda text: Page(rows=iter([text])),
     "dataclass": lambda text: {"report": Report(iter([text]))},
+    "computed field": lazy,
+    "inner computed field": lambda text: [Shelf(page=lazy(text))],
 }
 one_shot = pytest.mark.parametrize("make", ONE_SHOT.values(), ids=ONE_SHOT)
 
@@ -71,6 +100,55 @@ async def test_the_model_gets_what_an_iterator_holds(desk, mode, make):
 async def test_what_an_iterator_holds_is_scanned(desk, make, action, stand_in):
     texts = await model_gets(desk, guard_with({**NO_PII, "action": action}), make, SSN)
     assert SSN not in desk.sent and all(stand_in in text for text in texts)
+
+
+async def passing_on(call_next, event, context):
+    return await call_next(event, context)
+
+
+@every_mode
+@pytest.mark.parametrize("middleware", [[], [passing_on]], ids=["alone", "with middleware"])
+@pytest.mark.parametrize("make", [lazy, Printed])
+@pytest.mark.parametrize("text", ["invoice 7", SSN])
+async def test_an_iterator_that_an_object_hides_is_scanned_and_sent(desk, mode, middleware, make, text):
+    async def fetch():
+        return make(text)
+
+    guard = guard_with(NO_PII, mode=mode)
+    await desk.agent([Call("fetch")], guard, tools=[tool(fetch, middleware=middleware)]).ask("go")
+    (result,) = said(desk.requests[-1], "tool")
+    assert (text in result) == ((mode, text) != ("ENFORCE", SSN))
+    assert mode == "OBSERVE" or (("clerk", "fetch", "DENY") in verdicts(guard, "tool_result")) == (
+        text == SSN
+    )
+
+
+class Total(BaseModel):
+    prices: list[int]
+
+    @computed_field
+    @property
+    def total(self) -> int:
+        return sum(self.prices)
+
+
+@watching
+@pytest.mark.parametrize(("make", "recorded"), [(lambda: lazy("a"), 2), (lambda: Total(prices=[1]), 1)])
+async def test_middleware_gets_a_model_with_a_computed_field_as_it_is(desk, mode, make, recorded):
+    made, seen = [], []
+
+    async def look(call_next, event, context):
+        result = await call_next(event, context)
+        seen.append(result.result.parts[0].data)
+        return result
+
+    async def fetch():
+        made.append(make())
+        return made[0]
+
+    guard = guard_with(NO_PII, mode=mode)
+    await desk.agent([Call("fetch")], guard, tools=[tool(fetch, middleware=[look])]).ask("go")
+    assert seen[0] is made[0] and len(entries(guard, "tool_result")) == recorded
 
 
 @watching
