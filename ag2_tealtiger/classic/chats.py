@@ -54,6 +54,8 @@ class Binding:
     """By recipient: the text that has been judged and is about to be sent."""
     turns: dict[int, "ClassicTurn"] = field(default_factory=dict)
     """Turns under way, by the id of their messages, which is all that AG2 hands to its model thread."""
+    replies_under_way: int = 0
+    """While there are any, our reply function is registered."""
     standing_turn: "ClassicTurn | None" = None
     """Stands in for a turn when the caller runs a tool or a model call by hand."""
 

@@ -65,7 +65,7 @@ def _prepare_chat(
 def _before_send(original: Original, sender: Agent, message: Any, recipient: Agent, silent: bool) -> Any:
     if chat := lookup.chat_between(sender, recipient):
         _wrap_both(chat, sender, recipient)
-        registration.register(sender)
+        registration.register_hook(sender)
     return original(sender, message, recipient, silent)
 
 
@@ -206,7 +206,7 @@ def _wrap_agent(agent: Agent) -> None:
             overlay = vars(agent)["_code_executor"] = models.Overlay(executor)
             binding_of(agent).wrappers.append(_Wrapper(agent, "_code_executor", overlay, executor))
         _wrap(agent, EXECUTOR, agent.code_executor, agent)
-    registration.register(agent)
+    registration.register_hook(agent)
     binding_of(agent).is_wrapped = True
 
 
@@ -229,7 +229,7 @@ def _unwrap_if_idle(agent: Agent) -> None:
     if binding is None or binding.guard or binding.chats:
         return
     if isinstance(agent, ConversableAgent):
-        registration.unregister(agent)
+        registration.unregister_hook(agent)
     with _lock:
         binding.is_wrapped, binding.standing_turn = False, None
         for wrapper in reversed(list(binding.wrappers)):

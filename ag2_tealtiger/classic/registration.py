@@ -1,10 +1,12 @@
 """What each governed agent gets through AG2's own `register_reply` and `register_hook`.
 
-The reply function runs before all others, and the hook runs after all others. A later registration or a
-reset can move or remove them, so `register` is called again before each turn and each send.
+The reply function runs before all others. It is registered only for the length of a turn, so that a position
+means the same with a guard as without, whether it is a literal or is computed from the agent's list.
+The hook runs after all others. A later one or a reset can displace it, so it is put back before each send.
 """
 
-from contextlib import suppress
+from collections.abc import Container, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from autogen import ConversableAgent
@@ -20,6 +22,8 @@ from tealtiger.forks import new_lock
 from tealtiger.storage import BackendUnavailable
 
 _SEND_HOOKS = "process_message_before_send"
+_ANY_SENDER: Any = object
+"""As a trigger, a class is quicker to register than a function. This one matches None too."""
 _JUDGED_REPLY_FUNCTIONS = {
     "tealtiger_reply",
     "check_termination_and_human_reply",
@@ -84,23 +88,33 @@ async def refuse_if_frozen(style: CallStyle, turn: ClassicTurn) -> bool:
     return False
 
 
-def register(agent: Agent) -> None:
-    if _count_ours_in_front(agent) == len(_OURS) and agent.hook_lists[_SEND_HOOKS][-1:] == [
-        judge_before_send
-    ]:
-        return
-    with _lock:
-        unregister(agent)
-        for function in reversed(_OURS):
-            ConversableAgent.register_reply(agent, _any_sender, function, ignore_async_in_sync_chat=True)
-        agent.register_hook(_SEND_HOOKS, judge_before_send)
+def register_hook(agent: Agent) -> None:
+    if agent.hook_lists[_SEND_HOOKS][-1:] != [judge_before_send]:
+        with _lock:
+            unregister_hook(agent)
+            agent.register_hook(_SEND_HOOKS, judge_before_send)
 
 
-def unregister(agent: Agent) -> None:
-    """AG2 has no call for this. The lists are new ones, because a turn may be going through the old."""
-    agent._reply_func_list = [entry for entry in agent._reply_func_list if entry["reply_func"] not in _OURS]
+def unregister_hook(agent: Agent) -> None:
+    """AG2 has no call for this. The list is a new one, because a send may be going through the old."""
     hooks = agent.hook_lists[_SEND_HOOKS]
     agent.hook_lists[_SEND_HOOKS] = [hook for hook in hooks if hook is not judge_before_send]
+
+
+@contextmanager
+def replying_first(agent: Agent) -> Iterator[None]:
+    """Ours leads the agent's reply functions until the last of its turns under way has ended."""
+    binding = binding_of(agent)
+    try:
+        with _lock:
+            binding.replies_under_way += 1
+            _put_ours_in_front(agent)
+        yield
+    finally:
+        with _lock:
+            binding.replies_under_way -= 1
+            if not binding.replies_under_way:
+                _take_ours_out(agent)
 
 
 def register_behind_ours(
@@ -112,14 +126,35 @@ def register_behind_ours(
     *rest: Any,
     **more: Any,
 ) -> None:
-    """A position keeps the meaning that it has without us: 2 is just after the termination check."""
-    position += _count_ours_in_front(agent) if position >= 0 else 0
-    original(trigger, reply_func, position, *rest, **more)
+    """During a turn too, position 2 is just after the termination check."""
+    ours = _count_ours_in_front(agent)
+    original(trigger, reply_func, position + ours if position >= 0 else position, *rest, **more)
+    with _lock:
+        if ours and binding_of(agent).replies_under_way:  # it may have removed all the others
+            _put_ours_in_front(agent)
+
+
+def sparing_ours(agent: Agent, exclude: object) -> object:
+    """The `exclude` of `generate_reply`, without ours. A subclass may take anything in its place."""
+    if isinstance(exclude, str) or not isinstance(exclude, Container):
+        return exclude
+    if not any(function in exclude for function in _OURS):
+        return exclude
+    functions = (entry["reply_func"] for entry in agent._reply_func_list)
+    return [function for function in functions if function in exclude and function not in _OURS]
+
+
+def _put_ours_in_front(agent: Agent) -> None:
+    if _count_ours_in_front(agent) != len(_OURS):
+        _take_ours_out(agent)
+        for function in reversed(_OURS):
+            ConversableAgent.register_reply(agent, _ANY_SENDER, function, ignore_async_in_sync_chat=True)
+
+
+def _take_ours_out(agent: Agent) -> None:
+    """AG2 has no call for this. The list is a new one, because a turn may be going through the old."""
+    agent._reply_func_list = [entry for entry in agent._reply_func_list if entry["reply_func"] not in _OURS]
 
 
 def _count_ours_in_front(agent: Agent) -> int:
     return sum(entry["reply_func"] in _OURS for entry in agent._reply_func_list[: len(_OURS)])
-
-
-def _any_sender(sender: Agent) -> bool:
-    return True

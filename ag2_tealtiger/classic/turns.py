@@ -19,7 +19,7 @@ from ag2_tealtiger.classic.chats import (
 from ag2_tealtiger.classic.judging import Refused, check_history, judge_outgoing
 from ag2_tealtiger.classic.lookup import chat_for, remember_proposals
 from ag2_tealtiger.classic.messages import calls_in, calls_with_ids, is_result, text_in
-from ag2_tealtiger.classic.registration import refuse_if_frozen, register
+from ag2_tealtiger.classic.registration import refuse_if_frozen, replying_first, sparing_ours
 from ag2_tealtiger.patching import Original
 
 Generate = Callable[[Any], Awaitable[Any]]
@@ -28,12 +28,16 @@ Generate = Callable[[Any], Awaitable[Any]]
 async def generate_reply(
     style: CallStyle, original: Original, agent: Agent, *given: Any, **named: Any
 ) -> Any:
+    if "exclude" in named:
+        named["exclude"] = sparing_ours(agent, named["exclude"])
+    elif len(given) > 2:
+        given = (*given[:2], sparing_ours(agent, given[2]), *given[3:])
     messages, sender, ask = _read_call(style, original, *given, **named)
     chat = None if messages is None and sender is None else chat_for(agent, sender, messages)
     if chat is None:
         return await ask(messages)
-    register(agent)
-    return await _take_turn(ClassicTurn(agent, chat, sender, given=messages, style=style), ask)
+    with replying_first(agent):
+        return await _take_turn(ClassicTurn(agent, chat, sender, given=messages, style=style), ask)
 
 
 async def generate_oai_reply(

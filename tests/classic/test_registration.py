@@ -1,5 +1,6 @@
 """How the adapter enters AG2, keeps its place there, and leaves."""
 
+import asyncio
 import subprocess
 import sys
 import textwrap
@@ -13,6 +14,7 @@ from autogen.coding import CodeResult, MarkdownCodeExtractor
 from tests.classic.lab import NO_SSN, ONLY_LOOKUP, PAY, both_paces, chat, entries, manager_of, verdicts
 from tests.support.core import SSN, guard_with
 
+GO = [{"role": "user", "content": "go"}]
 SEND_HOOKS = "process_message_before_send"
 PRELUDE = """
 import copy, gc, importlib, pkgutil, sys
@@ -71,7 +73,7 @@ def test_patches_last_from_the_first_attach_to_the_last_detach():
             other.initiate_chat(one, message="go", max_turns=1)
             assert inner.hook_lists["process_message_before_send"]
             guard.detach(one)
-            assert changed() == rows, changed()
+            assert changed() - {"Client._send_single_request"} == rows, changed()  # that one is httpx's
             guard.detach(other)
             assert not changed(), changed()
             for agent in (one, other, helper, inner):
@@ -118,13 +120,25 @@ def test_attaching_registers_with_ag2_and_detaching_takes_it_back(lab):
 
     guard.attach(assistant)
     functions, hooks = registered(assistant)
-    assert [function.__name__ for function in functions[:2]] == ["a_tealtiger_reply", "tealtiger_reply"]
+    assert functions == before[0][0]
     assert [hook.__name__ for hook in hooks[SEND_HOOKS]] == ["judge_before_send"]
 
     chat(user, manager)
     guard.detach(assistant)
     assert [registered(agent) for agent in (assistant, user, manager)] == before
     assert not any("select_speaker" in attributes for attributes in groups_of(manager))
+
+
+@both_paces
+def test_the_reply_function_leads_the_list_for_the_length_of_a_turn(lab, pace):
+    assistant, user = lab.pair()
+    assistant.register_reply(user, lambda *_, **__: (lab.ran.extend(registered(assistant)[0]), 1 / 0))
+    before, _ = registered(assistant)
+    guard_with().attach(assistant)
+    with pytest.raises(ZeroDivisionError):
+        chat(user, assistant, pace=pace)
+    assert [function.__name__ for function in lab.ran[:2]] == ["a_tealtiger_reply", "tealtiger_reply"]
+    assert lab.ran[2:] == registered(assistant)[0] == before
 
 
 def groups_of(manager):
@@ -175,17 +189,86 @@ def test_the_send_hook_takes_its_place_again(way):
     assert [verdict for *_, verdict in verdicts(guard, "message")] == ["ALLOW", "DENY"]
 
 
-@pytest.mark.parametrize("position", [0, 1, 2, 5, -1, 99])
-def test_a_position_means_what_it_does_without_a_guard(position):
+class AllBut:
+    def __init__(self, function):
+        self.function = function
+
+    def __contains__(self, function):
+        return function is not self.function
+
+
+@both_paces
+@pytest.mark.parametrize("way", ["a list", "a container", "by position", "a hook that removes the others"])
+def test_leaving_out_the_other_reply_functions_does_not_lift_a_freeze(lab, pace, way):
+    def mine(*_, **__):
+        lab.ran.append("replied")
+        return True, "done"
+
+    def reply():
+        others = [function for function in registered(agent)[0] if function is not mine]
+        named = {"a list": {"exclude": others}, "a container": {"exclude": AllBut(mine)}}.get(way, {})
+        given = [GO, None, AllBut(mine)] if way == "by position" else [GO]
+        if pace == "async":
+            return asyncio.run(agent.a_generate_reply(*given, **named))
+        return agent.generate_reply(*given, **named)
+
+    def keep_only_mine(*_):
+        agent.register_reply([None], mine, remove_other_reply_funcs=True)
+
+    agent, guard = lab.agent("assistant"), guard_with()
+    guard.attach(agent)
+    agent.register_reply([None], mine, position=99)
+    if way == "a hook that removes the others":
+        agent.register_hook("update_agent_state", keep_only_mine)
+    guard.freeze("assistant")
+    assert "AGENT_FROZEN" in reply() and lab.ran == []
+    guard.unfreeze("assistant")
+    assert (reply(), lab.ran, lab.requests()) == ("done", ["replied"], [])
+
+
+def test_a_turn_that_ends_leaves_the_reply_function_to_one_that_goes_on(lab):
+    agent, guard = lab.agent("assistant"), guard_with()
+    guard.attach(agent)
+    agent.register_reply([None], lambda *_, **__: (lab.ran.append("replied"), (True, "done"))[1])
+    steps = [lambda: (agent.generate_reply(GO), guard.freeze("assistant"))]
+    agent.register_hook("update_agent_state", lambda *_: steps and steps.pop()())
+    assert "AGENT_FROZEN" in agent.generate_reply(GO) and lab.ran == ["replied"]
+
+
+@pytest.mark.parametrize(
+    "position",
+    [lambda own: own.index(ConversableAgent.generate_tool_calls_reply), lambda own: len(own) - 1],
+    ids=["index", "length"],
+)
+def test_a_computed_position_means_what_it_does_without_a_guard(lab, position):
     def reply(*_, **__):
         return False, None
 
-    plain, governed, guard = ConversableAgent("plain"), ConversableAgent("governed"), guard_with()
+    plain, governed = lab.agent("plain"), lab.agent("governed")
+    guard_with().attach(governed)
+    for agent in (plain, governed):
+        agent.generate_reply(GO)
+        agent.register_reply([None], reply, position(registered(agent)[0]))
+    assert registered(governed)[0] == registered(plain)[0]
+
+
+@pytest.mark.parametrize("in_a_turn", [False, True])
+@pytest.mark.parametrize("position", [0, 1, 2, 5, -1, -99, 99])
+def test_a_position_means_what_it_does_without_a_guard(lab, position, in_a_turn):
+    def reply(*_, **__):
+        return False, None
+
+    plain, governed, guard = lab.agent("plain"), lab.agent("governed"), guard_with()
     guard.attach(governed)
     for agent in (plain, governed):
-        agent.register_reply([None], reply, position)
-    guard.detach(governed)
-    assert registered(governed) == registered(plain)
+        if in_a_turn:
+            agent.register_hook(
+                "update_agent_state", lambda own, _: own.register_reply([None], reply, position)
+            )
+            agent.generate_reply(GO)
+        else:
+            agent.register_reply([None], reply, position)
+    assert reply in registered(plain)[0] and registered(governed)[0] == registered(plain)[0]
 
 
 def test_an_agent_that_is_met_in_its_own_reply_function_runs_it_once(lab):
