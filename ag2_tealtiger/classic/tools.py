@@ -5,6 +5,7 @@ Functions and MCP tools all go through `execute_function`. Code blocks are one c
 
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -20,7 +21,7 @@ from ag2_tealtiger.classic import arguments
 from ag2_tealtiger.classic.call_style import ASYNC, CallStyle, run_now
 from ag2_tealtiger.classic.chats import Agent, Chat, ClassicTurn, Proposer, current_turn, name_of
 from ag2_tealtiger.classic.lookup import proposal_of, turn_of
-from ag2_tealtiger.classic.messages import Message, field_of, text_in
+from ag2_tealtiger.classic.messages import Message, field_of, text_in, text_of
 from ag2_tealtiger.patching import Original
 from tealtiger.actions import Action, Decision, Outcome
 from tealtiger.governor import Governor
@@ -86,7 +87,9 @@ async def _run_judged(
     """Whether it succeeded, and the result or the denial that the conversation gets."""
     action.executor = proposer.executor
     if turn.agent in turn.chat.barred:
-        return False, await _refuse_barred(style, turn, proposer.identities[0].guard, action)
+        denial = await _refuse_barred(style, turn, proposer.identities[0].guard, action)
+        proposer.verdicts.keep(denial, "ours")
+        return False, denial
     unsettled: list[tuple[Governor, Decision]] = []
     outcome: Outcome = "cancelled"
     changed = None
@@ -97,6 +100,7 @@ async def _run_judged(
             call = await style.decide(identity.guard, action)
             if not call.allowed:
                 turn.call_denial = call.denial
+                proposer.verdicts.keep(call.denial, "ours")
                 if "AGENT_FROZEN" in call.reason_codes:  # so will every other call be
                     turn.refusal = call.denial
                 return False, call.denial
@@ -108,15 +112,18 @@ async def _run_judged(
             outcome = "failed"
             raise
         outcome = "executed" if succeeded else "failed"
+        is_approved = False
         while unsettled:
             guard, call = unsettled.pop()
             judged = await style.decide(guard, _result_action(call, result, outcome))
             if not judged.allowed:
-                succeeded, result = False, judged.denial
-            elif judged.modified and isinstance(result, ReplyResult):
-                result = result.model_copy(update={"message": judged.payload})
+                succeeded, result, is_approved = False, judged.denial, False
+                proposer.verdicts.keep(result, "ours")
             elif judged.modified:
-                result = judged.payload
+                result = _redacted(result, judged.payload)
+            is_approved |= judged.allowed and judged.approval_id is not None
+        for text in (text_of(result), str(result)) if is_approved else ():  # AG2 passes on either form
+            proposer.verdicts.keep(text, "approved")
         return succeeded, result
     finally:
         for guard, call in unsettled:
@@ -127,6 +134,10 @@ async def _refuse_barred(style: CallStyle, turn: ClassicTurn, guard: Governor, a
     reason = f"Only {name_of(turn.agent)!r} can run this, and it may not take a turn."
     note = partial(guard.note, denied=True, tool=action.tool)
     return await style.use_store(guard, note, action.actor, "tool_call", turn.chat.barred[turn.agent], reason)
+
+
+def _redacted(result: Any, payload: Any) -> Any:
+    return result.model_copy(update={"message": payload}) if isinstance(result, ReplyResult) else payload
 
 
 def _result_action(call: Decision, result: Any, outcome: Outcome) -> Action:
@@ -179,7 +190,8 @@ class _FunctionCall(Struct):
         finally:
             _event_stream.reset(stream_token)
             current_turn.reset(turn_token)
-        return succeeded, self.returned["content"]
+        content = self.returned["content"]
+        return succeeded, content if type(content) is str else _as_first_read(content)
 
     def answer(self, succeeded: bool, content: Any) -> tuple[bool, Message]:
         turn, result = self.turn, self.returned
@@ -210,6 +222,14 @@ class _FunctionCall(Struct):
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.stream, name)
+
+
+def _as_first_read(result: Any) -> Any:
+    """AG2 passes on an object's text. If making that uses up an iterator, the first text is the result."""
+    with suppress(Exception):  # AG2 will meet the error itself
+        if (text := str(result)) != str(result):
+            return text
+    return result
 
 
 def _is_handoff(function: Callable[..., Any]) -> bool:
