@@ -127,6 +127,13 @@ def refer(tx: Transaction, action: Action, request: Row, seconds: float) -> Esca
     return referral.receipt()
 
 
+def close_unused(referral_id: str, kind: str, agent: str, tool: str | None, tx: Transaction) -> None:
+    """The action has gone ahead without its approval, which must not let it happen a second time."""
+    referral = referrals.live(tx, referral_id)
+    if referral is not None and (referral.kind, referral.actor.agent, referral.tool) == (kind, agent, tool):
+        referrals.close(tx, referral)
+
+
 def call_id_for(referral_id: str) -> str:
     return CALL_PREFIX + referral_id.replace("-", "")
 

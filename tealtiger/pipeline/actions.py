@@ -23,7 +23,7 @@ from tealtiger.checks.referrals import REFERRALS, announce_again
 from tealtiger.pipeline.context import ContextPipeline
 from tealtiger.pipeline.policy_set import compile_policies
 from tealtiger.pipeline.settlement import Settler
-from tealtiger.pipeline.step import Attempt, DecisionStep, Request, Wait, entry_step
+from tealtiger.pipeline.step import Attempt, DecisionStep, Request, Wait, closing_step, entry_step
 from tealtiger.policies.evaluator import Evaluator
 from tealtiger.quotes import Quoter
 from tealtiger.settings import Settings
@@ -140,7 +140,8 @@ class Pipeline:
         assert isinstance(decision, Decision) and decision.row is not None
         offers: list[Step] = [sent.offer_again] if isinstance(sent, Resumption) else []
         if approvals.is_resumed(request.action):
-            offers.append(partial(announce_again, approvals.resumed_id(request.action)))
+            again = partial(announce_again, approvals.resumed_id(request.action))
+            offers.append(closing_step(request.action) if decision.allowed else again)
         steps = _late_steps(request, decision)
         if_applied = steps
         if isinstance(error, CommitInDoubt) and isinstance(sent, Decision):

@@ -117,6 +117,9 @@ class DecisionStep:
                 return self._review(decision, violations, checks)
         if violations:
             self._conclude(decision, violations, binding=enforcing)
+        if not enforcing and approvals.is_resumed(action) and not tx.offline:
+            closing_step(action)(tx)
+            return self._record(decision, checks, approvals.resumed_id(action))
         return self._record(decision, checks)
 
     def _checks(self) -> tuple[LimitCheck | None, list[Check]]:
@@ -220,6 +223,12 @@ def entry_step(action: Action, row: Row) -> Step:
     if call is None or call.charge is None or not call.charge.amount:
         return partial(log_with_spend, row)
     return partial(holds.settle, call.decision_id, call.charge, row)
+
+
+def closing_step(action: Action) -> Step:
+    """Ends the referral that an action waited for or resumes. It keeps no payload in memory."""
+    referral_id = approvals.resumed_id(action)
+    return partial(approvals.close_unused, referral_id, action.kind, action.actor.agent, action.tool)
 
 
 def _approved(violations: list[Violation]) -> list[Violation]:

@@ -6,6 +6,7 @@ import pytest
 from tealtiger import ReferralError
 from tealtiger.actions import Action
 from tealtiger.checks import referrals
+from tealtiger.storage import BackendUnavailable
 from tests.support.core import SSN, entries_with, guard_with, model_call, race, spend, stored_bytes
 
 REVIEW = {
@@ -190,6 +191,48 @@ def test_a_call_can_wait_in_place(store_url, answer, action, payload):
 
     assert (decision.action, decision.payload) == (action, payload)
     assert decision.modified is (payload == {"amount": 5})
+
+
+@pytest.mark.parametrize("mode", ["MONITOR", "OBSERVE"])
+@pytest.mark.parametrize("is_approved", [False, True])
+def test_a_waiting_call_that_a_new_mode_lets_run_ends_its_referral(store_url, mode, is_approved):
+    guard = guard_with(REVIEW, backend=store_url, referral_wait_seconds=30)
+
+    @guard.on_referral
+    def loosen(receipt):
+        guard.mode = mode
+        if is_approved:
+            guard.resolve_refer(receipt.decision_id, "ALLOW", "r")
+
+    assert pay(guard).allowed
+
+    guard.mode, referral_id = "ENFORCE", guard.audit_trail[0].decision_id
+    assert guard.pending_referrals() == [] and guard.decide(model_call(guard)).resumed is None
+    assert guard.store.backend.counters([referrals.OPEN_COUNT]) == [0]
+    with pytest.raises(ReferralError):
+        guard.resolve_refer(referral_id, "ALLOW", "r")
+
+
+def test_a_waiting_call_that_runs_during_an_outage_ends_its_referral_afterwards(shared_url, monkeypatch):
+    guard = guard_with(REVIEW, backend=shared_url, referral_wait_seconds=30)
+
+    def fail(*_):
+        raise BackendUnavailable("down")
+
+    with monkeypatch.context() as outage:
+
+        @guard.on_referral
+        def loosen(receipt):
+            guard.mode = "MONITOR"
+            outage.setattr(guard.store.backend, "get", fail)
+            outage.setattr(guard.store.backend, "commit", fail)
+
+        assert pay(guard).allowed
+
+    deadline = time.monotonic() + 10
+    while guard.store.backlog.waiting and time.monotonic() < deadline:
+        time.sleep(0.02)
+    assert guard.pending_referrals() == []
 
 
 def test_a_wait_that_times_out_leaves_the_call_pending():
