@@ -7,6 +7,7 @@ has ended opens a new one, and only that call writes the record.
 from math import ceil
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tealtiger.actions import WINDOW_SLICES, Limit
 from tealtiger.store.tables import Table
@@ -33,7 +34,10 @@ class Window:
         self._limit, self._key, self._tx = limit, key, tx
         self._span_ms = ceil(limit.window_seconds * 1000) + 1  # one more, because the clock rounds down
         self._stored = tx.get(WINDOWS, key)
-        self._window = window = self._stored or RateWindow((), 0, 0, tx.version)
+        window = self._stored or RateWindow((), 0, 0, tx.version)
+        if window.buckets and window.expires_at != window.buckets[-1][0] + self._span_ms:
+            window = self._resized(window)
+        self._window = window
         self._counter = _counter_of(key, window)
         self._count = max(
             window.counted, tx.refused.get(self._counter, tx.store.counters.get(self._counter, 0))
@@ -57,14 +61,25 @@ class Window:
         if not self._live or self._live[-1][0] < tx.now:
             # Each call so far must be dated by the bucket that it was made in, so no other may come between.
             tx.has_room(counter, 0, self._count)
-            is_exact = self._limit.most <= EXACT_CALLS
-            ends_ms = tx.now if is_exact else tx.now + self._span_ms // WINDOW_SLICES
+            ends_ms = self._end_of_new_bucket()
             buckets = (*self._buckets(), (ends_ms, 1))
             window = RateWindow(buckets, ends_ms + self._span_ms, self._count + 1, self._window.born)
             tx.put(WINDOWS, self._key, window)
             if self._stored is None:
                 tx.expire(WINDOWS, self._key, window.expires_at)
         tx.add(counter, 1)
+
+    def _end_of_new_bucket(self) -> int:
+        return self._tx.now + (0 if self._limit.most <= EXACT_CALLS else self._span_ms // WINDOW_SLICES)
+
+    def _resized(self, window: RateWindow) -> RateWindow:
+        """The policy's window was edited. A longer one may have dated its last bucket far ahead."""
+        latest = self._end_of_new_bucket()
+        buckets = tuple((min(ends_ms, latest), calls) for ends_ms, calls in window.buckets)
+        window = replace(window, buckets=buckets, expires_at=buckets[-1][0] + self._span_ms)
+        # Stored even if the call is refused, or else the bucket's end would move on with the clock.
+        self._tx.put(WINDOWS, self._key, window)
+        return window
 
     def _buckets(self) -> list[tuple[int, int]]:
         """The live ones, with the calls that only the counter knows of."""

@@ -128,6 +128,31 @@ def test_no_window_holds_too_many_calls_and_no_call_is_refused_with_room_to_spar
     assert len(window.buckets) < 100
 
 
+@pytest.mark.parametrize("max_calls", [5, 50])
+def test_a_shortened_window_blocks_for_no_longer_than_its_new_length(store_url, max_calls):
+    guard = guard_with(backend=store_url)
+    daily, short = (guard_with(each).engine.policies[0] for each in (limit(999, 86_400), limit(max_calls, 1)))
+
+    def waits(policy, now, calls):
+        return [guard.store.transact(partial(attempt, policy, now)) for _ in range(calls)]
+
+    assert not any(waits(daily, 0, max_calls))
+    assert 1 <= waits(short, 5000, 1)[0] < 1.1
+    *passed, refused = waits(short, 6100, max_calls + 1)
+    assert not any(passed) and 1 <= refused < 1.1
+
+
+def test_a_lengthened_window_outlasts_its_old_length(store_url):
+    guard = guard_with(limit(1, 0.3, id="r", on_exceeded="deny"), backend=store_url)
+    longer = guard_with(limit(1, 600, id="r", on_exceeded="deny")).engine
+    assert guard.check_tool("coder", "search").allowed
+    guard.engine = longer
+    assert not guard.check_tool("coder", "search").allowed
+    time.sleep(0.35)
+    sweep(guard.store)
+    assert not guard.check_tool("coder", "search").allowed
+
+
 def test_an_idle_window_leaves_the_store():
     guard = guard_with(limit(1, 0.01))
     guard.check_tool("coder", "search")
