@@ -40,9 +40,20 @@ class Threads(ForkAware):
 
     def _start(self, blocking: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
         # A future, not a task: a loop that is shutting down cancels all tasks, and this work must finish.
-        return asyncio.get_running_loop().run_in_executor(
-            self._pool, copy_context().run, blocking, *arguments
-        )
+        loop, context = asyncio.get_running_loop(), copy_context()
+        try:
+            return loop.run_in_executor(self._pool, context.run, blocking, *arguments)
+        except RuntimeError as error:
+            # After any other failure, such as a thread that cannot start, the work is still queued.
+            if "cannot schedule new futures" not in str(error):
+                raise
+        # Pools take no work once the main thread has ended, but other threads and atexit hooks go on.
+        done: asyncio.Future[T] = loop.create_future()
+        try:
+            done.set_result(context.run(blocking, *arguments))
+        except Exception as error:
+            done.set_exception(error)
+        return done
 
 
 async def _wait_out(work: "asyncio.Future[Any]") -> None:

@@ -1,6 +1,8 @@
 """An async caller leaves its loop for work that is slow, and never waits for the loop's own threads."""
 
 import asyncio
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -58,3 +60,29 @@ async def test_busy_tools_hold_up_no_decision(shared_url):
     finally:
         release.set()
     assert call.allowed and view.refusal is None and mutation.allowed and len(entries) == 1
+
+
+AT_EXIT = """
+import asyncio, atexit, sys, threading
+from tealtiger import Governor
+from tealtiger.actions import Action
+
+guard = Governor(backend=sys.argv[1])
+
+async def work():
+    decision = await guard.a_decide(Action("tool_call", guard.actor("coder"), "search", {"q": "a " * 50_000}))
+    try:
+        await guard.off_loop(int, "x")
+    except ValueError:
+        print(decision.allowed, len(guard.audit_trail))
+
+threading.Thread(target=lambda: (threading.main_thread().join(), asyncio.run(work()))).start()
+atexit.register(lambda: asyncio.run(work()))
+"""
+
+
+def test_decisions_go_on_after_the_main_thread_has_ended(store_url):
+    run = subprocess.run(
+        [sys.executable, "-c", AT_EXIT, store_url], capture_output=True, text=True, timeout=60
+    )
+    assert run.stdout.splitlines() == ["True 1", "True 2"], run.stderr
