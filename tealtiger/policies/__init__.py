@@ -3,7 +3,7 @@
 from tealtiger.policies.base import Policy, StatefulPolicy
 from tealtiger.policies.errors import PolicyError
 from tealtiger.policies.registry import register_policy
-from tealtiger.store.tables import Table
+from tealtiger.policies.tables import Table
 from tealtiger.store.transaction import Transaction
 
 __all__ = ["Policy", "PolicyError", "StatefulPolicy", "Table", "Transaction", "register_policy"]

@@ -3,8 +3,9 @@
 import logging
 from functools import partial
 from itertools import islice, takewhile
+from string import digits
 
-from tealtiger.storage import BackendUnavailable
+from tealtiger.storage import BackendUnavailable, Record
 from tealtiger.store.backlog import CommitInDoubt
 from tealtiger.store.store import Store
 from tealtiger.store.tables import REMINDERS, TABLES, Reminder, Unreadable, timed_key
@@ -24,7 +25,8 @@ def sweep(store: Store) -> bool:
     first = store.backend.scan(REMINDERS.name, "", 1)
     if not first or first[0][0] >= cutoff:
         return False
-    reminders = takewhile(lambda item: item[0] < cutoff, store.scan(REMINDERS, page_size=_PAGE))
+    records = takewhile(lambda item: item[0] < cutoff, store.scan_records(REMINDERS, page_size=_PAGE))
+    reminders = ((key, _reminder_in(key, record)) for key, record in records)
     # A table that this process has not loaded is left to the processes that use it.
     due = dict(islice((item for item in reminders if item[1].table in TABLES), _PAGE))
     if due:
@@ -44,6 +46,15 @@ def sweep_all(store: Store) -> None:
         pass
 
 
+def _reminder_in(key: str, record: Record) -> Reminder:
+    """A damaged one must not stop every sweep, and its key names the same record."""
+    reminder: Reminder = REMINDERS.load(record)[1]
+    if isinstance(reminder, Reminder):
+        return reminder
+    table, _, name = key.lstrip(digits).partition("/")
+    return Reminder(table, name)
+
+
 def _expire(due: dict[str, Reminder], tx: Transaction) -> None:
     for reminder_key, reminder in due.items():
         tx.delete(REMINDERS, reminder_key)
@@ -51,7 +62,8 @@ def _expire(due: dict[str, Reminder], tx: Transaction) -> None:
         try:
             value = tx.fetch(table, reminder.key)
             expires_at = None if value is None else int(value.expires_at)
-        except (Unreadable, AttributeError, TypeError):  # A slip in a user's table must not stop the rest.
+        except (Unreadable, AttributeError, TypeError, ValueError):
+            # A slip in a user's table must not stop the rest.
             logger.error("A record in the table %r has no readable expires_at, so it is kept.", table.name)
             continue
         if expires_at is None:

@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Callable
 from functools import lru_cache
 from hashlib import blake2b
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -37,6 +37,8 @@ class Table(Generic[T]):
     group is the time of its last change, which only rises.
     """
 
+    reserved_names: ClassVar[frozenset[str]] = frozenset()
+
     def __init__(
         self,
         name: str,
@@ -49,6 +51,8 @@ class Table(Generic[T]):
     ) -> None:
         if not re.fullmatch("[a-z]+", name):
             raise ValueError(f"A table's name is one word in lower case, not {name!r}.")
+        if name in self.reserved_names:
+            raise ValueError(f"The table name {name!r} is taken by TealTiger. Give your table another.")
         # A notebook cell or a module that runs again defines the same table anew.
         if name in TABLES and TABLES[name]._type_name != repr(value_type):
             raise ValueError(f"The table name {name!r} is taken. Give your table another.")

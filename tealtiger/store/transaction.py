@@ -13,7 +13,7 @@ import msgspec
 
 from tealtiger.actions import GovernanceMode, Row
 from tealtiger.cache import BoundedCache
-from tealtiger.storage import Backend, Batch, Key
+from tealtiger.storage import Backend, Batch, Key, Record
 from tealtiger.store.chain import Writer
 from tealtiger.store.tables import (
     FORMAT_VERSION,
@@ -33,6 +33,7 @@ from tealtiger.store.tables import (
 T = TypeVar("T")
 
 _MAX_CACHED = 50_000
+_LOWEST, _HIGHEST = -(2**63), 2**63 - 1
 _encode = msgspec.json.Encoder().encode
 
 
@@ -74,19 +75,28 @@ class Reader:
     def scan(
         self, table: Table[T], prefix: str = "", *, after: str = "", page_size: int = 500
     ) -> Iterator[tuple[str, T]]:
+        for key, record in self.scan_records(table, prefix, after=after, page_size=page_size):
+            yield key, table.decode(record.value)
+
+    def scan_records(
+        self, table: Table[Any], prefix: str = "", *, after: str = "", page_size: int = 500
+    ) -> Iterator[tuple[str, Record]]:
         after = after or prefix
         while True:
             page = self.backend.scan(table.name, after, page_size)
             for after, record in page:
                 if not after.startswith(prefix):
                     return
-                yield after, table.decode(record.value)
+                yield after, record
             if len(page) < page_size:
                 return
 
 
 class Transaction(Batch, kw_only=True, gc=False):
-    """A batch under construction. A step may run more than once, so it must change nothing else."""
+    """A batch under construction. A step may run more than once, so it must change nothing else.
+
+    Users' policies call it too. A bad key or amount raises at the call, where only its check fails.
+    """
 
     store: Reader
     chain: Writer
@@ -118,6 +128,8 @@ class Transaction(Batch, kw_only=True, gc=False):
         where = (table.name, key)
         versioned = self.changed.get(where) or self.seen.get(where)
         if versioned is None:
+            if not isinstance(key, str):
+                raise _bad_key(key)
             cache = self.store.restorable if table.restored else self.store.cache
             versioned = self.seen[where] = cache.get(where, MISSING)
             self.expect[where] = versioned[0]
@@ -128,6 +140,8 @@ class Transaction(Batch, kw_only=True, gc=False):
 
     def fetch(self, table: Table[T], key: str) -> T | None:
         """The stored value, at the cost of a read."""
+        if not isinstance(key, str):
+            raise _bad_key(key)
         where = (table.name, key)
         if where not in self.changed:
             self.changed[where] = table.load(self.store.backend.get([where])[0])
@@ -135,15 +149,21 @@ class Transaction(Batch, kw_only=True, gc=False):
         return self.get(table, key)
 
     def put(self, table: Table[T], key: str, value: T) -> None:
+        if not isinstance(key, str):
+            raise _bad_key(key)
         self.writes[table.name, key] = _encode(value)
         self.changed[table.name, key] = (self.version, value)
 
     def delete(self, table: Table[Any], key: str) -> None:
+        if not isinstance(key, str):
+            raise _bad_key(key)
         self.writes[table.name, key] = None
         self.changed[table.name, key] = MISSING
 
     def expire(self, table: Table[Any], key: str, due_ms: int) -> None:
         """Have a record deleted once its `expires_at` has passed. Once per record is enough."""
+        if not isinstance(key, str):
+            raise _bad_key(key)
         self.put(REMINDERS, timed_key(due_ms, f"{table.name}/{key}"), Reminder(table.name, key))
 
     def cancel_expiry(self, table: Table[Any], key: str, due_ms: int) -> None:
@@ -154,6 +174,8 @@ class Transaction(Batch, kw_only=True, gc=False):
 
         The answer is yes until the store has said no. The commit applies only if a yes was true.
         """
+        if type(amount) is not int or type(most) is not int or not isinstance(counter, str):
+            raise _bad_counter(counter, amount, most)
         added = self.adds.setdefault(counter, 0)
         if self.refused.get(counter, 0) + amount > most:
             return False
@@ -162,7 +184,13 @@ class Transaction(Batch, kw_only=True, gc=False):
         return True
 
     def add(self, counter: str, amount: int) -> None:
-        self.adds[counter] = self.adds.get(counter, 0) + amount
+        if type(amount) is not int or not isinstance(counter, str):
+            raise _bad_counter(counter, amount)
+        added = self.adds.get(counter, 0) + amount
+        # The store would refuse such a commit each time that it was tried.
+        if not (_LOWEST <= added <= _HIGHEST and _LOWEST <= self.refused.get(counter, 0) + added <= _HIGHEST):
+            raise OverflowError("A counter must stay within 64 bits.")
+        self.adds[counter] = added
         if counter in self.limits:  # `has_room` bounds the value before this commit
             self.limits[counter] += amount
 
@@ -176,6 +204,15 @@ class Transaction(Batch, kw_only=True, gc=False):
         self.limits = {name: limit - self.adds[name] for name, limit in self.limits.items()}
         self.writes, self.adds, self.entries = {}, dict.fromkeys(self.adds, 0), []
         self.begin(self.namespace.key_check)
+
+
+def _bad_key(key: object) -> TypeError:
+    return TypeError(f"A record's key must be a str, not {type(key).__name__}.")
+
+
+def _bad_counter(*given: object) -> TypeError:
+    types = ", ".join(type(value).__name__ for value in given)
+    return TypeError(f"A counter takes a str as its name and an int as each number, not ({types}).")
 
 
 Step = Callable[[Transaction], object]

@@ -9,6 +9,7 @@ from msgspec import Struct
 from tealtiger.policies import StatefulPolicy, Table
 from tealtiger.storage import Batch
 from tealtiger.store.expiry import sweep_all
+from tealtiger.store.tables import TABLES, timed_key
 from tests.support.core import guard_with, race
 
 
@@ -116,6 +117,56 @@ def test_one_that_raises_is_a_recorded_denial_and_leaves_nothing_behind(store_ur
     assert "private words" not in entry.reason + caplog.text and guard.verify_audit_trail().ok
 
 
+SLIPS = {
+    "get": lambda tx: tx.get(PAID, 7),
+    "fetch": lambda tx: tx.fetch(PAID, None),
+    "put": lambda tx: tx.put(PAID, 7, Paid(0)),
+    "delete": lambda tx: tx.delete(PAID, 1.5),
+    "expire": lambda tx: tx.expire(PAID, 7, 0),
+    "due": lambda tx: tx.expire(PAID, "a", 0.5),
+    "name": lambda tx: tx.add(7, 1),
+    "float": lambda tx: tx.add("rows", 0.9),
+    "bool": lambda tx: tx.add("rows", True),
+    "huge": lambda tx: tx.add("rows", 10**30),
+    "nan": lambda tx: tx.has_room("rows", float("nan"), 100),
+    "bound": lambda tx: tx.has_room("rows", 1, 99.5),
+}
+
+
+class Slips(StatefulPolicy):
+    type: str = "slips"
+
+    def check_state(self, action, fingerprint, tx):
+        SLIPS[action.payload["slip"]](tx)
+
+
+@pytest.mark.parametrize("mode", ["ENFORCE", "MONITOR"])
+def test_a_bad_key_or_number_fails_only_its_own_check(store_url, mode):
+    guard = guard_with(Slips(tools=["pay"]), mode=mode, backend=store_url)
+
+    allowed = {guard.check_tool("clerk", "pay", {"slip": slip}).allowed for slip in SLIPS}
+
+    assert allowed == {mode == "MONITOR"}
+    assert [entry.reason_codes for entry in guard.audit_trail] == [["ENGINE_ERROR"]] * len(SLIPS)
+    assert guard.store.backend.counters(["rows"]) == [0] and not guard.store.backend.scan("reminders")
+    assert guard.check_tool("clerk", "search").allowed
+
+
+def test_a_counter_that_would_overflow_fails_only_its_own_check(store_url):
+    guard = guard_with(MaxRows(), backend=store_url)
+    codes = [guard.check_tool("clerk", "read", {"rows": rows}).reason_codes for rows in (-(2**62),) * 3]
+    assert codes == [[], [], ["ENGINE_ERROR"]]
+
+
+@pytest.mark.parametrize("damaged", [b'["paidinvoices",7]', b"{"])
+def test_a_reminder_that_cannot_be_decoded_stops_nothing(store_url, damaged):
+    guard = guard_with(backend=store_url)
+    writes = {("reminders", timed_key(0, "paidinvoices/7")): damaged, (PAID.name, "7"): b'{"expires_at":0}'}
+    guard.store.backend.commit(Batch("someone", 1, writes=writes))
+    assert guard.check_tool("clerk", "pay").allowed
+    assert not guard.store.backend.scan("reminders") and not list(guard.store.scan(PAID))
+
+
 class NeedsRecord(StatefulPolicy):
     type: str = "needs_record"
 
@@ -136,7 +187,15 @@ def test_a_record_that_cannot_expire_stops_nothing():
     assert guard.check_tool("clerk", "pay").allowed and not guard.store.backend.scan("reminders")
 
 
-@pytest.mark.parametrize(("name", "error"), [("agents", "is taken"), ("My table", "one word")])
+@pytest.mark.parametrize(("name", "error"), [("paidinvoices", "is taken"), ("My table", "one word")])
 def test_a_table_needs_a_name_of_its_own(name, error):
     with pytest.raises(ValueError, match=error):
-        Table(name, Paid)
+        Table(name, int)
+
+
+def test_no_table_of_ours_can_be_shared_even_with_the_same_type():
+    ours = [name for name, table in TABLES.items() if not isinstance(table, Table)]
+    assert {"pending", "resets"} <= set(ours)
+    for name in ours:
+        with pytest.raises(ValueError, match="taken by TealTiger"):
+            Table(name, int)

@@ -1,0 +1,19 @@
+"""The tables that users' stateful policies keep."""
+
+from typing import TypeVar
+
+from tealtiger.store import tables
+
+T = TypeVar("T")
+
+# Listed, since the modules that define these tables may not be loaded yet.
+_BUILT_IN = (
+    "agents contexts costlimits ended entries estimates exposures holds latest marks namespace pending"
+    " quotes rates referrals referred reminders resets seen slots streaks warned"
+)
+
+
+class Table(tables.Table[T]):
+    """Records of one type, by key. Values are shared through a cache, so never change one in place."""
+
+    reserved_names = frozenset(_BUILT_IN.split())
