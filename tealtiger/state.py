@@ -1,8 +1,11 @@
 """TealState: governed context, which processes share and which decides what a model receives."""
 
 import dataclasses
+import gc
+import sys
+import traceback
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from weakref import ref
 
 from tealtiger.actions import Actor, GovernanceMode
@@ -37,6 +40,13 @@ T = TypeVar("T")
 Section = Mapping[str, Any] | None
 
 
+class _Binding(NamedTuple):
+    guard: ref[object]
+    pipeline: Pipeline
+    state: "TealState"
+    """The one that the guard was given."""
+
+
 class TealState:
     """Governs what contexts hold: their size, provenance, lifetime and changes.
 
@@ -63,13 +73,16 @@ class TealState:
         self._engine = Evaluator((), Sections(**self._explicit))
         self._own: Pipeline | None = None
         """On the store that it opened itself, if it has."""
-        self._guards: list[tuple[ref[object], Pipeline]] = []
+        self._guards: list[_Binding] = []
+        self._may_be_replaced = False
+        """A guard on another store has come since the first was last known to be in use."""
         self._opening = new_lock()
         self._threads = Threads()
 
     @property
     def rules(self) -> Rules:
         """What the sections come to, with those that its guard's engine adds."""
+        self._forget_replaced_guard()
         rules = self._engine_in_force().context_rules
         assert rules is not None
         return rules
@@ -78,9 +91,7 @@ class TealState:
         self, mutation: Mapping[str, Any], ctx: Mapping[str, Any]
     ) -> MutationDecision:
         """Add, update or remove an entry, if the rules allow it. A refusal changes nothing."""
-        return await self._threads.run(
-            self._mutate, parse(Mutation, mutation, "mutation"), parse(Caller, ctx, "ctx")
-        )
+        return await self._run(self._mutate, parse(Mutation, mutation, "mutation"), parse(Caller, ctx, "ctx"))
 
     async def get_context_budget(self, agent_id: str) -> ContextBudget:
         rules = self.rules
@@ -101,12 +112,12 @@ class TealState:
         """
         check_name("entry_id", entry_id)
         if agent_id is None:
-            return await self._threads.run(lambda: reports.provenance(self._pipeline().store, entry_id, None))
+            return await self._run(lambda: reports.provenance(self._pipeline().store, entry_id, None))
         return await self._read(lambda store, names: reports.provenance(store, entry_id, names), agent_id)
 
     async def list_contexts(self) -> dict[str, ContextBudget]:
         """By name. A conversation's is `agent/session/conversation`, which also serves as an `agent_id`."""
-        return await self._threads.run(lambda: reports.list_contexts(self._pipeline().store))
+        return await self._run(lambda: reports.list_contexts(self._pipeline().store))
 
     def sections_over(self, sections: Mapping[str, Any]) -> Sections:
         """For an engine: the sections that were given here, and its own for the rest."""
@@ -133,22 +144,41 @@ class TealState:
                 " Give the backend to only one of them, and make the guard before the first mutation."
             )
         with self._opening:
-            self._guards = [*self._open_guards(), (ref(guard), pipeline)]
-        if self._pipeline() is pipeline:
-            return self
-        state = TealState()
-        state._explicit, state._engine, state._guards = self._explicit, self._engine, self._guards[-1:]
+            guards = {binding.pipeline: binding for binding in self._open_guards()}
+            first, state = next(iter(guards), pipeline), self
+            if first is not pipeline:
+                state = TealState()
+                state._explicit, state._engine = self._explicit, self._engine
+                state._guards = [_Binding(ref(guard), pipeline, state)]
+                self._may_be_replaced |= _differ(first.store, pipeline.store)
+            guards[pipeline] = _Binding(ref(guard), pipeline, state)
+            self._guards = [*guards.values()]
         return state
 
-    def _open_guards(self) -> list[tuple[ref[object], Pipeline]]:
+    def _open_guards(self) -> list[_Binding]:
+        """Those that are alive and open, and have not changed to an engine with another TealState."""
         return [
-            (guard, pipeline) for guard, pipeline in self._guards if guard() and not pipeline.store.closed
+            binding
+            for binding in self._guards
+            if binding.guard() is not None
+            and not binding.pipeline.store.closed
+            and getattr(binding.pipeline.policies.engine, "state", None) in (self, binding.state)
         ]
 
     def _pipeline(self) -> Pipeline:
         """That of the first guard which is still in use, or else of the last, or else its own."""
         guards = self._open_guards() or self._guards[-1:]
-        return guards[0][1] if guards else self._open_own()
+        return guards[0].pipeline if guards else self._open_own()
+
+    def _forget_replaced_guard(self) -> None:
+        """`bind` is too early, since `guard = Guard(...)` drops the old one only once the new one is made."""
+        if self._may_be_replaced and len(self._open_guards()) > 1:
+            _collect_garbage()
+        self._may_be_replaced = False
+
+    async def _run(self, blocking: Callable[..., T], *arguments: Any) -> T:
+        self._forget_replaced_guard()
+        return await self._threads.run(blocking, *arguments)
 
     def _engine_in_force(self) -> Evaluator:
         engine = self._pipeline().policies.engine if self._guards else self._engine
@@ -179,9 +209,7 @@ class TealState:
     async def _read(self, report: Callable[[Store, list[str]], T], agent_id: str) -> T:
         if not isinstance(agent_id, str) or not agent_id:
             raise ValueError(f"agent_id must be a non-empty string, not {agent_id!r:.40}.")
-        return await self._threads.run(
-            lambda: report(self._pipeline().store, self._contexts_read_as(agent_id))
-        )
+        return await self._run(lambda: report(self._pipeline().store, self._contexts_read_as(agent_id)))
 
     def _contexts_read_as(self, agent_id: str) -> list[str]:
         actor, in_conversation = self._actor(Caller.model_construct(agent_id=agent_id))
@@ -198,6 +226,14 @@ class TealState:
         context = actor.context or (conversation_context(actor) if in_conversation else standing)
         policies = dataclasses.replace(pipeline.policies, engine=self._engine_in_force())
         return pipeline.context.mutate(policies, mutation, caller, actor, context)
+
+
+def _collect_garbage() -> None:
+    """After a chat, a dropped guard lives on in reference cycles, and in its caller's frame."""
+    # AG2 reads each caller's `f_locals`. Before Python 3.13, that keeps a copy until the next read.
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        frame.f_locals  # noqa: B018
+    gc.collect()
 
 
 def _differ(one: Store, other: Store) -> bool:
