@@ -8,13 +8,15 @@ import logging
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 from msgspec.structs import replace
 
-from tealtiger.actions import Actor, Charge, Limit, event
+from tealtiger.actions import Actor, Charge, Limit, event, read_row
+from tealtiger.audit.trail import read_lines
 from tealtiger.cache import BoundedCache
 from tealtiger.checks.agents import later_than
+from tealtiger.checks.published import Part, counted_everything, part_of, with_accounts
+from tealtiger.checks.published import Published as Published
 from tealtiger.money import to_dollars
 from tealtiger.storage import BackendUnavailable
 from tealtiger.store.store import Store
@@ -25,11 +27,7 @@ SPENT = "spent:"
 USED = "used:"
 DAY_MS = 86_400_000
 WARNING_PERCENT = 80
-
-Published = list[dict[str, Any]]
-"""The fields of some `cost_limit` policies. Under `account`, one that has its own id names its `Part`."""
-Part = list[Any]
-"""What tells a part of an account from the others: globs of agents, globs of tools, and maybe an id."""
+RECENT_ENTRIES = 10_000
 
 logger = logging.getLogger("tealtiger")
 
@@ -85,33 +83,41 @@ def _named(published: Published) -> dict[str, Part]:
     return {fields["id"]: fields["account"] for fields in published if "account" in fields}
 
 
-def _selection(fields: dict[str, Any]) -> Part:
-    return [sorted(fields.get("agents", ())), sorted(fields.get("tools", ()))]
-
-
 def publish(digest: str, written: Published, tx: Transaction) -> Published:
     """Store a policy set's cost limits, so that an operator can see and reset them without the policies.
 
-    In `written`, an `account` of None asks for the one that the policy's id has had so far.
+    In `written`, an `account` of None marks a policy that has its own id.
     """
     stored = tx.get(PUBLISHED, digest)
-    if stored is not None and _named(stored).keys() == _named(written).keys():
+    if stored is not None and _named(stored).keys() >= _named(written).keys():
         return stored
     earlier = [] if tx.offline else [fields for _, limits in tx.store.scan(PUBLISHED) for fields in limits]
-    stored = [
-        {**fields, "account": _account_of(fields, earlier)} if "account" in fields else fields
-        for fields in written
-    ]
+    stored = with_accounts(written, earlier, digest)
     tx.put(PUBLISHED, digest, stored)
+    behind = [part_of(fields) for fields in stored if counted_everything(fields, earlier)]
+    if behind and not tx.offline:
+        _copy_spend(behind, tx)
     return stored
 
 
-def _account_of(fields: dict[str, Any], earlier: Published) -> Part:
-    namesakes = [other for other in earlier if other["id"] == fields["id"]]
-    accounts = [other["account"] for other in namesakes if "account" in other]
-    # A stored limit that names no account has been counted by its selection, and that count must go on.
-    selections = sorted(filter(any, map(_selection, namesakes)), key=_selection(fields).__ne__)
-    return [*accounts, *selections, [[], [], fields["id"]]][0]
+def _copy_spend(parts: list[Part], tx: Transaction) -> None:
+    """Bring parts up to their whole accounts, so that a limit which is narrowed keeps its count."""
+    backend, wholes = tx.store.backend, {day_account(tx.now)}
+    # Counters cannot be listed, so the trail says which sessions and agents there are.
+    for _, line in read_lines(backend, backend.log_span()[-RECENT_ENTRIES:]):
+        with suppress(ValueError):  # A damaged entry is for `verify` to report.
+            actor = read_row(line).actor
+            wholes |= {agent_account(actor.agent), session_account(actor.session)}
+    sources = {_part_account(part, whole): whole for part in parts for whole in wholes}
+    names = [*wholes, *sources]
+    spent = dict(zip(names, backend.counters([SPENT + name for name in names]), strict=True))
+    copied = {}
+    for account, whole in sources.items():
+        if spent[account] < spent[whole]:
+            tx.has_room(SPENT + account, 0, spent[account])  # so that two processes do not both copy it
+            add_spend(tx, account, spent[whole] - spent[account])
+            copied[SPENT + account] = copied[USED + account] = spent[whole]
+    tx.refused = {**tx.refused, **copied}  # The decision in this same transaction must see the copy.
 
 
 def add_spend(tx: Transaction, account: str, amount: int) -> None:
@@ -154,7 +160,7 @@ def reset_spend(actor: Actor, whole: str, tx: Transaction) -> None:
     reset_ms = later_than(tx.namespace.reset_ms, tx)
     tx.put(NAMESPACE, NAMESPACE_KEY, replace(tx.namespace, reset_ms=reset_ms))
     published = (fields for _, limits in tx.store.scan(PUBLISHED) for fields in limits)
-    parts = (_part_account(fields.get("account") or _selection(fields), whole) for fields in published)
+    parts = (_part_account(part_of(fields), whole) for fields in published)
     accounts = list({whole, *parts})
     spent = dict(zip(accounts, tx.store.backend.counters([SPENT + name for name in accounts]), strict=True))
     for name, amount in spent.items():

@@ -1,11 +1,13 @@
 """A guard's mode and engine can change while it runs, and policies can be edited between runs."""
 
 import gc
+import json
 import threading
 
 import pytest
 
 from tealtiger import Governor, TealEngine, TealState
+from tealtiger.storage import Batch
 from tests.state.support import Chat, add, ids_in, limit
 from tests.support.core import guard_with, spend
 
@@ -136,6 +138,31 @@ async def test_a_state_passes_to_the_next_guard_once_the_first_has_ended(ending)
     assert await ids_in(guards[-1].engine.state) == ["note"] and len(guards[-1].audit_trail) == 1
 
 
+async def test_a_state_leaves_the_guards_that_have_changed_their_engine():
+    engine = TealEngine(modules=[TealState()])
+    first, second, third = (Governor(engine) for _ in range(3))
+    first.engine, second.engine = TealEngine(), TealEngine(modules=[TealState()])
+    await add(engine.state, "one")
+    first.engine = engine
+    await add(engine.state, "two")
+    assert await ids_in(third.engine.state) == ["one", "two"]
+    assert not first.audit_trail and not second.audit_trail
+
+
+async def test_a_state_passes_over_a_guard_that_only_awaits_collection():
+    engine = TealEngine(modules=[TealState()])
+    gc.disable()
+    try:
+        guard = Governor(engine)
+        guard.cycle = guard
+        assert "guard" in locals()  # AG2 reads its callers' locals too, which leaves a copy in the frame.
+        guard = Governor(engine)
+        await add(engine.state, "note")
+    finally:
+        gc.enable()
+    assert await ids_in(guard.engine.state) == ["note"]
+
+
 async def test_a_states_rules_change_with_the_guards_engine_and_not_before():
     state = TealState()
     guard = Governor(TealEngine(modules=[state]))
@@ -143,3 +170,79 @@ async def test_a_states_rules_change_with_the_guards_engine_and_not_before():
     assert (await add(state, tokens=20)).allowed and Chat(guard).hear("hi")
     guard.engine = strict
     assert guard.engine.state is state and not (await add(state, tokens=20)).allowed
+
+
+def cap(policy_id=None, *agents, field="max_per_day", dollars=2):
+    return {"type": "cost_limit", "id": policy_id, field: dollars, "agents": list(agents) or None}
+
+
+@pytest.mark.parametrize("field", ["max_per_day", "max_per_session"])
+@pytest.mark.parametrize(
+    "edits",
+    [
+        [(None, "coder"), ("a", "coder"), ("a", "code*"), (None, "code*")],
+        [("a", "coder"), ("b", "coder"), ("b", "code*"), ("a", "code*")],
+        [("a", "coder"), (None, "coder"), ("b", "coder")],
+        [(None,), ("a",), ("a", "coder")],
+    ],
+    ids=["added", "renamed", "removed", "added-then-narrowed"],
+)
+def test_a_limit_keeps_its_count_when_its_id_changes(store_url, field, edits):
+    guard, spent = guard_with(backend=store_url), []
+    for edit in edits:
+        guard.engine = TealEngine([cap(*edit, field=field)])
+        spent.append(spent_until_denied(guard))
+    assert spent[0] == sum(spent) == 2
+
+
+def test_a_limit_that_lost_its_id_can_be_raised_and_reset():
+    guard = guard_with(cap("a", "coder", field="max_per_session"))
+    assert spent_until_denied(guard) == 2
+    guard.engine = TealEngine([cap(None, "coder", field="max_per_session", dollars=3)])
+    assert spent_until_denied(guard) == 1
+    guard.reset_budget(session="default")
+    assert spent_until_denied(guard) == 3
+
+
+@pytest.mark.parametrize(
+    "edits",
+    [
+        [[cap("a", "coder")], [cap("b", "coder")], [cap("a", "clerk"), cap("b", "coder")]],
+        [
+            [cap(None, "coder")],
+            [cap("a", "coder"), cap(None, "coder")],
+            [cap("a", "clerk"), cap(None, "coder")],
+        ],
+        [
+            [cap(None, "clerk")],
+            [cap("a", "clerk")],
+            [cap("a", "coder")],
+            [cap("a", "coder"), cap("b", "clerk")],
+        ],
+    ],
+)
+def test_two_limits_of_one_engine_never_inherit_one_count(edits):
+    guard = guard_with()
+    for limits in edits:
+        guard.engine = TealEngine(limits)
+        guard.check_tool("coder", "search")
+    assert spent_until_denied(guard) == 2 and spend(guard, 2, "clerk").allowed
+
+
+@pytest.mark.parametrize("field", ["max_per_day", "max_per_session", "max_per_agent"])
+@pytest.mark.parametrize("at_once", [True, False])
+def test_a_limit_that_version_1_stored_keeps_its_count_when_it_is_narrowed(store_url, field, at_once):
+    guard = guard_with(backend=store_url, tool_costs={"pay": 1, "buy": 1})
+    stored = json.dumps([{"id": "a", field: 2.0}]).encode()
+    guard.store.backend.commit(Batch("earlier", 1, writes={("costlimits", "0123456789abcdef"): stored}))
+    assert guard.check_tool("coder", "pay").allowed and guard.check_tool("coder", "pay").allowed
+    if not at_once:
+        guard.engine = TealEngine([cap("a", field=field)])
+        assert not guard.check_tool("coder", "pay").allowed
+
+    guard.engine = TealEngine([{**cap("a", field=field), "tools": ["pay"]}])
+    assert not guard.check_tool("coder", "pay").allowed
+
+    guard.engine = TealEngine([{**cap("a", field=field, dollars=3), "tools": ["pay"]}])
+    allowed = [guard.check_tool("coder", tool).allowed for tool in ("buy", "pay", "pay")]
+    assert allowed == [True, True, False]
