@@ -61,4 +61,6 @@ def _share(quote: Quote, has_own_cap: bool, most: int, spent: int, used: int) ->
     is_alone_and_fits = is_plausible and used == spent and quote.cost(quote.most_tokens) <= room
     ceiling = spent + max(room // 2, quote.cost(quote.most_tokens) if is_alone_and_fits else 0)
     large = quote.tokens_within(ceiling - used)
-    return (large, ceiling) if large > small else (small, most)
+    if large > small:
+        return large, ceiling
+    return small, most if small <= _LONG_REPLY else max(ceiling, used + free // 4)

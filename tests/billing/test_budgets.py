@@ -117,13 +117,13 @@ async def test_a_reply_that_our_cap_left_empty_gives_a_denial_and_no_error(row, 
 
 
 async def test_an_approval_lasts_through_the_sdks_retry(row, provider):
-    guard, provider.script = guard_with(budget(max_per_session=0, action="refer")), [429]
-    agent = attached(row, provider, guard)
-    guard.resolve_refer((await say(row, agent, "hello")).rpartition("Decision: ")[2], "ALLOW", "ticket-1")
+    guard, provider.script = guard_with(budget(max_per_day=0, action="refer"), referral_wait_seconds=9), [429]
+    approved = []
+    guard.on_referral(lambda asked: approved.append(guard.resolve_refer(asked.decision_id, "ALLOW", "me")))
 
-    reply = await say(row, agent, "hello")
+    reply = await say(row, attached(row, provider, guard), "hello")
 
-    assert "word" in reply and len(provider.received) == 2
+    assert "word" in reply and (len(provider.received), len(approved)) == (2, 1)
     assert spent(guard) == pytest.approx(billed(row, provider))
     assert guard.get_budget_state("assistant").held == 0
 

@@ -58,7 +58,9 @@ def test_far_from_a_limit_no_call_is_capped_or_kept_waiting(store_url, model, do
     }
 
 
-@pytest.mark.parametrize(("model", "dollars", "calls"), [(MODEL, 5, 60), ("gpt-5", 50, 96), ("gpt-5", 2, 12)])
+@pytest.mark.parametrize(
+    ("model", "dollars", "calls"), [(MODEL, 5, 60), ("gpt-5", 50, 84), ("gpt-5", 1.5, 12)]
+)
 def test_calls_that_could_be_long_share_what_is_left(shared_url, model, dollars, calls):
     guard, together = (
         guard_with(limit(max_per_day=dollars), backend=shared_url, budget_wait_seconds=0),
