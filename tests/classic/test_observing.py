@@ -1,6 +1,7 @@
 """OBSERVE and MONITOR change nothing but for freezes. Most tests run a program with and without a guard."""
 
 import itertools
+import logging
 from dataclasses import dataclass
 
 import pytest
@@ -91,7 +92,8 @@ def test_arguments_that_are_no_object_meet_ag2s_own_error(guard, arguments):
 
 
 def test_a_result_that_is_not_valid_text_stays_as_it_is(guard, monkeypatch):
-    monkeypatch.setattr("builtins.print", lambda *_, **__: None)
+    # AG2 would log the result, and pytest could not pass that log between its processes.
+    monkeypatch.setattr(logging.getLogger("ag2.event.processor"), "disabled", True)
     assert same_with_a_guard(guard, lambda attach: run_by_hand(attach, lambda: "a\ud800")) == "a\ud800"
 
 
