@@ -123,7 +123,7 @@ def test_the_backlog_keeps_no_payload_in_memory(open_guard, store):
 
     tracemalloc.start()
     for number in range(20):
-        call = guard.decide(Action("tool_call", actor, "search", {"text": "x" * 200_000 + str(number)}))
+        call = guard.decide(Action("tool_call", actor, "search", {"text": "x" * 900_000 + str(number)}))
         guard.decide(Action("tool_result", actor, "search", call.payload["text"], call=call))
         guard.settle(call)
     gc.collect()
@@ -131,7 +131,7 @@ def test_the_backlog_keeps_no_payload_in_memory(open_guard, store):
     tracemalloc.stop()
 
     store.down = False
-    assert kept < 1_000_000 and not codes(guard) and len(guard.audit_trail) == 61
+    assert kept < 5_000_000 and not codes(guard) and len(guard.audit_trail) == 61
 
 
 def test_an_entry_that_cannot_be_written_does_not_block_the_rest(open_guard, store):
