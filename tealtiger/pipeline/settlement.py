@@ -146,5 +146,5 @@ def _has_no_more_text(sent: ModelRequest, counted: TextSize) -> bool:
     if sent.stored_tokens != 0:  # What was counted may be the history that the provider keeps.
         return False
     most = 1.1 * counted.characters + 16 * counted.parts
-    is_small = sent.size is not None and sent.size <= most + 32 * counted.parts
+    is_small = sent.size is not None and sent.size <= most + 72 * counted.parts
     return is_small or sum(map(len, sent.input_parts())) <= most
