@@ -28,7 +28,7 @@ class Target(NamedTuple):
 
 def faster_by(times):
     return Target(
-        f"{times}x faster", lambda ratio: ratio * times <= 1, lambda ratio: f"{1 / ratio:.3g}x faster"
+        f"{times}x as fast", lambda ratio: ratio * times <= 1, lambda ratio: f"{1 / ratio:.3g}x as fast"
     )
 
 
