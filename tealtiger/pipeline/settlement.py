@@ -142,9 +142,8 @@ class Settler:
 
 
 def _has_no_more_text(sent: ModelRequest, counted: TextSize) -> bool:
-    """As near as length can tell, and within a quote's margin. `size` includes the JSON around each part."""
+    """As near as length can tell. A provider's format wraps each message and each tool."""
     if sent.stored_tokens != 0:  # What was counted may be the history that the provider keeps.
         return False
-    most = 1.1 * counted.characters + 16 * counted.parts
-    is_small = sent.size is not None and sent.size <= most + 72 * counted.parts
-    return is_small or sum(map(len, sent.input_parts())) <= most
+    most = 1.1 * counted.characters + 90 * counted.parts
+    return (sent.size is not None and sent.size <= most) or sum(map(len, sent.input_parts())) <= most

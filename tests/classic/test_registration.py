@@ -26,9 +26,9 @@ def methods():
     classes = {value for module in modules for value in vars(module).values() if type(value) in KINDS}
     return {(kind, name): value for kind in classes for name, value in vars(kind).items() if callable(value)}
 
-def changed():
-    now = methods()
-    return {f"{kind.__name__}.{name}" for kind, name in BEFORE if now[kind, name] is not BEFORE[kind, name]}
+def changed(within=""):
+    now, places = methods(), [place for place in BEFORE if place[0].__module__.startswith(within)]
+    return {f"{kind.__name__}.{name}" for kind, name in places if now[kind, name] is not BEFORE[kind, name]}
 
 KINDS = (type, type(ConversableAgent))
 BEFORE = methods()
@@ -73,7 +73,7 @@ def test_patches_last_from_the_first_attach_to_the_last_detach():
             other.initiate_chat(one, message="go", max_turns=1)
             assert inner.hook_lists["process_message_before_send"]
             guard.detach(one)
-            assert changed() - {"Client._send_single_request"} == rows, changed()  # that one is httpx's
+            assert changed(within="autogen.") == rows, changed()  # the SDKs' classes are patched too
             guard.detach(other)
             assert not changed(), changed()
             for agent in (one, other, helper, inner):

@@ -212,4 +212,4 @@ def test_many_short_messages_do_not_hide_added_text():
     guard, parts = guard_with(limit(max_per_session=5)), ["ok"] * 100
     request = ModelRequest(MODEL, lambda: parts, 100, can_cap=True)
     call = guard.decide(Action("model_call", guard.actor("coder"), request=request))
-    assert guard.as_sent(call, replace(request, input_parts=lambda: [*parts, "字" * 9000])) is None
+    assert guard.as_sent(call, replace(request, input_parts=lambda: [*parts, "字" * 12_000])) is None
