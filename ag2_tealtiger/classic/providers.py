@@ -1,6 +1,7 @@
 """A request to a provider: what it could cost, what it did cost, and the tools that the provider runs."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -50,7 +51,9 @@ def _input_parts(params: Params) -> Iterator[str]:
             yield str(call.get("arguments"))
     yield from schema_texts(params)
     if schema := params.get("response_format"):
-        yield str(schema.model_json_schema() if hasattr(schema, "model_json_schema") else schema)
+        with suppress(Exception):  # It may be a dict already, or a model that only AG2 can convert.
+            schema = schema.model_json_schema()
+        yield str(schema)
 
 
 def usage_of(client: Any, model: str, response: Any) -> Usage | None:
