@@ -86,9 +86,9 @@ class Quoter:
 
     def note_served(self, request: ModelRequest, model: str) -> None:
         """A proxy may answer a name of its own with a listed model. Later requests are quoted as that one."""
-        has_own_price = request.model in self._prices or request.price_per_1k is not None
-        is_alias = model != request.model and not has_own_price and listing(request, request.model) is None
-        if is_alias and (model in self._prices or listing(request, model)):
+        if model == request.model or self._has_own_price(request) or listing(request, request.model):
+            return
+        if model in self._prices or listing(request, model):
             self._aliases.put((request.model, request.endpoint), model)
 
     def quote(self, request: ModelRequest, text: TextSize) -> Quote | None:
@@ -105,11 +105,14 @@ class Quoter:
         own_cap, window = request.max_output_tokens, rates.window or _UNKNOWN_WINDOW
         return Quote(input_cost, rates.output, own_cap or rates.largest_output, own_cap or window)
 
+    def _has_own_price(self, request: ModelRequest) -> bool:
+        return request.model in self._prices or request.price_per_1k is not None
+
     def _rates_for(self, request: ModelRequest, tokens: int) -> _Rates | None:
         """Pricing a call takes several percent of a turn, so similar quotes share the rates."""
         size = 1 << max(10, tokens.bit_length())  # Rounded up, since a long input can have dearer rates.
         has_audio = any(media.kind == "audio" for media in request.media)
-        has_own_price = request.model in self._prices or request.price_per_1k is not None
+        has_own_price = self._has_own_price(request)
         dated = None if has_own_price else (edition(), time.time() // _RATES_SECONDS)
         names = request.model, request.provider, request.endpoint, request.price_per_1k
         key = (*names, request.tier, request.output_kind, has_audio, size, dated)
