@@ -49,6 +49,8 @@ class Batch(Struct, gc=False):
     """The values that this batch deletes or overwrites must also leave the store's files."""
     replicate: bool = False
     """Wait for replicas, on a backend that is set up to."""
+    retire: list[str] = []
+    """Other writers that will never send again. The store forgets them."""
 
     @property
     def version(self) -> str:
@@ -58,7 +60,7 @@ class Batch(Struct, gc=False):
     @property
     def changes_anything(self) -> bool:
         """A batch that only checks need not be remembered, so it need not cost a write."""
-        return bool(self.entries or self.writes or any(self.adds.values()))
+        return bool(self.entries or self.writes or any(self.adds.values()) or self.retire)
 
 
 class Commit(Struct, gc=False):
