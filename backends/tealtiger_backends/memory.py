@@ -59,6 +59,8 @@ class MemoryBackend(ForkAware):
                     del self._counters[name]
         if batch.writes:
             self._write(batch.writes, batch.version)
+        for writer in batch.retire:
+            self._last_batch.pop(writer, None)
         position = 0
         if batch.entries:
             self._log += batch.entries

@@ -97,13 +97,15 @@ def _flatten(batch: Batch) -> list[bytes]:
     sections = [_terms(amount, batch.limits.get(name, HIGHEST)) for name, amount in batch.adds.items()]
     sections += map(to_bytes, batch.expect.values())
     sections += batch.entries
-    deleted = []
+    deleted = [to_bytes(f"w:{writer}") for writer in batch.retire if writer != batch.writer]
+    puts = 0
     for key, value in batch.writes.items():
         if value is None:
             deleted.append(_record_name(key))
         else:
             sections += _record_name(key), value
-    lengths = len(batch.adds), len(batch.expect), len(batch.entries), len(batch.writes) - len(deleted)
+            puts += 1
+    lengths = len(batch.adds), len(batch.expect), len(batch.entries), puts
     head = b"%d" % batch.sequence, to_bytes(batch.version), b"%d %d %d %d %d" % (batch.after, *lengths)
     return [*head, *names, *sections, *deleted]
 

@@ -62,7 +62,7 @@ local function apply(writer, sequence, version, adds, entries, puts)
     call('HSET', values, name, take())
     call('ZADD', index, '0', name)
   end
-  for name in take do
+  for name in take do -- Deleted records and retired writers.
     call('HDEL', state, name)
     call('HDEL', values, name)
     call('ZREM', index, name)

@@ -68,6 +68,8 @@ class Namespace:
                 execute(f"DELETE {ONE_RECORD}", where)
             else:
                 execute(PUT_RECORD, (*where, batch.version, value))
+        for writer in batch.retire:
+            execute("DELETE FROM writers WHERE namespace = ? AND name = ?", (self.id, writer))
         position = 0
         if batch.entries:
             for position, entry in enumerate(batch.entries, self.log_span().stop):

@@ -58,6 +58,22 @@ class BatchTests(StoreTests):
         assert contents(store) == before
         assert store.commit(Batch("w", 11, after=9, **CHANGES)).applied
 
+    def test_retired_writers_are_forgotten_and_what_they_wrote_stays(self, store: Backend) -> None:
+        for writer in ("gone", "gone too", "kept"):
+            store.commit(Batch(writer, 1, **CHANGES))
+        before = contents(store)
+        retiring = Batch("w", 1, retire=["gone", "gone too", "unknown", "w"])
+        assert store.commit(retiring).applied and store.commit(retiring).repeat
+        probes = [Batch(writer, 2, after=1) for writer in ("gone", "gone too", "kept")]
+        assert [store.commit(probe).forgotten for probe in probes] == [True, True, False]
+        assert contents(store) == before
+
+    @pytest.mark.parametrize("reason", REASONS_TO_REFUSE)
+    def test_a_refused_batch_retires_nobody(self, store: Backend, reason: dict[str, Any]) -> None:
+        store.commit(Batch("kept", 1, entries=[b"e"]))
+        assert not commit(store, retire=["kept"], **CHANGES, **reason).applied
+        assert store.commit(Batch("kept", 1)).repeat
+
     def test_a_batch_that_only_checks_is_checked_each_time(self, store: Backend) -> None:
         check = Batch("w", 1, expect={KEY: ABSENT}, adds={"n": 0})
         assert store.commit(check).applied
