@@ -17,13 +17,22 @@ def pytest_terminal_summary(terminalreporter):
     terminalreporter.write_line(describe_redis())
 
 
+@pytest.fixture(scope="session", autouse=True)
+def state_home(tmp_path_factory):
+    """Also for fixtures that outlive a test: nothing is written to the developer's state folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(folder := tmp_path_factory.mktemp("state")))
+        yield folder
+
+
 @pytest.fixture(autouse=True)
-def own_settings(monkeypatch, tmp_path):
+def own_settings(monkeypatch, tmp_path, state_home):
     """No test sees the developer's configuration or another test's data."""
     for name in os.environ:
         if name.startswith("TEALTIGER_"):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("TEALTIGER_NAMESPACE", uuid.uuid4().hex)
+    monkeypatch.setenv("TEALTIGER_NAMESPACE", namespace := uuid.uuid4().hex)
+    monkeypatch.setenv("XDG_STATE_HOME", str(state_home / namespace))
     monkeypatch.chdir(tmp_path)
 
 
