@@ -41,6 +41,7 @@ class Settings(msgspec.Struct, frozen=True):
     mode: GovernanceMode | None = None
     policy_file: Text | None = None
     audit_key: Text | None = None
+    state_dir: Text | None = None
     hold_seconds: Lifetime = 900.0
     budget_wait_seconds: Patience = 10.0
     referral_seconds: Lifetime = 86_400.0
@@ -58,6 +59,7 @@ class Options(TypedDict, total=False):
     namespace: str | None
     policy_file: str | os.PathLike[str] | None
     audit_key: str | None
+    state_dir: str | os.PathLike[str] | None
     hold_seconds: float
     budget_wait_seconds: float
     referral_seconds: float
@@ -85,8 +87,8 @@ def _from_file() -> dict[str, Any]:
     except (OSError, ValueError, RecursionError) as error:
         raise ValueError(f"Cannot read {path}: {error}") from None
     values = {name: _checked(name, value, f"{path}: setting") for name, value in table.items()}
-    if "policy_file" in values:
-        values["policy_file"] = str(path.parent / values["policy_file"])
+    for name in values.keys() & {"policy_file", "state_dir"}:
+        values[name] = str(path.parent / Path(values[name]).expanduser())
     return values
 
 

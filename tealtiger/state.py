@@ -239,4 +239,4 @@ def _collect_garbage() -> None:
 def _differ(one: Store, other: Store) -> bool:
     """Each namespace of each store has its own secret. During an outage we cannot tell."""
     first, second = (store.last_seen(NAMESPACE, NAMESPACE_KEY) for store in (one, other))
-    return bool(first and second and first.secret != second.secret)
+    return bool(first and second and first.identity != second.identity)

@@ -14,6 +14,7 @@ from tealtiger_backends.rules import adds_fit
 
 class MemoryBackend(ForkAware):
     in_process = True
+    location = "memory"
 
     def __init__(self, url: str = "memory://", namespace: str = "default", create: bool = True) -> None:
         if url != "memory://":

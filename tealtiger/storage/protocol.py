@@ -50,7 +50,7 @@ class Batch(Struct, gc=False):
     replicate: bool = False
     """Wait for replicas, on a backend that is set up to."""
     retire: list[str] = []
-    """Other writers that will never send again. The store forgets them."""
+    """Writers that will never send again. The store forgets them."""
 
     @property
     def version(self) -> str:
@@ -91,6 +91,10 @@ class Backend(Protocol):
     @property
     def in_process(self) -> bool:
         """True when the store lives in this process: no call can block, and nothing is shared."""
+
+    @property
+    def location(self) -> str:
+        """Names this namespace of this store, alike in every process, with no login and no tuning options."""
 
     def commit(self, batch: Batch) -> Commit: ...
 

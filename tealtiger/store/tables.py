@@ -120,6 +120,10 @@ class Namespace(Struct, frozen=True):
             f"The audit_key is not this namespace's. {remedy}, or use a new namespace."
         )
 
+    @property
+    def identity(self) -> bytes:
+        return self.secret
+
     def keyed_hash(self, data: bytes) -> str:
         hasher = _keyed(self.secret).copy()
         hasher.update(data)

@@ -123,6 +123,9 @@ class Transaction(Batch, kw_only=True, gc=False):
             raise namespace.refusal()
         self.namespace = namespace
 
+    def keyed_hash(self, data: bytes) -> str:
+        return self.namespace.keyed_hash(data)
+
     def get(self, table: Table[T], key: str) -> T | None:
         """The cached value. It may be wrong, in which case the step runs again."""
         where = (table.name, key)

@@ -6,6 +6,8 @@ from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import quote
 
+from redis import RedisCluster
+
 from tealtiger.storage import BackendMisconfigured, Batch, Commit, Key, Record
 from tealtiger_backends.following import follow
 from tealtiger_backends.redis.link import Link
@@ -33,11 +35,14 @@ class RedisBackend:
         if isinstance(url, str):
             settings = read_url(url)
             wait_replicas = max(wait_replicas, settings.wait_replicas)
+            place = _place(settings.service, settings.addresses, settings.database)
             self._link = Link(Finder(settings, keys[0]).connect, keys)
         elif isinstance(url, Client):
+            place = _place_of(url)
             self._link = Link(partial(connect_like, url, keys[0]), keys)
         else:
             raise BackendMisconfigured("RedisBackend takes a URL, or a blocking redis.Redis or RedisCluster.")
+        self.location = f"redis {place} {tag}"
         self._wait_replicas = wait_replicas
         check_at_start(self.log_span)
 
@@ -134,3 +139,17 @@ def _records(reply: list[bytes]) -> Iterator[tuple[Key, Record | None]]:
     for name, value, version in zip(items, items, items, strict=True):
         _, table, key = to_text(name).split(":", 2)
         yield (table, key), Record(value, to_text(version)) if version else None
+
+
+def _place(service: str, addresses: Sequence[tuple[str, int]], database: int) -> str:
+    hosts = sorted(f"{host.lower().replace('127.0.0.1', 'localhost')}:{port}" for host, port in addresses)
+    return f"{','.join(hosts)}/{service}/{database}"
+
+
+def _place_of(client: Client) -> str:
+    if isinstance(client, RedisCluster):
+        return _place("", [(node.host, node.port) for node in client.startup_nodes], 0)
+    pool = client.connection_pool
+    named = pool.connection_kwargs
+    address = (named.get("path") or named.get("host", ""), named.get("port", 6379))
+    return _place(getattr(pool, "service_name", ""), [address], named.get("db", 0))

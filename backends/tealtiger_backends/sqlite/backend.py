@@ -19,6 +19,7 @@ class SQLiteBackend:
 
     def __init__(self, url: str, namespace: str = "default", create: bool = True) -> None:
         self._url = read_url(url)
+        self.location = f"sqlite {self._url.path} {namespace!r}"
         self._file = StoreFile(self._url, create)
         self._name = to_bytes(namespace)
         self._id = 0

@@ -68,13 +68,14 @@ class Namespace:
                 execute(f"DELETE {ONE_RECORD}", where)
             else:
                 execute(PUT_RECORD, (*where, batch.version, value))
-        for writer in batch.retire:
-            execute("DELETE FROM writers WHERE namespace = ? AND name = ?", (self.id, writer))
         position = 0
         if batch.entries:
             for position, entry in enumerate(batch.entries, self.log_span().stop):
                 execute("INSERT INTO log VALUES (?, ?)", (self.id * LOG_ROOM + position, entry))
         execute("REPLACE INTO writers VALUES (?, ?, ?, ?)", (self.id, batch.writer, batch.sequence, position))
+        # Last, so that a writer which sends only one batch can retire itself.
+        for writer in batch.retire:
+            execute("DELETE FROM writers WHERE namespace = ? AND name = ?", (self.id, writer))
         return position
 
     def _set_counter(self, name: bytes, value: int) -> None:

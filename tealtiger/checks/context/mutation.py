@@ -167,4 +167,4 @@ class Draft(Struct, frozen=True):
 
 
 def _hash(tx: Transaction, content: str) -> str:
-    return tx.namespace.keyed_hash(content.encode())
+    return tx.keyed_hash(content.encode())

@@ -153,4 +153,4 @@ def _mark_key(tx: Transaction, author: str | None, text: str, start: int, end: i
         sample = f"by {author}: {text[start:end]}"
     else:
         return None
-    return tx.namespace.keyed_hash(sample.encode(errors="replace"))
+    return tx.keyed_hash(sample.encode(errors="replace"))

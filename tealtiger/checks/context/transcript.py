@@ -48,11 +48,11 @@ class Transcript(Struct, frozen=True):
         )
 
     def digests_of(self, editor: ContextEditor, history: list[Item]) -> list[str]:
-        known, namespace = self.digest_by_hash, editor.tx.namespace
+        known, tx = self.digest_by_hash, editor.tx
 
         def digest(item: Item) -> str:
             identity = repr((item.role, item.author, item.tool, item.key)) + item.text
-            known[hash(item)] = namespace.keyed_hash(identity.encode(errors="surrogatepass"))
+            known[hash(item)] = tx.keyed_hash(identity.encode(errors="surrogatepass"))
             return known[hash(item)]
 
         return [known.get(hash(item)) or digest(item) for item in history]
