@@ -7,7 +7,7 @@ from typing import Any
 import re2
 
 from tealtiger.detect.folding import fold, unfold
-from tealtiger.detect.redaction import placeholder
+from tealtiger.detect.replacing import placeholder
 from tealtiger.detect.rule import Finding, Span
 
 _LOOKAHEAD_BYTES = 2048

@@ -39,6 +39,18 @@ class Matcher:
         except _Disguised:
             return unfold(list(self._findings(fold(data), is_folded=True)), data)
 
+    def find_all(self, data: bytes) -> list[Finding]:
+        """Also the findings that removing the others would uncover."""
+        findings: list[Finding] = []
+        masked = bytearray(data)
+        for _ in range(3):
+            if not (found := self.find(bytes(masked))):
+                break
+            findings += found
+            for _, start, end in found:
+                masked[start:end] = b"[%s]" % (b"*" * (end - start - 2))
+        return findings
+
     def categories_in(self, data: bytes) -> set[str]:
         if len(data) < _SHORT and not self._has_candidate(data):
             return set()

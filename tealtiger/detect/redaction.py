@@ -1,30 +1,14 @@
-"""Cuts findings out of text, and puts the result back into a value of any shape."""
+"""Puts redacted text back into a value of any shape."""
 
 import copy
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from operator import is_
 from typing import Any
 
 import msgspec
 
-from tealtiger.detect.rule import Finding
 from tealtiger.payload import BINARY, COLLECTIONS, fields_of, text_of
-
-
-def placeholder(category: str) -> str:
-    return f"[REDACTED:{category}]"
-
-
-def cut_out(data: bytes, findings: Iterable[Finding]) -> str:
-    """The text with a placeholder for each finding. Findings that overlap share the first one's."""
-    pieces = []
-    position = 0
-    for category, start, end in sorted(findings, key=lambda found: (found.start, -found.end, found.category)):
-        if start >= position:
-            pieces += [data[position:start], placeholder(category).encode()]
-        position = max(position, end)
-    return b"".join([*pieces, data[position:]]).decode(errors="replace")
 
 
 def substitute(value: Any, replacements: Mapping[str, str]) -> Any:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tealtiger.detect.syntax import BLANK, QUOTE
 
 Span = tuple[int, int]
+Piece = tuple[str, int, int]
 Check = Callable[[bytes, int, int], Span | None]
 
 

@@ -11,14 +11,13 @@ from tealtiger.detect.catalog import PII_CATEGORIES, SECRET_CATEGORIES
 from tealtiger.detect.custom import CustomPatterns
 from tealtiger.detect.leaves import by_leaf, leaves_of
 from tealtiger.detect.matcher import matcher_for
-from tealtiger.detect.redaction import cut_out, placeholder, substitute
+from tealtiger.detect.redaction import substitute
+from tealtiger.detect.replacing import Replace, redacted, replaced
 from tealtiger.detect.rule import Finding
 from tealtiger.forks import no_fork
 from tealtiger.payload import encode
 
 _BUILT_IN = (*PII_CATEGORIES, *SECRET_CATEGORIES)
-_ROUNDS_KEEPING_TYPES = 3
-_ROUNDS = 6
 _PLAIN_NAME = re.compile(r"[A-Za-z_ *-]{0,16}\d{0,2}")  # Too short, and with too few digits, for any rule.
 
 
@@ -52,26 +51,29 @@ class Scanner:
                 found |= self._custom.names_in(leaf, self._names - found)
         return tuple(sorted(found)) if found else ()
 
-    def redact(self, value: Any, categories: Iterable[str] | None = None) -> Any:
-        """A copy of `value`, of the same shape, with a placeholder for each finding."""
+    def redact(self, value: Any, categories: Iterable[str] | None = None, replace: Replace = redacted) -> Any:
+        """A copy of `value`, of the same shape, with what `replace` gives for each finding."""
         wanted = self._built_in | self._names
         if categories is not None:
             wanted = _known(categories, (*_BUILT_IN, *self._names))
-        # Removing one value can uncover another, so this repeats until the result scans clean.
-        for attempt in range(_ROUNDS):
-            encoded = encode(value)
-            with no_fork.lock:
-                leaves = self._findings_by_leaf(encoded, wanted)
-            if not leaves:
-                return value
-            if attempt == _ROUNDS_KEEPING_TYPES:  # Such as a computed field that brings the value back.
-                value = msgspec.json.decode(encoded)
-            value = substitute(value, {leaf.decode(): cut_out(leaf, found) for leaf, found in leaves.items()})
-        return placeholder(min(found.category for findings in leaves.values() for found in findings))
+        with no_fork.lock:
+            leaves = self._findings_by_leaf(encode(value), wanted)
+        texts = {leaf: replaced(leaf, found, replace) for leaf, found in leaves.items()}
+        changes = {old: new for leaf, new in texts.items() if (old := leaf.decode()) != new}
+        if not changes:
+            return value
+        result = substitute(value, changes)
+        if type(value) is str:
+            return result
+        # A model's computed field or serializer can bring a value back. Plain data cannot.
+        encoded = encode(result)
+        if any(leaf.decode() in changes for leaf in leaves_of(encoded)):
+            return substitute(msgspec.json.decode(encoded), changes)
+        return result
 
     def _findings_by_leaf(self, encoded: bytes, wanted: frozenset[str]) -> dict[bytes, list[Finding]]:
         leaves: dict[bytes, list[Finding]] = defaultdict(list)
-        for leaf, findings in by_leaf(encoded, matcher_for(wanted - self._names).find(encoded)):
+        for leaf, findings in by_leaf(encoded, matcher_for(wanted - self._names).find_all(encoded)):
             leaves[leaf] += findings
         if names := wanted & self._names:
             for leaf in leaves_of(encoded):

@@ -1,0 +1,113 @@
+"""Replaces findings in one text, and keeps the JSON or YAML around them valid."""
+
+import html
+import json
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from tealtiger.detect.rule import Piece
+
+_BEHIND = 256
+_NUMBER = re.compile(rb"(\d++(?:\.\d++)?)\s{0,16}(?:[,\]})]|\\+n)")
+_JSON_BETWEEN = re.compile(rb"(?:[\s,:\[\]{}()\d.+-]|null|true|false|None|\\+[nrt])*+")
+_JSON_OPENING = re.compile(rb"[:,\[(](?:\s|\\+[nrt])*+\Z")
+_YAML_KEY = rb"(?:- )?(?:[a-z_][\w.-]*+|[A-Z\d_]++):"
+# One `key: value` line could be prose. An indent or a second key makes it YAML.
+_YAML_BEFORE = re.compile(rb"(?m)(?:^ ++|^ *+%s[^\n]*+\n)%s ++\Z" % (_YAML_KEY, _YAML_KEY))
+_YAML_END = re.compile(rb" {0,16}(?:[\r\n#]|\Z)")
+_IN_URL = re.compile(rb"(?:://|[?&][\w.\[\]-]+=)[^\s\"'<>]*+\Z")
+_IN_MARKUP = re.compile(rb"<\w[^<]*+\Z")
+_ESCAPING = re.compile(r"[%&\\+]")
+
+
+class Occurrence(NamedTuple):
+    """A value that is about to be replaced.
+
+    `opening + replacement + closing` takes the place of `raw`, so the reverse restores the text exactly.
+    """
+
+    category: str
+    raw: str
+    """The text as it is written."""
+    preceding: bytes = b""
+    """The end of the text before it."""
+    opening: str = ""
+    """Written before the replacement, such as the quote that a number in JSON text needs."""
+    closing: str = ""
+
+    @property
+    def value(self) -> str:
+        """The value itself, without its JSON, HTML or URL escaping."""
+        text, before = self.raw, self.preceding
+        if not _ESCAPING.search(text):
+            return text.removesuffix(".0") if text[:-2].isdigit() else text
+        # A password may hold these characters for their own sake, so its surroundings must call for decoding.
+        is_plain = not self.category.endswith(("password", "secret"))
+        if is_plain or b'"' in before.rpartition(b"\n")[2]:
+            with suppress(ValueError):
+                text = json.loads(f'"{text}"', strict=False)
+        if is_plain or _IN_MARKUP.search(before):
+            text = re.sub(r"&#?\w+;", lambda entity: html.unescape(entity[0]), text)
+        if is_plain or _IN_URL.search(before):
+            text = unquote(text.replace("%2540", "%40"))
+        return text
+
+
+Replace = Callable[[Occurrence], str | None]
+"""Gives the text that stands for a value, or None to leave the value where it is."""
+
+
+def placeholder(category: str) -> str:
+    return f"[REDACTED:{category}]"
+
+
+def redacted(occurrence: Occurrence) -> str:
+    return placeholder(occurrence.category)
+
+
+def replaced(data: bytes, findings: Iterable[Piece], replace: Replace, low: int = 0, high: int = -1) -> str:
+    """`data[low:high]` with its findings replaced. Findings that overlap count as the first of them."""
+    pieces: list[bytes] = []
+    position = low
+    for category, start, end in _joined(findings):
+        preceding = data[start - _BEHIND if start > _BEHIND else 0 : start]
+        opening = closing = ""
+        if (number := _NUMBER.match(data, start)) and (quote := _json_quote(preceding)):
+            opening = closing = quote
+            end = max(end, number.end(1))
+        elif preceding.endswith(b": ") and _YAML_BEFORE.search(preceding):
+            # A bracket would open a list. A backslash keeps the rest of the line a plain scalar.
+            opening, closing = ('"', '"') if _YAML_END.match(data, end) else ("\\", "")
+        raw = data[start:end].decode(errors="replace")
+        text = replace(Occurrence(category, raw, preceding, opening, closing))
+        if text is not None:
+            pieces += (data[position:start], f"{opening}{text}{closing}".encode())
+            position = end
+    return b"".join([*pieces, data[position : len(data) if high < 0 else high]]).decode(errors="replace")
+
+
+def _joined(findings: Iterable[Piece]) -> list[Piece]:
+    joined: list[Piece] = []
+    reached = 0
+    for start, negative_end, category in sorted([(start, -end, name) for name, start, end in findings]):
+        if start >= reached:
+            joined.append((category, start, reached := -negative_end))
+        elif -negative_end > reached:
+            joined[-1] = (*joined[-1][:2], reached := -negative_end)
+    return joined
+
+
+def _json_quote(preceding: bytes) -> str:
+    """The quote that strings have here, if a number after `preceding` is a bare value of JSON or the like."""
+    last = max(preceding.rfind(b'"'), preceding.rfind(b"'"))
+    between = preceding[last + 1 :]
+    if not _JSON_BETWEEN.fullmatch(between) or not _JSON_OPENING.search(between):
+        return ""
+    if last < 0:
+        return '"' if b"[" in between or (len(between) == _BEHIND and b"," in between[-24:]) else ""
+    if not between.lstrip().startswith((b":", b",", b"]", b"}", b")")):  # That quote opened a string.
+        return ""
+    return preceding[len(preceding[:last].rstrip(b"\\")) : last + 1].decode()
