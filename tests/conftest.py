@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.model_server import ModelServer
+from tests.support.postgres_server import NO_POSTGRES, POSTGRES, PostgresServer, describe_postgres
 from tests.support.redis_server import describe_redis, running_redis
 
 settings.register_profile(
@@ -15,6 +16,7 @@ settings.load_profile("seeded")
 
 def pytest_terminal_summary(terminalreporter):
     terminalreporter.write_line(describe_redis())
+    terminalreporter.write_line(describe_postgres())
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -42,9 +44,23 @@ def redis_url():
         yield url
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    """The server that the tests of one process share. A test that breaks a server starts its own."""
+    if not POSTGRES:
+        pytest.skip(NO_POSTGRES)
+    with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres_url(postgres):
+    return postgres.url
+
+
 def url_for(request, tmp_path):
-    if request.param == "redis":
-        return request.getfixturevalue("redis_url")
+    if request.param in ("redis", "postgres"):
+        return request.getfixturevalue(f"{request.param}_url")
     return "memory://" if request.param == "memory" else f"sqlite:///{tmp_path}/store.db"
 
 
