@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import importlib
+import multiprocessing
 import os
 import pkgutil
 import subprocess
@@ -139,35 +140,45 @@ async def a_release_without_a_patched_method_is_refused(desk, is_patched):
     assert agent.middleware == ()
 
 
-def run(scenario):
+SCENARIOS = [
+    importing_changes_nothing,
+    the_last_detach_undoes_the_patches,
+    agents_that_share_a_middleware_keep_them_until_the_last_is_detached,
+    a_plugin_keeps_them_while_anything_has_it,
+    a_turn_under_way_is_governed_to_its_end,
+    a_hub_keeps_them_until_it_closes,
+    a_patch_laid_over_ours_stays,
+    threads_that_attach_and_detach_leave_no_gap,
+    a_release_without_a_patched_method_is_refused,
+]
+
+
+def run_scenarios():
+    """Each in a fork of this process, which has imported AG2 and has never had a guard."""
     before = functions_of_ag2()
+    import genai_prices.data  # noqa: F401
+
     from ag2_tealtiger.testing.v1 import ScriptedConfig
 
     def is_patched():
         return any(vars(owner).get(name) is not value for (owner, name), value in before.items())
 
-    asyncio.run(scenario(Desk(ScriptedConfig), is_patched))
+    def run(scenario):
+        asyncio.run(scenario(Desk(ScriptedConfig), is_patched))
+
+    gc.freeze()
+    for scenario in SCENARIOS:
+        child = multiprocessing.get_context("fork").Process(target=run, args=(scenario,))
+        child.start()
+        child.join()
+        print(scenario.__name__, child.exitcode, flush=True)
 
 
-@pytest.mark.parametrize(
-    "scenario",
-    [
-        importing_changes_nothing,
-        the_last_detach_undoes_the_patches,
-        agents_that_share_a_middleware_keep_them_until_the_last_is_detached,
-        a_plugin_keeps_them_while_anything_has_it,
-        a_turn_under_way_is_governed_to_its_end,
-        a_hub_keeps_them_until_it_closes,
-        a_patch_laid_over_ours_stays,
-        threads_that_attach_and_detach_leave_no_gap,
-        a_release_without_a_patched_method_is_refused,
-    ],
-)
-def test_in_a_process_with_no_other_guard(scenario):
-    code = f"from tests.v1 import test_patches as tests; tests.run(tests.{scenario.__name__})"
+def test_in_a_process_with_no_other_guard():
+    code = "from tests.v1.test_patches import run_scenarios; run_scenarios()"
     environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}
     ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=environment)
-    assert ended.returncode == 0, ended.stderr
+    assert ended.stdout.splitlines() == [f"{scenario.__name__} 0" for scenario in SCENARIOS], ended.stderr
 
 
 class Canned(BaseMiddleware):

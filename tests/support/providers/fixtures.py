@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from urllib.parse import urlsplit
 
 import pytest
+import trustme
 
 from tests.support.providers.server import AWS_SECRET, ProviderServer
 
@@ -20,13 +21,15 @@ def google_credentials(_provider=None):
 
 @pytest.fixture(scope="session")
 def provider_server():
-    with ProviderServer() as server:
+    with ProviderServer() as server, trustme.CA().cert_pem.tempfile() as server.one_certificate:
         yield server
         server.shutdown()
 
 
 @pytest.fixture
 def provider(provider_server, monkeypatch):
+    # The fake needs no certificates, and each new client would spend most of a test loading the usual ones.
+    monkeypatch.setenv("SSL_CERT_FILE", provider_server.one_certificate)
     fake = provider_server.renew()
     for name in list(os.environ):
         if name.lower().endswith("_proxy") or name.startswith(("AWS_", "GOOGLE_", "OPENAI_", "ANTHROPIC_")):
