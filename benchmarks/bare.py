@@ -4,16 +4,28 @@ import sqlite3
 import tempfile
 from contextlib import closing, contextmanager
 
+import psycopg
 import redis
 
+from tests.support.postgres_server import POSTGRES, PostgresServer
 from tests.support.redis_server import REDIS_SERVER, RedisServer
 
 ENTRY = b"e" * 400  # the size of one of ours
 NO_REDIS = "Not measured: what needs `redis-server` on PATH."
+NO_POSTGRES = "Not measured: what needs PostgreSQL's server."
 
 _SCRIPT = """
 redis.call('XADD', KEYS[2], '*', 'entry', ARGV[2])
 return redis.call('INCRBY', KEYS[1], ARGV[1])
+"""
+_FUNCTION = """
+CREATE TABLE counters (name text PRIMARY KEY, value bigint);
+CREATE TABLE log (id bigserial PRIMARY KEY, entry bytea);
+INSERT INTO counters VALUES ('spent', 0);
+CREATE FUNCTION bare(amount bigint, line bytea, OUT total bigint) LANGUAGE plpgsql AS $$ BEGIN
+    UPDATE counters SET value = value + amount WHERE name = 'spent' RETURNING value INTO total;
+    INSERT INTO log (entry) VALUES (line);
+END $$
 """
 _TABLES = """
 PRAGMA journal_mode = WAL;
@@ -37,6 +49,18 @@ def shared_stores():
             yield {**urls, "Redis": server.url}
 
 
+@contextmanager
+def postgres_store():
+    """The URL of an empty PostgreSQL with fsync on, by name, if there is a server to start."""
+    if POSTGRES is None:
+        yield {}
+        return
+    with PostgresServer(durable=True) as server:
+        with server.client() as client:
+            client.execute(_FUNCTION)
+        yield {"PostgreSQL": server.url}
+
+
 def notes(urls):
     return [] if "Redis" in urls else [NO_REDIS]
 
@@ -46,6 +70,9 @@ def operation(url):
     if url.startswith("redis"):
         script = redis.Redis.from_url(url).register_script(_SCRIPT)
         return lambda: script(["spent", "log"], [1, ENTRY])
+    if url.startswith("postgres"):
+        cursor = psycopg.connect(url, autocommit=True).cursor()
+        return lambda: cursor.execute("SELECT bare(%s, %s)", (1, ENTRY)).fetchone()
     db = sqlite3.connect(_bare_file(url), timeout=60, isolation_level=None)
     db.execute("PRAGMA synchronous = FULL")
 

@@ -1,12 +1,11 @@
 """Decisions on a shared store.
 
 The same policies; wall time. A bare operation adds to a counter and appends an entry: one script call
-through redis-py on loopback, or one SQLite transaction with WAL and `synchronous=FULL`. A proxy counts the
-round trips.
+through redis-py or one prepared function call through psycopg, on loopback, or one SQLite transaction with
+WAL and `synchronous=FULL`. PostgreSQL has `fsync` on. A proxy counts the round trips.
 """
 
 from unittest.mock import patch
-from urllib.parse import urlsplit
 
 from benchmarks import actions, bare
 from benchmarks.figures import Figure, within
@@ -14,16 +13,17 @@ from benchmarks.inputs import usual_guard
 from benchmarks.timing import WALL, best_times
 from tests.support.proxy import LossyProxy
 
-DECISION_WITHIN = {"SQLite": 1.3, "Redis": 1.5}
+DECISION_WITHIN = {"SQLite": 1.3, "Redis": 1.5, "PostgreSQL": 1.5}
 COUNTED = 100
 
 
 def measure(run):
-    with bare.shared_stores() as urls:
-        for store, url in urls.items():
+    with bare.shared_stores() as urls, bare.postgres_store() as postgres:
+        for store, url in (urls | postgres).items():
             yield from times(run, store, url)
             yield from counts(store, url)
         yield from bare.notes(urls)
+        yield from [] if postgres else [bare.NO_POSTGRES]
 
 
 def times(run, store, url):
@@ -37,7 +37,7 @@ def times(run, store, url):
 
 
 def counts(store, url):
-    trips, count = ("round trips", round_trips) if store == "Redis" else ("transactions", transactions)
+    trips, count = ("round trips", round_trips) if store != "SQLite" else ("transactions", transactions)
     for what, operation, least in (("decision", actions.decision, 1), ("model call", actions.model_call, 2)):
         yield Figure(f"{store}: {trips} a {what}", count(url, operation), least, within(1), "{:g}".format)
 
@@ -47,7 +47,7 @@ def repeated(operation, count):
 
 
 def round_trips(url, make_operation):
-    with LossyProxy(urlsplit(url).port) as proxy, usual_guard(backend=proxy.url) as guard:
+    with LossyProxy.before(url) as proxy, usual_guard(backend=proxy.url) as guard:
         operation = make_operation(guard)
         operation()
         proxy.script_calls = 0

@@ -64,12 +64,12 @@ def url_for(request, tmp_path):
     return "memory://" if request.param == "memory" else f"sqlite:///{tmp_path}/store.db"
 
 
-@pytest.fixture(params=["memory", "sqlite", "redis"])
+@pytest.fixture(params=["memory", "sqlite", "redis", "postgres"])
 def store_url(request, tmp_path):
     return url_for(request, tmp_path)
 
 
-@pytest.fixture(params=["sqlite", "redis"])
+@pytest.fixture(params=["sqlite", "redis", "postgres"])
 def shared_url(request, tmp_path):
     return url_for(request, tmp_path)
 

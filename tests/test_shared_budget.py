@@ -49,8 +49,8 @@ def work_until_denied(make_asker, url):
 @pytest.mark.parametrize(("package", "make_asker"), [("autogen", asker_on_classic), ("ag2", asker_on_v1)])
 def test_eight_processes_use_a_budget_up_and_never_pass_it(shared_url, package, make_asker):
     pytest.importorskip(package)
-    # Spawning is slow, so each AG2 and each store is spawned once and forked once.
-    spawn = (package == "ag2") == shared_url.startswith("sqlite")
+    # Spawning is slow, so each AG2 is spawned on one store and forked on the others.
+    spawn = shared_url.startswith("sqlite" if package == "ag2" else "redis")
     guard = guard_on(shared_url)
 
     bill = sum(race(8, work_until_denied, make_asker, shared_url, method="spawn" if spawn else "fork"))

@@ -8,7 +8,7 @@ import pytest
 
 from tests.cli.support import start, tealtiger
 from tests.support.core import guard_with
-from tests.support.redis_server import RedisServer, needs_real_redis
+from tests.support.redis_server import RedisServer, free_port, needs_real_redis
 
 STORE_COMMANDS = [
     "status",
@@ -56,6 +56,16 @@ def test_options_go_before_or_after_the_command_and_beat_the_environment(local_g
     assert tealtiger("freeze", "b", *options).json["frozen"]
     assert [agent.agent_id for agent in other.agents()] == ["a", "b"]
     assert local_guard.agents() == []
+
+
+def test_postgres_errors_have_their_exit_codes_and_no_password(postgres):
+    url = postgres.new_database()
+    empty = tealtiger("status", "--backend", url)
+    refused = tealtiger("status", "--backend", url.replace("postgres@", "nobody:hunter2@"))
+    down = tealtiger("freeze", "coder", "--backend", f"postgresql://me:hunter2@127.0.0.1:{free_port()}/db")
+    assert (empty.code, refused.code, down.code) == (3, 3, 4)
+    assert "no store" in empty.err and "refused the login" in refused.err
+    assert "hunter2" not in refused.err + down.err
 
 
 @needs_real_redis

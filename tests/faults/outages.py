@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.faults.support import set_patience
+from tests.support.postgres_server import PostgresServer, needs_postgres
 from tests.support.redis_server import RedisServer, needs_real_redis
 
 
@@ -71,6 +72,29 @@ def full_server():
 
 
 @contextmanager
+def restarted_postgres():
+    with PostgresServer() as server:
+        yield server.url, lambda: _between(server.kill, server.start)
+
+
+@contextmanager
+def stalled_postgres():
+    with PostgresServer() as server:
+        yield server.url, lambda: _between(server.pause, server.resume)
+
+
+@contextmanager
+def read_only_postgres():
+    """Hosted servers turn read-only when their disk is nearly full."""
+    with PostgresServer() as server:
+
+        def read_only(value):
+            return lambda: server.set("default_transaction_read_only", value)
+
+        yield server.url, lambda: _between(read_only("on"), read_only("off"))
+
+
+@contextmanager
 def impatient():
     """Makes a stall an outage in a tenth of a second."""
     with pytest.MonkeyPatch.context() as patch:
@@ -83,4 +107,8 @@ EVERY_OUTAGE = [
     full_disk,
     missing_file,
     *(pytest.param(each, marks=needs_real_redis) for each in (restarted_server, stalled_server, full_server)),
+    *(
+        pytest.param(each, marks=needs_postgres)
+        for each in (restarted_postgres, stalled_postgres, read_only_postgres)
+    ),
 ]

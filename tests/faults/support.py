@@ -8,6 +8,7 @@ import sys
 
 from tealtiger.actions import Action
 from tealtiger.storage import BackendUnavailable, open_backend
+from tealtiger_backends.postgres import pool
 from tealtiger_backends.redis import connections, link
 from tealtiger_backends.sqlite import file
 from tests.support.core import model_call
@@ -21,7 +22,7 @@ REFER_PAY = {"type": "tool_blocklist", "blocked": ["pay"], "action": "refer"}
 
 def set_patience(seconds, assign=setattr):
     """How long the backends wait before they report an outage."""
-    for module in (file, link, connections):
+    for module in (file, link, connections, pool):
         assign(module, "PATIENCE", seconds)
     assign(connections, "SILENCE_SECONDS", seconds / 2)
 

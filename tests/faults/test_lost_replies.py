@@ -11,9 +11,9 @@ from tests.support.proxy import LossyProxy
 ONCE, ALSO_THE_RETRY, ALSO_THE_INQUIRY = 1, 2, 6
 
 
-@pytest.fixture
-def proxy(redis_url):
-    with LossyProxy(int(redis_url.rpartition(":")[2])) as proxy:
+@pytest.fixture(params=["redis", "postgres"])
+def proxy(request):
+    with LossyProxy.before(request.getfixturevalue(f"{request.param}_url")) as proxy:
         yield proxy
 
 

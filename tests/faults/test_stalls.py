@@ -9,8 +9,9 @@ from contextlib import ExitStack, closing
 from tealtiger import TealEngine, TealState
 from tealtiger.actions import Action
 from tealtiger.governor import Governor
-from tests.faults.outages import locked_file, stalled_server
+from tests.faults.outages import locked_file, stalled_postgres, stalled_server
 from tests.faults.support import MODES, codes
+from tests.support.postgres_server import POSTGRES
 from tests.support.redis_server import needs_real_redis
 
 TASKS, THREADS = 60, 20
@@ -50,18 +51,20 @@ def crowd_of_mutations(guard):
 @needs_real_redis
 def test_every_caller_is_answered_within_five_seconds(open_guard):
     with ExitStack() as stack:
-        stores = [stack.enter_context(failure()) for failure in (locked_file, stalled_server)]
+        failures = [locked_file, stalled_server, *([stalled_postgres] if POSTGRES else [])]
+        stores = [stack.enter_context(failure()) for failure in failures]
         cases = [(crowd_of_tasks, open_guard(url, mode)) for url, _ in stores for mode in MODES]
         for url, _ in stores:
             with_state = stack.enter_context(Governor(TealEngine(modules=[TealState()]), backend=url))
             cases += [(crowd_of_threads, open_guard(url)), (crowd_of_mutations, with_state)]
 
-        with ExitStack() as down, ThreadPoolExecutor(len(cases) + 2) as threads:
+        with ExitStack() as down, ThreadPoolExecutor(len(cases) + len(stores)) as threads:
             for _, outage in stores:
                 down.enter_context(outage())
             holder = down.enter_context(closing(sqlite3.connect("new.db", isolation_level=None)))
             holder.execute("BEGIN EXCLUSIVE")
-            starts = [threads.submit(timed, open_guard, url) for url in ("sqlite:///new.db", stores[1][0])]
+            urls = ["sqlite:///new.db", *(url for url, _ in stores[1:])]
+            starts = [threads.submit(timed, open_guard, url) for url in urls]
             answers = list(threads.map(lambda case: timed(*case), cases))
             newcomers = [start.result() for start in starts]
 

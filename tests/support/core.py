@@ -58,6 +58,10 @@ def stored_bytes(url, folder):
     """Everything that a thief of the store would get."""
     if url.startswith("sqlite"):
         return b"".join(path.read_bytes() for path in folder.glob("store.db*"))
+    if url.startswith("postgres"):
+        from tests.support.postgres_server import stored_rows
+
+        return stored_rows(url, os.environ["TEALTIGER_NAMESPACE"])
     import redis
 
     with redis.Redis.from_url(url) as client:

@@ -12,11 +12,13 @@ import uuid
 from contextlib import suppress
 from functools import cache
 from glob import glob
+from hashlib import sha256
 from pathlib import Path
 
 import psycopg
 import pytest
 
+from tests.support.redis_groups import wait_until
 from tests.support.redis_server import free_port
 
 # Debian keeps these programs off PATH.
@@ -36,6 +38,15 @@ def describe_postgres():
     return (
         f"PostgreSQL tests use {POSTGRES}" if POSTGRES else "PostgreSQL is not installed, so its tests skip."
     )
+
+
+def stored_rows(url, namespace):
+    """All that a query can read of a namespace."""
+    space = uuid.UUID(bytes=sha256(namespace.encode()).digest()[:16])
+    with psycopg.connect(url) as client:
+        tables = client.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'tealtiger'").fetchall()
+        query = "SELECT * FROM tealtiger.{} WHERE namespace = %s"
+        return repr([client.execute(query.format(table), [space]).fetchall() for (table,) in tables]).encode()
 
 
 def _new_folder():
@@ -136,6 +147,13 @@ class PostgresServer(_Server):
 
     def client(self, url=None):
         return psycopg.connect(url or self.url, autocommit=True)
+
+    def set(self, name, value):
+        """Change a setting for every session."""
+        with self.client() as client:
+            client.execute(f"ALTER SYSTEM SET {name} = {value}")
+            client.execute("SELECT pg_reload_conf()")
+            wait_until(lambda: client.execute(f"SHOW {name}").fetchone() == (value,))
 
     def new_database(self):
         """The URL of an empty database."""

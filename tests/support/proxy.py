@@ -1,5 +1,6 @@
 """A loopback TCP proxy that can lose or slow down a server's replies."""
 
+import re
 import select
 import socket
 import socketserver
@@ -20,15 +21,23 @@ class LossyProxy(socketserver.ThreadingTCPServer):
         self.upstream = ("127.0.0.1", port)
         self.url = f"redis://127.0.0.1:{self.server_address[1]}"
         self.replies_to_lose = 0
-        """How many more script calls reach the server but are not answered."""
+        """How many more calls of a script or routine reach the server but are not answered."""
         self.hang_up = True
         """Whether losing a reply closes the connection, or leaves it silent."""
         self.seconds_per_byte = 0
         self.script_calls = 0
         self._lock = threading.Lock()
 
+    @classmethod
+    def before(cls, url):
+        """A proxy for the server of any URL."""
+        port = re.search(r":(\d+)(?=/|$)", url)
+        proxy = cls(int(port[1]))
+        proxy.url = url.replace(port[0], f":{proxy.server_address[1]}")
+        return proxy
+
     def should_lose(self, request):
-        if b"EVAL" not in request[:32]:
+        if b"EVAL" not in request[:32] and b" tealtiger." not in request[:32]:
             return False
         with self._lock:
             self.script_calls += 1

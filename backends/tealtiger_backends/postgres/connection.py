@@ -98,6 +98,8 @@ class Connection(psycopg.Connection[Any]):
 def connect(conninfo: str) -> Connection:
     try:
         return Connection.connect(conninfo)
+    except psycopg.errors.ConnectionTimeout:
+        raise TimeoutError from None
     except UnicodeError:
         raise Unusable("The host in the PostgreSQL URL is not a host name.") from None
     except psycopg.Error as error:
