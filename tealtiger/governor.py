@@ -149,14 +149,18 @@ class Governor(Controls):
 
     def keyed_hash(self, data: bytes) -> str:
         """A hash that only the guards on this store can compute. It needs no round trip."""
-        return self.store.offline().namespace.keyed_hash(data)
+        return self.store.offline().keyed_hash(data)
 
     def decide(self, action: Action, *, wait_for_review: bool = True) -> Decision:
         """Without `wait_for_review`, a referral is answered as pending at once, whatever the settings."""
         attempt = self._pipeline.begin(action)
         while True:
-            for hooks, news in self._news(attempt):
-                hooks.call(news)
+            try:
+                for hooks, news in self._news(attempt):
+                    hooks.call(news)
+            except (KeyboardInterrupt, SystemExit):
+                self._pipeline.abandon(attempt)
+                raise
             if isinstance(attempt, Decision):
                 return attempt
             if isinstance(attempt, Resumption):

@@ -47,7 +47,7 @@ def run(backend: str | None, model: str | None) -> None:
     budget = budget_for(model, load_settings().prices)
     with tempfile.TemporaryDirectory(prefix="tealtiger-demo-") as folder:
         url = f"sqlite:///{folder}/store.db" if backend is None else backend
-        setup = Setup(url, f"demo-{uuid.uuid4().hex[:8]}", budget, model, is_temporary=backend is None)
+        setup = Setup(url, f"demo-{uuid.uuid4().hex[:8]}", budget, model, backend is None, folder)
         with setup.guard() as guard:
             if guard.store.backend.in_process:
                 raise DemoError("Processes cannot share that backend. Name a SQLite or a Redis URL.")

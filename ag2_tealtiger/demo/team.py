@@ -95,6 +95,7 @@ class Setup:
     model: str | None
     """None for the scripted one."""
     is_temporary: bool
+    folder: str
 
     def guard(self) -> TealTigerGuard:
         engine = TealEngine(
@@ -104,7 +105,9 @@ class Setup:
                 {"type": "cost_limit", "max_per_session": self.budget},
             ]
         )
-        return TealTigerGuard(engine, "ENFORCE", self.backend, SESSION, namespace=self.namespace)
+        return TealTigerGuard(
+            engine, "ENFORCE", self.backend, SESSION, namespace=self.namespace, state_dir=self.folder
+        )
 
 
 def budget_for(model: str | None, prices: Mapping[str, Price]) -> float:

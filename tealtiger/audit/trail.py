@@ -7,8 +7,9 @@ import tempfile
 from array import array
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, overload
+from typing import Any, BinaryIO, TypeVar, overload
 
 import msgspec
 
@@ -16,7 +17,10 @@ from tealtiger.actions import Row, read_row
 from tealtiger.audit.entry import AuditEntry
 from tealtiger.storage import Backend
 
+T = TypeVar("T")
+
 PAGE = 1000
+_READINGS = 3
 
 Progress = Callable[[int], object]
 """Called now and then with the number of entries done since its last call."""
@@ -31,6 +35,20 @@ def read_lines(
         start = page[-1][0] + 1
         if progress:
             progress(len(page))
+
+
+def unpruned(backend: Backend, read: Callable[[range], T]) -> T:
+    """Read the log's span, and read it again if a pruning took entries away meanwhile."""
+    for _ in range(_READINGS):
+        result = read(span := backend.log_span())
+        if backend.log_span().start == span.start:
+            return result
+    raise ValueError("The trail was pruned each time that it was being read. Try again when that has ended.")
+
+
+def missing(positions: range) -> str:
+    first, last = positions[0], positions[-1]
+    return f"Entry {first} is missing" if first == last else f"Entries {first} to {last} are missing"
 
 
 def entry_of(line: bytes) -> AuditEntry:
@@ -139,12 +157,27 @@ def exported(position: int, line: bytes) -> dict[str, Any]:
 
 
 def export(backend: Backend, path: str | os.PathLike[str], progress: Progress | None = None) -> int:
-    count = 0
-    with _replacing(Path(path)) as file:
-        for position, line in read_lines(backend, backend.log_span(), progress):
+    def write(file: BinaryIO, span: range) -> tuple[int, range]:
+        """Returns the number of entries, and the first positions that held none."""
+        if spans and not file.seekable():
+            raise ValueError(
+                "The trail was pruned during the export, which is therefore short. Export again."
+            )
+        if spans:
+            file.truncate(file.seek(0))
+        spans.append(span)
+        count, gap, due = 0, range(0), span.start
+        for position, line in read_lines(backend, span, progress):
             # ASCII, because some readers split lines at Unicode's own separators.
             file.write(json.dumps(exported(position, line)).encode() + b"\n")
-            count += 1
+            count, gap, due = count + 1, gap or range(due, position), position + 1
+        return count, gap or range(due, span.stop)
+
+    spans: list[range] = []
+    with _replacing(Path(path)) as file:
+        count, gap = unpruned(backend, partial(write, file))
+    if gap:
+        raise ValueError(f"{missing(gap)} from the store. The {count} that it holds were exported.")
     return count
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from tealtiger.actions import HASH_LENGTH, Row, read_row
-from tealtiger.audit.trail import PAGE, Progress, exported
+from tealtiger.audit.trail import PAGE, Progress, exported, missing
 from tealtiger.store.chain import ChainHasher
 
 PRUNED = "AUDIT_PRUNED"
@@ -44,6 +45,11 @@ class Cut(msgspec.Struct):
     position: int = 0
     digest: str = ""
     heads: dict[str, Head] = {}
+    checkpoint: str | None = None
+    """Of the whole trail, as it stood at the pruning."""
+
+    def as_checkpoint(self) -> str:
+        return f"{self.position}:{self.digest}"
 
 
 class Broken(Exception):
@@ -54,8 +60,9 @@ class Broken(Exception):
 
 def advance(cut: Cut, position: int, line: bytes, hasher: ChainHasher) -> None:
     """Check one more entry, and move the cut past it."""
-    if position != cut.position + 1:
-        raise Broken(cut.position + 1, f"Entry {position} stands here: entries are missing or out of order.")
+    check_end(cut, position)
+    if position <= cut.position:
+        raise Broken(cut.position + 1, f"Entry {position} stands here: entries are out of order.")
     row = _readable(position, line)
     head = cut.heads.get(row.writer, Head(0, "", 0))
     if row.index != head.entries:
@@ -69,9 +76,22 @@ def advance(cut: Cut, position: int, line: bytes, hasher: ChainHasher) -> None:
         raise Broken(
             min(head.position, written_at), f"{problem}, and stands at {head.position}: entries were moved."
         )
-    cut.heads[row.writer] = Head(row.index + 1, line[:HASH_LENGTH].decode(), position)
+    move_past(cut, position, line, row)
+
+
+def move_past(cut: Cut, position: int, line: bytes, row: Row | None = None) -> None:
+    """With no check."""
+    with suppress(Broken):
+        row = row or _readable(position, line)
+        cut.heads[row.writer] = Head(row.index + 1, line[:HASH_LENGTH].decode(errors="replace"), position)
     cut.position = position
     cut.digest = sha256(cut.digest.encode() + line).hexdigest()
+
+
+def check_end(cut: Cut, stop: int) -> None:
+    """That no entry is missing between the cut and a position."""
+    if cut.position + 1 < stop:
+        raise Broken(cut.position + 1, f"{missing(range(cut.position + 1, stop))}, or out of order.")
 
 
 def _readable(position: int, line: bytes) -> Row:
@@ -94,11 +114,11 @@ def starting_cut(lines: Iterable[tuple[int, bytes]], first: int) -> Cut:
             # The pruning's own entry is checked in its turn, so a forged one does not pass.
             if cut.position == first - 1:
                 return cut
-    raise Broken(first, "The entries before this one are gone, and no pruning of them is on record.")
+    raise Broken(first, f"{missing(range(1, first))}, and no pruning of all of them is on record.")
 
 
 def verify(
-    first: int,
+    span: range,
     first_pass: Iterable[tuple[int, bytes]],
     lines: Iterable[tuple[int, bytes]],
     hasher: ChainHasher,
@@ -108,14 +128,17 @@ def verify(
     vouched = _parse_checkpoint(checkpoint) if checkpoint is not None else None
     count = 0
     try:
-        cut = starting_cut(first_pass, first)
+        cut = starting_cut(first_pass, span.start)
+        at_pruning = _parse_checkpoint(cut.checkpoint) if cut.checkpoint else None
         if vouched and vouched.position < cut.position:
             raise Broken(vouched.position, "The checkpoint lies among pruned entries, so it proves nothing.")
         _compare(cut, vouched)
         for position, line in lines:
             advance(cut, position, line, hasher)
             _compare(cut, vouched)
+            _compare(cut, at_pruning)
             count += 1
+        check_end(cut, span.stop)
         if vouched and vouched.position > cut.position:
             raise Broken(
                 cut.position + 1,
@@ -123,7 +146,7 @@ def verify(
             )
     except Broken as broken:
         return Verification(False, count, broken.position, broken.problem)
-    return Verification(True, count, checkpoint=f"{cut.position}:{cut.digest}")
+    return Verification(True, count, checkpoint=cut.as_checkpoint())
 
 
 def _parse_checkpoint(checkpoint: str) -> Cut:
@@ -154,9 +177,8 @@ def verify_export(
         return Verification(False, 0, 1, "The file holds no entries.")
     except Broken as broken:
         return Verification(False, 0, broken.position, broken.problem)
-    return verify(
-        first, _exported_lines(path), _exported_lines(path, progress), ChainHasher(audit_key), checkpoint
-    )
+    lines = _exported_lines(path), _exported_lines(path, progress)
+    return verify(range(first, first), *lines, ChainHasher(audit_key), checkpoint)
 
 
 def _exported_lines(

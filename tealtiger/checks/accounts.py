@@ -13,19 +13,19 @@ from msgspec.structs import replace
 
 from tealtiger.actions import Actor, Charge, Limit, event, read_row
 from tealtiger.audit.trail import read_lines
-from tealtiger.cache import BoundedCache
-from tealtiger.checks.agents import later_than
 from tealtiger.checks.published import Part, counted_everything, part_of, with_accounts
 from tealtiger.checks.published import Published as Published
 from tealtiger.money import to_dollars
 from tealtiger.storage import BackendUnavailable
+from tealtiger.store.last_seen import Count
+from tealtiger.store.recovery import CounterRestorer
 from tealtiger.store.store import Store
-from tealtiger.store.tables import NAMESPACE, NAMESPACE_KEY, Namespace, Table
+from tealtiger.store.tables import DAY_MS, NAMESPACE, NAMESPACE_KEY, Table
 from tealtiger.store.transaction import Transaction
+from tealtiger.store.waiting import storable
 
 SPENT = "spent:"
 USED = "used:"
-DAY_MS = 86_400_000
 WARNING_PERCENT = 80
 RECENT_ENTRIES = 10_000
 
@@ -83,6 +83,7 @@ def _named(published: Published) -> dict[str, Part]:
     return {fields["id"]: fields["account"] for fields in published if "account" in fields}
 
 
+@storable("publish")
 def publish(digest: str, written: Published, tx: Transaction) -> Published:
     """Store a policy set's cost limits, so that an operator can see and reset them without the policies.
 
@@ -157,7 +158,7 @@ def _warn(actor: Actor, limit: Limit, account: str, spent: int, tx: Transaction)
 def reset_spend(actor: Actor, whole: str, tx: Transaction) -> None:
     """Of an account, and of each part of it that a published limit counts."""
     # Two resets at once would each subtract the spend; the namespace's record lets only one through.
-    reset_ms = later_than(tx.namespace.reset_ms, tx)
+    reset_ms = tx.later_than(tx.namespace.reset_ms)
     tx.put(NAMESPACE, NAMESPACE_KEY, replace(tx.namespace, reset_ms=reset_ms))
     published = (fields for _, limits in tx.store.scan(PUBLISHED) for fields in limits)
     parts = (_part_account(part_of(fields), whole) for fields in published)
@@ -170,30 +171,21 @@ def reset_spend(actor: Actor, whole: str, tx: Transaction) -> None:
     tx.log(event("budget", actor, "BUDGET_RESET", f"Spend was reset from ${to_dollars(spent[whole]):g}."))
 
 
-class SpendRestorer:
-    """Remembers the spend that this process has seen, to put it back if the store loses it."""
-
-    def __init__(self) -> None:
-        self._seen: BoundedCache[str, tuple[int, int]] = BoundedCache(50_000)
-        """The time of the last reset, and the spend. Of two such pairs the greater is the later."""
-
-    def note(self, namespace: Namespace, counters: Mapping[str, int]) -> None:
-        for name, spent in counters.items():
-            if name.startswith(SPENT) and (namespace.reset_ms, spent) > self._seen.get(name, (0, 0)):
-                self._seen.put(name, (namespace.reset_ms, spent))
-
-    def put_back(self, tx: Transaction) -> None:
-        seen = dict.copy(self._seen)
-        for (name, (reset_ms, spent)), stored in zip(
-            seen.items(), tx.store.backend.counters([*seen]), strict=True
+def _put_back(seen: Mapping[str, Count], tx: Transaction) -> None:
+    """Restore the spend that the store has lost."""
+    stored = dict(zip(seen, tx.store.backend.counters([*seen]), strict=True))
+    lower = {name.removeprefix(SPENT): count for name, count in seen.items() if stored[name] < count.value}
+    tx.prefetch([(RESETS.name, account) for account in lower])
+    for account, count in lower.items():
+        missing = count.value - stored[SPENT + account]
+        # The bound stops two processes from both adding what is missing.
+        if (tx.get(RESETS, account) or 0) <= count.reset_ms and tx.has_room(
+            SPENT + account, missing, count.value
         ):
-            account = name.removeprefix(SPENT)
-            is_lost = stored < spent and (tx.fetch(RESETS, account) or 0) <= reset_ms
-            # The bound stops two processes from both adding what is missing.
-            if is_lost and tx.has_room(name, spent - stored, spent):
-                add_spend(tx, account, spent - stored)
+            add_spend(tx, account, missing)
 
 
+SPEND_RESTORER = CounterRestorer(SPENT, _put_back)
 PUBLISHED = Table("costlimits", Published)
 """By the digest of a policy set."""
 WARNED = Table("warned", tuple[int, ...])

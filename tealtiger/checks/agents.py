@@ -57,7 +57,7 @@ def frozen_objection(tx: Transaction, agent: str) -> Violation | None:
 def set_freeze(agent: str, frozen: bool, reason: str, tx: Transaction) -> None:
     record = tx.namespace if agent == EVERYONE else agent_state(tx, agent)
     freeze = Freeze(reason, tx.now) if frozen else None
-    record = replace(record, freeze=freeze, freeze_ms=later_than(record.freeze_ms, tx))
+    record = replace(record, freeze=freeze, freeze_ms=tx.later_than(record.freeze_ms))
     if isinstance(record, AgentState):
         tx.put(AGENTS, agent, record)
     else:
@@ -69,12 +69,7 @@ def set_freeze(agent: str, frozen: bool, reason: str, tx: Transaction) -> None:
 
 def set_budget(agent: str, limit: int | None, tx: Transaction) -> None:
     state = agent_state(tx, agent)
-    tx.put(AGENTS, agent, replace(state, budget=limit, budget_ms=later_than(state.budget_ms, tx)))
+    tx.put(AGENTS, agent, replace(state, budget=limit, budget_ms=tx.later_than(state.budget_ms)))
     tx.replicate = True
     reason = "The budget was removed." if limit is None else f"The budget is now ${to_dollars(limit):g}."
     tx.log(event("budget", Actor(agent, role="operator"), "BUDGET_SET", reason))
-
-
-def later_than(last_ms: int, tx: Transaction) -> int:
-    """The time of a change. Such times only rise, so a fall means lost data."""
-    return max(tx.now, last_ms + 1)

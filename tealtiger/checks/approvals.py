@@ -3,6 +3,7 @@
 import json
 import uuid
 from collections.abc import Iterable
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -20,7 +21,8 @@ from tealtiger.actions import (
 from tealtiger.checks import referrals
 from tealtiger.checks.agents import agent_state
 from tealtiger.checks.referrals import Referral, exact_text, identity_of
-from tealtiger.store.transaction import Transaction
+from tealtiger.store.transaction import Step, Transaction
+from tealtiger.store.waiting import storable
 
 CALL_PREFIX = "okay_"
 """Starts the id of a resumed tool call. With the referral's id it fits OpenAI's 40 characters."""
@@ -88,9 +90,9 @@ class Resumption(Struct, frozen=True):
                 resumed.reply = _own_reply(referral)
         return replace(self.turn, resumed=resumed)
 
-    def offer_again(self, tx: Transaction) -> None:
-        for referral in self.referrals:
-            referrals.announce_again(referral.request.decision_id, tx)
+    def offers(self) -> list[Step]:
+        """For a turn that could not take them up, so that the next one does."""
+        return [partial(referrals.announce_again, each.request.decision_id) for each in self.referrals]
 
     def _is_delivered(self, referral: Referral) -> bool:
         is_reply = len(self.referrals) == 1 and _own_reply(referral) is not None
@@ -127,6 +129,7 @@ def refer(tx: Transaction, action: Action, request: Row, seconds: float) -> Esca
     return referral.receipt()
 
 
+@storable("close_unused")
 def close_unused(referral_id: str, kind: str, agent: str, tool: str | None, tx: Transaction) -> None:
     """The action has gone ahead without its approval, which must not let it happen a second time."""
     referral = referrals.live(tx, referral_id)

@@ -14,13 +14,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tealtiger.actions import Actor, Charge, Row, event
-from tealtiger.checks.accounts import DAY_MS, RESETS, SPENT, USED, add_spend, agent_account
+from tealtiger.checks.accounts import RESETS, SPENT, USED, add_spend, agent_account
 from tealtiger.forks import ForkAware
 from tealtiger.money import to_dollars
 from tealtiger.storage import BackendMisconfigured, BackendUnavailable
 from tealtiger.store.store import Store
-from tealtiger.store.tables import Table
-from tealtiger.store.transaction import Transaction
+from tealtiger.store.tables import DAY_MS, Table
+from tealtiger.store.transaction import Step, Transaction
+from tealtiger.store.waiting import storable
 
 LEASE_SECONDS = 6.0
 _RENEWALS_PER_LEASE = 4
@@ -44,15 +45,24 @@ class Estimate(Struct, frozen=True):
     expires_at: int
 
 
-def place_hold(
-    call_id: str, actor: Actor, charge: Charge, began_ms: int, lease_ms: int, tx: Transaction
-) -> None:
-    _put(
-        tx,
-        call_id,
-        Hold(actor, charge.reserved, charge.accounts, tx.now + lease_ms, charge.estimate, began_ms),
+def hold_for(actor: Actor, charge: Charge, tx: Transaction) -> Hold:
+    """Its lease is still to be set."""
+    return Hold(
+        actor, charge.reserved, charge.accounts, 0, charge.estimate, tx.later_than(tx.namespace.reset_ms)
     )
-    _set_aside(tx, charge.accounts, charge.reserved)
+
+
+def place_hold(call_id: str, hold: Hold, lease_ms: int, tx: Transaction) -> None:
+    _put(tx, call_id, replace(hold, expires_at=tx.now + lease_ms))
+    _set_aside(tx, hold.accounts, hold.amount)
+
+
+@storable("log_with_hold")
+def log_with_hold(row: Row, hold: Hold, lease_ms: int, tx: Transaction) -> None:
+    """For a call that began in an outage. One step, so that no call is on record without its hold."""
+    log_with_spend(row, tx)
+    if tx.get(ESTIMATES, row.decision_id) is None:  # unless its settlement reached the store first
+        place_hold(row.decision_id, hold, lease_ms, tx)
 
 
 def release_hold(call_id: str, tx: Transaction) -> bool:
@@ -65,21 +75,29 @@ def release_hold(call_id: str, tx: Transaction) -> bool:
     return True
 
 
-def settle(call_id: str, charge: Charge, row: Row, tx: Transaction, *, is_late: bool = False) -> None:
-    """End a call at the row's cost, and log the row. `is_late` is for a call that has been settled before."""
-    if charge.held and release_hold(call_id, tx):
-        replaced = None
-    else:
-        replaced = tx.get(ESTIMATES, call_id) if charge.held or is_late else None
-    if replaced is not None:
-        _take_back(tx, call_id, replaced)
-    _charge(tx, call_id, charge.accounts, row)
-    if replaced is not None:  # The entry has the difference, so that the trail still sums to the spend.
+def settlement(call_id: str, charge: Charge, row: Row, *, is_late: bool = False) -> Step:
+    """Ends a call at the row's cost, and logs the row. `is_late` is for a call that was settled before."""
+    return partial(_settle, call_id, charge.accounts, charge.held, is_late, row)
+
+
+@storable("settle")
+def _settle(
+    call_id: str, accounts: tuple[str, ...], is_held: bool, is_late: bool, row: Row, tx: Transaction
+) -> None:
+    replaced = None
+    if not (is_held and release_hold(call_id, tx)) and (is_held or is_late):
+        if replaced := tx.get(ESTIMATES, call_id):
+            for account in _not_reset_since(tx, replaced.accounts, replaced.charged_ms):
+                add_spend(tx, account, -replaced.cost)
+        _note_estimate(tx, call_id, 0, ())  # Its hold may still be waiting out an outage.
+    _charge(tx, call_id, accounts, row)
+    if replaced and replaced.cost:  # The entry has the difference, so that the trail still sums to the spend.
         metadata = {**(row.metadata or {}), "replaces_estimate": to_dollars(replaced.cost)}
         row = replace(row, cost=row.cost - replaced.cost, metadata=metadata)
     log_with_spend(row, tx)
 
 
+@storable("log_with_spend")
 def log_with_spend(row: Row, tx: Transaction) -> None:
     spent = SPENT + agent_account(row.actor.agent)
     row.cumulative_cost = tx.store.counters.get(spent, 0) + tx.adds.setdefault(spent, 0)
@@ -100,15 +118,13 @@ def _charge(tx: Transaction, call_id: str, accounts: tuple[str, ...], row: Row) 
     for account in accounts if row.cost else ():
         add_spend(tx, account, row.cost)
     if row.cost and "USAGE_ESTIMATED" in row.codes:
-        tx.put(ESTIMATES, call_id, Estimate(row.cost, accounts, tx.now, tx.now + DAY_MS))
-        tx.expire(ESTIMATES, call_id, tx.now + DAY_MS)
+        _note_estimate(tx, call_id, row.cost, accounts)
 
 
-def _take_back(tx: Transaction, call_id: str, estimate: Estimate) -> None:
-    tx.delete(ESTIMATES, call_id)
-    tx.cancel_expiry(ESTIMATES, call_id, estimate.expires_at)
-    for account in _not_reset_since(tx, estimate.accounts, estimate.charged_ms):
-        add_spend(tx, account, -estimate.cost)
+def _note_estimate(tx: Transaction, call_id: str, cost: int, accounts: tuple[str, ...]) -> None:
+    charged_ms = tx.later_than(tx.namespace.reset_ms)
+    tx.put(ESTIMATES, call_id, Estimate(cost, accounts, charged_ms, tx.now + DAY_MS))
+    tx.expire(ESTIMATES, call_id, tx.now + DAY_MS)
 
 
 def _not_reset_since(tx: Transaction, accounts: tuple[str, ...], since_ms: int) -> tuple[str, ...]:

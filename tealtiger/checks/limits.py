@@ -2,6 +2,7 @@
 
 import json
 from datetime import UTC, datetime
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -9,7 +10,6 @@ from msgspec.structs import replace
 from tealtiger.actions import Action, Actor, Charge, GovernanceMode, Limit, ModelRequest, Violation
 from tealtiger.cache import BoundedCache
 from tealtiger.checks.accounts import (
-    DAY_MS,
     PUBLISHED,
     SPENT,
     USED,
@@ -22,14 +22,14 @@ from tealtiger.checks.accounts import (
 )
 from tealtiger.checks.agents import agent_state
 from tealtiger.checks.caps import cap_for, least_cost, tokens_allowed
-from tealtiger.checks.holds import HoldKeeper, place_hold
+from tealtiger.checks.holds import HoldKeeper, hold_for, place_hold
 from tealtiger.checks.windows import Window
 from tealtiger.money import to_dollars
 from tealtiger.pricing import warn_unpriced
 from tealtiger.quotes import Quoter, measure_text, unseen_output_tokens
 from tealtiger.settings import Settings
-from tealtiger.store.tables import Table
-from tealtiger.store.transaction import Transaction
+from tealtiger.store.tables import DAY_MS, Table
+from tealtiger.store.transaction import Step, Transaction
 
 PRICED_KINDS = ("tool_call", "model_call", "speaker")
 OWN_BUDGET = "set_budget"
@@ -70,8 +70,8 @@ class Budgets:
         self._written = written
         self._charges: BoundedCache[tuple[object, ...], tuple[Charge, object]] = BoundedCache(10_000)
 
-    def publish(self, tx: Transaction) -> Published:
-        return publish(self._digest, self._written, tx) if self._written else self._written
+    def publishing(self) -> list[Step]:
+        return [partial(publish, self._digest, self._written)] if self._written else []
 
     def free_charge(self, actor: Actor, limits: tuple[Limit, ...], tx: Transaction) -> Charge:
         """The accounts and limits of an actor, with no amount yet."""
@@ -81,7 +81,7 @@ class Budgets:
         if found := self._charges.get(key):
             return found[0]
         # Publishing with the decision, and not at the start, also covers an outage and an emptied store.
-        published = self.publish(tx)
+        published = publish(self._digest, self._written, tx) if self._written else self._written
         own = () if budget is None else (Limit(OWN_BUDGET, "deny", "dollars", budget, "agent"),)
         charge = charge_for(actor, (*own, *limits), published, tx.now)
         if published is stored or not published:
@@ -129,7 +129,7 @@ class LimitCheck:
             for window in self._windows:
                 window.add_call()
         if self.charge and self.charge.held and (passed or not self._budgets.enforcing):
-            place_hold(self._decision_id, actor, self.charge, tx.now, self._budgets.lease_ms, tx)
+            place_hold(self._decision_id, hold_for(actor, self.charge, tx), self._budgets.lease_ms, tx)
 
     def _fixed_amount(self, action: Action, charge: Charge, tx: Transaction) -> int:
         """A tool's cost, or what a speaker's last model call needed."""
@@ -145,8 +145,7 @@ class LimitCheck:
         objections = _spend_objections(action.actor, charge, amount, amount, tx) if budgets.objects else []
         if amount and action.tool is not None:
             reserved = amount if charge.limits and budgets.enforcing else 0
-            # After an outage, a tool's result could be on record before a hold that had waited.
-            estimate = amount if budgets.outlives_process and not tx.offline else reserved
+            estimate = amount if budgets.outlives_process else reserved
             self.charge = Charge(charge.accounts, charge.limits, amount, reserved, estimate)
             objections += self._in_flight_objections(action.actor, charge, reserved, objections, tx)
         return objections

@@ -11,6 +11,7 @@ from tealtiger.checks.agents import AGENTS, agent_state
 from tealtiger.payload import encode
 from tealtiger.store.tables import Table
 from tealtiger.store.transaction import Transaction
+from tealtiger.store.waiting import storable
 
 MAX_OPEN = 1000
 OPEN_COUNT = "referrals"
@@ -90,7 +91,7 @@ def exact_text(payload: Any) -> str:
 def identity_of(tx: Transaction, kind: str, actor: Actor, tool: str | None, text: str) -> str:
     """What makes two actions the same action, as far as an approval goes."""
     names = json.dumps([kind, actor.agent, actor.session, actor.conversation, tool])
-    return tx.namespace.keyed_hash((names + text).encode())
+    return tx.keyed_hash((names + text).encode())
 
 
 def find(tx: Transaction, identity: str) -> Referral | None:
@@ -139,7 +140,7 @@ def resolve(
         row.action = GovernanceAction.DENY
     row.approval_id = referral.approval_id
     if referral.edited:
-        row.params_hash = tx.namespace.keyed_hash(encode(arguments))
+        row.params_hash = tx.keyed_hash(encode(arguments))
         row.metadata = {"edited_arguments": True}
     tx.log(row)
 
@@ -175,6 +176,7 @@ def _announce(tx: Transaction, referral: Referral) -> None:
     _put_in_inbox(tx, referral)
 
 
+@storable("announce_again")
 def announce_again(referral_id: str, tx: Transaction) -> None:
     """The turn that took a resolution was cancelled or met an outage, so the next one gets it."""
     referral = live(tx, referral_id)

@@ -15,6 +15,7 @@ from tealtiger.store.transaction import Transaction
 
 EXACT_CALLS = 32
 """Under a limit of at most this many calls, each is dated to the millisecond."""
+_CLOCK_SLACK_MS = 1000
 
 
 class RateWindow(Struct, frozen=True, array_like=True):
@@ -35,8 +36,10 @@ class Window:
         self._span_ms = ceil(limit.window_seconds * 1000) + 1  # one more, because the clock rounds down
         self._stored = tx.get(WINDOWS, key)
         window = self._stored or RateWindow((), 0, 0, tx.version)
-        if window.buckets and window.expires_at != window.buckets[-1][0] + self._span_ms:
-            window = self._resized(window)
+        if window.buckets:
+            last_ms = window.buckets[-1][0]
+            if window.expires_at != last_ms + self._span_ms or self._is_ahead(last_ms):
+                window = self._redated(window)
         self._window = window
         self._counter = _counter_of(key, window)
         self._count = max(
@@ -72,8 +75,17 @@ class Window:
     def _end_of_new_bucket(self) -> int:
         return self._tx.now + (0 if self._limit.most <= EXACT_CALLS else self._span_ms // WINDOW_SLICES)
 
-    def _resized(self, window: RateWindow) -> RateWindow:
-        """The policy's window was edited. A longer one may have dated its last bucket far ahead."""
+    def _is_ahead(self, ends_ms: int) -> bool:
+        """Whether a bucket was dated by a clock that has since been put back."""
+        tx = self._tx
+        if ends_ms <= self._end_of_new_bucket() + _CLOCK_SLACK_MS or tx.offline:
+            return False
+        # It may be this process that is behind, so the store is asked the time.
+        tx.now = max(tx.now, tx.store.ask().now_ms)
+        return ends_ms > self._end_of_new_bucket() + _CLOCK_SLACK_MS
+
+    def _redated(self, window: RateWindow) -> RateWindow:
+        """A wrong clock, or a longer window before an edit, may have dated its buckets far ahead."""
         latest = self._end_of_new_bucket()
         buckets = tuple((min(ends_ms, latest), calls) for ends_ms, calls in window.buckets)
         window = replace(window, buckets=buckets, expires_at=buckets[-1][0] + self._span_ms)

@@ -9,12 +9,12 @@ from typing import Any
 
 from tealtiger.actions import GovernanceAction, Row
 from tealtiger.audit.describe import MAX_ARGUMENTS, MAX_NAME
-from tealtiger.checks.accounts import DAY_MS
 from tealtiger.display import counted, printable
 from tealtiger.money import to_dollars
 from tealtiger.names import MAX_NAME_LENGTH
 from tealtiger.policies.fields import folded
 from tealtiger.policies.files import MAX_FILE_BYTES
+from tealtiger.store.tables import DAY_MS
 
 Fields = dict[str, Any]
 

@@ -8,10 +8,10 @@ from typing import Any, Self
 from tealtiger.actions import EVERYONE, Actor, EscalationReceipt
 from tealtiger.audit import trail
 from tealtiger.audit.prune import prune
-from tealtiger.audit.trail import AuditTrail, Progress, read_lines
+from tealtiger.audit.trail import AuditTrail, Progress, read_lines, unpruned
 from tealtiger.audit.verify import Verification, verify
 from tealtiger.checks import agents, referrals
-from tealtiger.checks.accounts import DAY_MS, agent_account, day_account, reset_spend, session_account
+from tealtiger.checks.accounts import agent_account, day_account, reset_spend, session_account
 from tealtiger.checks.referrals import PENDING, REFERRALS, pending
 from tealtiger.detect import scrub
 from tealtiger.money import check_dollars
@@ -20,6 +20,7 @@ from tealtiger.operations import reports
 from tealtiger.operations.reports import AgentStatus, BudgetState
 from tealtiger.payload import encode
 from tealtiger.store.store import Store
+from tealtiger.store.tables import DAY_MS
 
 
 class Controls:
@@ -134,27 +135,40 @@ class Controls:
     def verify_audit_trail(
         self, checkpoint: str | None = None, *, progress: Progress | None = None
     ) -> Verification:
-        backend = self.store.backend
-        span = backend.log_span()
-        return verify(
-            span.start,
-            read_lines(backend, span),
-            read_lines(backend, span, progress),
-            self.store.hasher,
-            checkpoint,
-        )
+        def read(span: range) -> Verification:
+            lines = read_lines(self.store.backend, span), read_lines(self.store.backend, span, progress)
+            return verify(span, *lines, self.store.hasher, checkpoint)
+
+        return unpruned(self.store.backend, read)
 
     def prune_audit_trail(
-        self, *, before: datetime | None = None, keep: int | None = None, progress: Progress | None = None
+        self,
+        *,
+        before: datetime | None = None,
+        keep: int | None = None,
+        past_break: bool = False,
+        progress: Progress | None = None,
     ) -> int:
-        """Drop the entries older than `before`, apart from the newest `keep`, and return how many."""
+        """Drop the entries older than `before`, apart from the newest `keep`, and return how many.
+
+        Entries that do not verify are dropped only with `past_break`, and the break is then recorded.
+        """
         if (before is None and keep is None) or (keep or 0) < 0:
             raise ValueError(
                 "Pruning needs a time `before`, or a number of entries to `keep` that is 0 or more."
             )
         return prune(
-            self.store, None if before is None else int(before.timestamp() * 1000), keep or 0, progress
+            self.store,
+            None if before is None else int(before.timestamp() * 1000),
+            keep or 0,
+            past_break,
+            progress,
         )
+
+    def flush(self) -> None:
+        """Write what waited out an outage on this machine now. Guards also do that by themselves."""
+        self.store.backlog.flush()
+        self.store.backlog.write_all_filed()
 
     def close(self) -> None:
         """Optional: nothing is buffered while the store is up."""

@@ -1,11 +1,13 @@
 """Agents' freezes and spend, as an operator reads them."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 from tealtiger.checks.accounts import SPENT, USED, WARNED, agent_account
 from tealtiger.checks.agents import AGENTS, AgentState, agent_state
 from tealtiger.money import to_dollars
+from tealtiger.storage import BackendUnavailable
 from tealtiger.store.expiry import sweep_all
 from tealtiger.store.store import Store
 from tealtiger.store.tables import Freeze
@@ -40,7 +42,8 @@ class AgentStatus:
 def catch_up(store: Store) -> None:
     """Before a report: read the clock, and end what has expired, such as the holds of dead processes."""
     store.sync()
-    sweep_all(store)
+    with suppress(BackendUnavailable):  # A store that is full can still be read.
+        sweep_all(store)
 
 
 def spend(store: Store, account: str) -> float:
@@ -49,7 +52,7 @@ def spend(store: Store, account: str) -> float:
 
 
 def agent_statuses(store: Store, names: list[str] | None) -> list[AgentStatus]:
-    sweep_all(store)
+    catch_up(store)
     names = [name for name, _ in store.scan(AGENTS)] if names is None else names
     statuses = []
     for start in range(0, len(names), _PAGE):

@@ -28,10 +28,11 @@ from tealtiger.policies.evaluator import Evaluator
 from tealtiger.quotes import Quoter
 from tealtiger.settings import Settings
 from tealtiger.storage import BackendUnavailable
-from tealtiger.store.backlog import CommitInDoubt
 from tealtiger.store.expiry import sweep
 from tealtiger.store.store import Store
 from tealtiger.store.transaction import Step, Transaction
+from tealtiger.store.waiting import log
+from tealtiger.store.writers import CommitInDoubt
 
 _SWEEP_SECONDS = 10.0
 
@@ -59,7 +60,12 @@ class Pipeline:
         if action.kind == "speaker" and not policies.observing:
             verdict = Verdict(limits=policies.engine.limits_for(action))
             return self._attempt(Request(action, new_id(), policies, verdict, now, now, is_evaluated=False))
-        return self._attempt(Request(action, new_id(), policies, policies.verdict(action), now, now))
+        try:
+            request = Request(action, new_id(), policies, policies.verdict(action), now, now)
+        except (KeyboardInterrupt, SystemExit):
+            self._interrupted(action, None, None)
+            raise
+        return self._attempt(request)
 
     def retry(self, wait: Wait) -> Attempt:
         request = replace(wait.request, started=monotonic())
@@ -75,14 +81,15 @@ class Pipeline:
     def abandon(self, attempt: Attempt) -> None:
         """The caller was cancelled before it could act on what an attempt returned."""
         if isinstance(attempt, Resumption):
-            self.store.eventually(attempt.offer_again)
+            for offer in attempt.offers():
+                self.store.eventually(offer)
         elif (
             isinstance(attempt, Decision) and attempt.charge is not None and attempt.subject.kind != "speaker"
         ):
             self.settler.settle(attempt, Reply("free"), "cancelled")
 
     def _attempt(self, request: Request) -> Attempt:
-        sent = None
+        sent = tx = None
         try:
             if request.started >= self._next_sweep:
                 self._sweep()
@@ -90,8 +97,15 @@ class Pipeline:
                 request = self._with_edit(request, request.pending)
             for tx in self.store.transactions():
                 attempt = sent = DecisionStep(request, tx).run()
+            return self._carry_on(request, attempt)
         except BackendUnavailable as error:
-            attempt = self._in_outage(request, error, sent)
+            return self._carry_on(request, self._in_outage(request, error, sent))
+        except (KeyboardInterrupt, SystemExit):
+            self._interrupted(request.action, tx, sent)
+            raise
+
+    def _carry_on(self, request: Request, attempt: Attempt) -> Attempt:
+        """What follows once an attempt is on record."""
         if type(attempt) is not Decision:
             return attempt if request.is_evaluated else self._attempt(_evaluated(request))
         if attempt.charge is not None and attempt.charge.held:
@@ -134,29 +148,44 @@ class Pipeline:
 
         `sent` is what the step last returned. It holds if its commit went unanswered and yet applied.
         """
-        decision = DecisionStep(request, self.store.offline()).run()
+        decision = DecisionStep(request, tx := self.store.offline()).run()
         if isinstance(decision, Wait):
             decision = DecisionStep(_evaluated(request), self.store.offline()).run()
         assert isinstance(decision, Decision) and decision.row is not None
-        offers: list[Step] = [sent.offer_again] if isinstance(sent, Resumption) else []
+        offers: list[Step] = sent.offers() if isinstance(sent, Resumption) else []
         if approvals.is_resumed(request.action):
             again = partial(announce_again, approvals.resumed_id(request.action))
             offers.append(closing_step(request.action) if decision.allowed else again)
-        steps = _late_steps(request, decision)
+        steps = _late_steps(request, decision, tx)
         if_applied = steps
         if isinstance(error, CommitInDoubt) and isinstance(sent, Decision):
             if_applied = _corrections(request, decision, sent)
-        vital, has_hold = bool(offers or decision.row.cost), bool(decision.charge and decision.charge.held)
-        self.store.backlog.keep(
-            error, [*steps, *offers], [*if_applied, *offers], vital=vital, goes_first=has_hold
-        )
+        vital = bool(offers or decision.row.cost)
+        self.store.backlog.keep(error, [*steps, *offers], [*if_applied, *offers], vital=vital)
         return decision
+
+    def _interrupted(self, action: Action, tx: Transaction | None, sent: Attempt | None) -> None:
+        """The caller gets no decision, so a call never runs. A result's tool has run, and is paid for."""
+        call, unsent, applied = action.call, [], []
+        if call is not None and call.charge is not None and call.charge.amount:
+            unsent = [
+                self.settler.ending(
+                    call, Reply("answered" if action.outcome == "executed" else "free"), action.outcome
+                )
+            ]
+        elif isinstance(sent, Resumption):
+            applied = sent.offers()
+        elif isinstance(sent, Decision) and sent.charge is not None and sent.charge.held:
+            applied = [self.settler.ending(sent, Reply("free"), "cancelled")]
+        if unsent or applied:
+            self.store.backlog.keep_interrupted(tx, unsent, applied)
 
     def note(self, row: Row) -> None:
         """Record something that is not a judged action."""
         policies = self.policies
         row.policy_digest, row.tool = policies.engine.digest, row.tool and policies.describer.name(row.tool)
-        self.store.eventually(lambda tx: tx.log(row, policies.mode))
+        row.timestamp_ms = self.store.now()
+        self.store.eventually(partial(log, row, policies.mode))
 
 
 def _evaluated(request: Request) -> Request:
@@ -179,30 +208,19 @@ def _awaiting(request: Request, referred: Decision) -> Request:
     )
 
 
-def _late_steps(request: Request, decision: Decision) -> list[Step]:
-    action, policies = request.action, request.policies
-    steps: list[Step] = [_late_entry(request, decision)]
-    if decision.charge is not None and decision.charge.limits:
-        steps.append(policies.budgets.publish)
+def _late_steps(request: Request, decision: Decision, offline: Transaction) -> list[Step]:
+    action, policies, row, charge = request.action, request.policies, decision.row, decision.charge
+    assert row is not None
+    steps = [entry_step(action, row)]
+    if charge is not None and charge.held:
+        hold = holds.hold_for(action.actor, charge, offline)
+        steps = [partial(holds.log_with_hold, row, hold, policies.budgets.lease_ms)]
+    if charge is not None and charge.limits:
+        steps += policies.budgets.publishing()
     # The other modes let everything through, and so many payloads must not stay in memory.
     if (rules := policies.engine.context_rules) and policies.enforcing and decision.allowed:
-        check, going_on = ContextCheck(rules, policies.mode, b""), replace(action, payload=decision.payload)
-        steps.append(lambda tx: check.record(going_on, "", tx, True))
+        steps += ContextCheck(rules, policies.mode, b"").steps(replace(action, payload=decision.payload))
     return steps
-
-
-def _late_entry(request: Request, decision: Decision) -> Step:
-    """One step, so that no call is on record without its hold."""
-    row, charge, lease_ms = decision.row, decision.charge, request.policies.budgets.lease_ms
-    assert row is not None
-    entry = entry_step(request.action, row)
-
-    def write(tx: Transaction) -> None:
-        entry(tx)
-        if charge is not None and charge.held:
-            holds.place_hold(row.decision_id, row.actor, charge, row.timestamp_ms, lease_ms, tx)
-
-    return write
 
 
 def _corrections(request: Request, decision: Decision, sent: Decision) -> list[Step]:
@@ -217,5 +235,5 @@ def _corrections(request: Request, decision: Decision, sent: Decision) -> list[S
     correction = replace(row, cost=0, correlation_id=request.decision_id)
     steps: list[Step] = [partial(log_with_spend, correction)]
     if sent.charge is not None and sent.charge.held:  # The call never ran, so no estimate may stand either.
-        steps = [partial(holds.settle, request.decision_id, sent.charge, correction)]
+        steps = [holds.settlement(request.decision_id, sent.charge, correction)]
     return steps

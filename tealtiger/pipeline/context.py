@@ -20,10 +20,11 @@ from tealtiger.items import Item, View
 from tealtiger.pipeline.policy_set import PolicySet
 from tealtiger.pipeline.step import UNAVAILABLE
 from tealtiger.storage import BackendUnavailable
-from tealtiger.store.backlog import CommitInDoubt
 from tealtiger.store.expiry import sweep_all
 from tealtiger.store.store import Store
 from tealtiger.store.transaction import Transaction
+from tealtiger.store.waiting import log
+from tealtiger.store.writers import CommitInDoubt
 
 _MAX_TRANSCRIPTS = 2000
 
@@ -81,7 +82,8 @@ class ContextPipeline:
             return mutator.decision(self._keep(error, row), Header(""))
 
     def _keep(self, error: BackendUnavailable, row: Row) -> Row:
-        self._store.backlog.keep(error, [lambda tx: tx.log(row)], vital=False)
+        row.timestamp_ms = self._store.now()
+        self._store.backlog.keep(error, [partial(log, row, None)], vital=False)
         return row
 
 

@@ -1,7 +1,6 @@
 """The end of a call: its hold is released, and what it cost is charged and recorded."""
 
 import logging
-from functools import partial
 
 import msgspec
 from msgspec.structs import replace
@@ -26,6 +25,7 @@ from tealtiger.pricing import cost_of, warn_unpriced
 from tealtiger.quotes import Quoter, estimated_usage, measure_text
 from tealtiger.settings import Settings
 from tealtiger.store.store import Store
+from tealtiger.store.transaction import Step
 
 _UNFINISHED = "The request was sent and its usage never arrived, so the cost is an estimate."
 _UNREPORTED = "The provider reported no usage, so the cost is an estimate."
@@ -66,7 +66,25 @@ class Settler:
         )
 
     def settle(self, call: Decision, reply: Reply, outcome: Outcome, *, is_late: bool = False) -> None:
-        action, charge = call.subject, call.charge
+        try:
+            row = self._row(call, reply, outcome)
+            charge = call.charge or Charge((), ())
+            self._store.eventually(holds.settlement(call.decision_id, charge, row, is_late=is_late))
+        finally:  # If the call cannot be priced, its hold runs out and its estimate is charged.
+            self._keeper.drop(call.decision_id)
+        self.after(call, row)
+        if telemetry.active():
+            telemetry.report(row)
+
+    def ending(self, call: Decision, reply: Reply, outcome: Outcome) -> Step:
+        """The same, for the caller to commit later."""
+        self._keeper.drop(call.decision_id)
+        return holds.settlement(
+            call.decision_id, call.charge or Charge((), ()), self._row(call, reply, outcome)
+        )
+
+    def _row(self, call: Decision, reply: Reply, outcome: Outcome) -> Row:
+        action, charge = call.subject, call.charge or Charge((), ())
         assert call.row is not None
         row = Row(
             new_id(),
@@ -82,17 +100,11 @@ class Settler:
             approval_id=call.approval_id,
             trace_id=call.row.trace_id,
         )
-        charge = charge or Charge((), ())
-        try:
-            if reply.state != "free" and action.request is not None:
-                self._price(row, action.request, charge, reply)
-            elif reply.state == "answered":
-                row.cost = charge.amount
-            self._store.eventually(partial(holds.settle, call.decision_id, charge, row, is_late=is_late))
-        finally:  # If the call cannot be priced, its hold runs out and its estimate is charged.
-            self.after(call, row)
-        if telemetry.active():
-            telemetry.report(row)
+        if reply.state != "free" and action.request is not None:
+            self._price(row, action.request, charge, reply)
+        elif reply.state == "answered":
+            row.cost = charge.amount
+        return row
 
     def after(self, call: Decision, row: Row) -> None:
         """Once the row that ends a call is written, or is waiting for the store."""

@@ -78,7 +78,7 @@ class DecisionStep:
         self._request, self._action, self._tx = request, request.action, tx
         # A result's entry has the hash of its call's arguments, so only a stateful policy needs its own.
         is_hashed = request.verdict.encoded and (request.action.call is None or request.verdict.stateful)
-        self._fingerprint = tx.namespace.keyed_hash(request.verdict.encoded) if is_hashed else ""
+        self._fingerprint = tx.keyed_hash(request.verdict.encoded) if is_hashed else ""
         self._failed: dict[tuple[type, str | None], list[Violation]] = {}
         """The checks that have raised, by class and id, each with the denial that stands for it."""
 
@@ -222,7 +222,7 @@ def entry_step(action: Action, row: Row) -> Step:
     call = action.call
     if call is None or call.charge is None or not call.charge.amount:
         return partial(log_with_spend, row)
-    return partial(holds.settle, call.decision_id, call.charge, row)
+    return holds.settlement(call.decision_id, call.charge, row)
 
 
 def closing_step(action: Action) -> Step:

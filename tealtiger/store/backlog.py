@@ -1,23 +1,28 @@
 """What could not be written during an outage, kept until the store is back.
 
+It waits in the outage file, where any process on the machine can write it, or else in memory.
 One thread does the retrying, so a stalled store holds up no caller for long.
 """
 
 import logging
+import secrets
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from itertools import islice
+from contextlib import suppress
+from itertools import count, islice
 from math import inf
 from time import monotonic
 
-from tealtiger.actions import EVERYONE, Actor, event
-from tealtiger.storage import Backend, BackendMisconfigured, BackendUnavailable, Batch
-from tealtiger.store.transaction import Step
+from tealtiger.storage import Backend, BackendMisconfigured, BackendUnavailable
+from tealtiger.store.outage_file import OutageFile
+from tealtiger.store.transaction import Step, Transaction
+from tealtiger.store.waiting import FileQueue, Filing, Waiting, gap, read_waiting, write
+from tealtiger.store.writers import CommitInDoubt, Sent
 
 MAX_KEPT = 200_000
-"""Past this many, entries that carry no spend are only counted."""
-_STEPS_PER_COMMIT = 500
+"""In memory. Past this many, entries that carry no spend are only counted."""
+_ITEMS_PER_COMMIT = 500
 _RETRY_SECONDS = 0.2
 _GRACE_SECONDS = 0.3
 """How long a caller waits to hear that the store is back."""
@@ -31,27 +36,26 @@ class Contended(BackendUnavailable):
     """A step kept losing to other writers. The store is up, so other steps go on."""
 
 
-class CommitInDoubt(BackendUnavailable):
-    """A batch was sent, and no answer came."""
-
-    def __init__(self, message: str, batch: Batch) -> None:
-        super().__init__(message)
-        # Without its changes: records can hold raw arguments, and an exception travels far.
-        self.sent = Batch(batch.writer, batch.sequence, after=batch.after)
-
-
 class Backlog:
-    def __init__(self, backend: Backend, commit: Callable[[Step], object]) -> None:
+    def __init__(self, backend: Backend, commit: Callable[[Step], object], file: OutageFile | None) -> None:
         self.waiting = False
         self._backend = backend
         self._commit = commit
-        self._doubts: deque[tuple[Batch, Sequence[Step], Sequence[Step]]] = deque()
-        self._steps: deque[Step] = deque()
+        self._file = file
+        self._file_queue = FileQueue(file)
+        self._memory_queue, self._numbers = secrets.token_urlsafe(9), count(1)
+        self._has_filed = False
+        self._unread = 1
+        """The file's first position that this process has not written."""
+        self._in_memory: deque[Waiting[Step]] = deque()
         self._dropped = 0
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        """Entered directly, since an interrupt inside the condition's own `__enter__` would leak it."""
+        self._changed = threading.Condition(self._lock)
+        self._thread: threading.Thread | None = None
         self._cause = ""
         self._callers = 0
-        self._retrying = self._closing = self._answering = self._in_order = False
+        self._closing = self._answering = self._is_outage = False
         self._asked_at = self._down_at = 0.0
         """When a caller last wanted an attempt, and when the store was last known to be down."""
         self._tried_at = inf
@@ -64,36 +68,39 @@ class Backlog:
         if_applied: Sequence[Step] | None = None,
         *,
         vital: bool = True,
-        goes_first: bool = False,
     ) -> None:
-        """Commit `steps` later. Any `if_applied` replace them, should the failed commit have applied.
+        """Commit `steps` later. Any `if_applied` replace them, should the failed commit have applied."""
+        if isinstance(error, CommitInDoubt):
+            self._add(steps, error.sent, steps if if_applied is None else if_applied, vital, error)
+        else:
+            self._add(steps, None, (), vital, error)
 
-        With `goes_first`, they have a hold that its settlement must not overtake.
-        """
-        with self._changed:
-            self._in_order |= goes_first
-            if isinstance(error, CommitInDoubt):
-                self._doubts.append((error.sent, steps, steps if if_applied is None else if_applied))
-            elif vital or len(self._steps) < MAX_KEPT:
-                self._steps.extend(steps)
-            else:
-                self._dropped += 1
-            if not self.waiting:
-                self.waiting, self._answering, self._cause = True, isinstance(error, Contended), str(error)
-                logger.error("The governance store is unavailable: %s", error)
-            self._start_retrying()
+    def keep_interrupted(
+        self, tx: Transaction | None, steps: Sequence[Step], if_applied: Sequence[Step] = ()
+    ) -> None:
+        """The same after an interrupt such as Ctrl-C, where `tx` is the last transaction that was begun."""
+        if tx is not None and tx.may_have_applied:
+            self._add(steps, Sent.of(tx), if_applied, True, None)
+        elif steps:
+            self._add(steps, None, (), True, None)
 
-    def queue_if_in_order(self, step: Step) -> bool:
-        """True if the step now waits, behind one that goes first."""
-        with self._changed:
-            if self._in_order:
-                self._steps.append(step)
-                self._start_retrying()
-            return self._in_order
+    def write_all_filed(self, seconds: float = inf) -> None:
+        deadline = monotonic() + seconds
+        while monotonic() < deadline and self.write_filed():
+            pass
+
+    def write_filed(self) -> bool:
+        """Write one page of the file, whichever processes left it there, and tell whether there was any."""
+        if self._file is None or not (page := self._file.read(self._unread, _ITEMS_PER_COMMIT)):
+            return False
+        write([read_waiting(item) for _, item in page], self._backend, self._commit)
+        self._unread = page[-1][0] + 1
+        self._file.trim(self._unread)
+        return True
 
     def catch_up(self) -> None:
         """Give the backlog a moment to be written, and raise unless the store is answering again."""
-        with self._changed:
+        with self._lock:
             if not self._callers or monotonic() < self._tried_at + _QUICK_SECONDS:
                 self._await_attempt(_GRACE_SECONDS)
             if self.waiting and not self._answering:
@@ -101,17 +108,57 @@ class Backlog:
 
     def flush(self) -> None:
         """Wait until all of it is written, or raise."""
-        with self._changed:
+        with self._lock:
             self._await_attempt(None)
             if self.waiting:
                 raise BackendUnavailable(self._cause)
 
     def close(self) -> None:
         """Try once more, and then stop trying."""
-        with self._changed:
+        with self._lock:
             self._closing = self.waiting
             self._await_attempt(None)
             self._changed.wait_for(lambda: not self._closing)
+        if not self.waiting:
+            with suppress(BackendUnavailable, BackendMisconfigured):
+                self.write_all_filed()
+
+    def _add(
+        self,
+        steps: Sequence[Step],
+        sent: Sent | None,
+        if_applied: Sequence[Step],
+        vital: bool,
+        error: BackendUnavailable | None,
+    ) -> None:
+        filing = Filing(steps, sent, if_applied)
+        try:
+            self._file_queue.add(filing)
+        except (KeyboardInterrupt, SystemExit):
+            self._file_queue.add(filing)
+            raise
+        finally:
+            steps, if_applied = filing.left_over(steps), filing.left_over(if_applied)
+            with self._lock:
+                if steps or if_applied:
+                    self._put_in_memory(steps, sent, if_applied, vital)
+                self._has_filed = True
+                if error is not None and not self._is_outage:
+                    self._is_outage, self._cause = True, str(error)
+                    self._answering = isinstance(error, Contended)
+                    logger.error("The governance store is unavailable: %s", error)
+                elif not self.waiting:
+                    self._answering = True
+                self.waiting = True
+                self._start_retrying()
+
+    def _put_in_memory(
+        self, steps: Sequence[Step], sent: Sent | None, if_applied: Sequence[Step], vital: bool = True
+    ) -> None:
+        if vital or sent or len(self._in_memory) < MAX_KEPT:
+            self._in_memory.append(Waiting(self._memory_queue, next(self._numbers), steps, sent, if_applied))
+        else:
+            self._dropped += 1
 
     def _await_attempt(self, seconds: float | None) -> None:
         asked_at = self._asked_at = monotonic()
@@ -119,18 +166,19 @@ class Backlog:
         self._changed.notify_all()
         self._callers += 1
         try:
-            self._changed.wait_for(lambda: not self._retrying or self._down_at >= asked_at, seconds)
+            self._changed.wait_for(lambda: self._thread is None or self._down_at >= asked_at, seconds)
         finally:
             self._callers -= 1
 
     def _start_retrying(self) -> None:
-        if self.waiting and not self._retrying:
-            self._retrying = True
+        # An interrupt can leave a thread that was never started.
+        if self.waiting and not (self._thread and self._thread.is_alive()):
+            # Not a daemon: multiprocessing's children run no exit handlers, but do wait for threads.
+            self._thread = threading.Thread(target=self._retry, name="tealtiger-backlog", daemon=False)
             try:
-                # Not a daemon: multiprocessing's children run no exit handlers, but do wait for threads.
-                threading.Thread(target=self._retry, name="tealtiger-backlog", daemon=False).start()
+                self._thread.start()
             except RuntimeError:  # No thread can start while the interpreter exits.
-                self._closing = True
+                self._closing, self._thread = True, threading.current_thread()
                 self._retry()
 
     def _retry(self) -> None:
@@ -149,77 +197,60 @@ class Backlog:
 
     def _pause_after(self, error: Exception, began: float, is_last: bool) -> bool:
         """Tell the callers of a failed attempt. False when there is to be no other."""
-        with self._changed:
+        with self._lock:
             stalled = monotonic() > self._tried_at + _GRACE_SECONDS
             self._cause, self._answering, self._tried_at = str(error), False, inf
             self._down_at = monotonic() if stalled else began
             self._changed.notify_all()
             if is_last or (stalled and self._is_ending()):
-                self._retrying = self._closing = False
-                unwritten = len(self._doubts) + len(self._steps) + self._dropped
-                logger.error(
-                    "The governance store is still unavailable: %d records are unwritten.", unwritten
-                )
+                self._thread, self._closing = None, False
+                self._report_unwritten()
                 return False
             self._changed.wait_for(lambda: self._asked_at > self._down_at, _RETRY_SECONDS)
             return True
 
+    def _report_unwritten(self) -> None:
+        if unwritten := len(self._in_memory) + self._dropped:
+            logger.error("The governance store is still unavailable: %d records are unwritten.", unwritten)
+        elif self._file is not None:
+            logger.warning(
+                "The governance store is still unavailable. The next process on this machine that reaches it"
+                " will write what waits in %s.",
+                self._file.path,
+            )
+
     def _more_to_write(self) -> bool:
-        with self._changed:
+        with self._lock:
+            if self._thread is not threading.current_thread():  # An interrupt let a second one start.
+                return False
             self._tried_at = monotonic()
-            if self._dropped and not self._steps:
-                reason = f"{self._dropped} entries were dropped during an outage."
-                gap = event("audit", Actor(EVERYONE), "AUDIT_GAP", reason, source="store", risk=90)
-                self._steps.append(lambda tx: tx.log(gap))
+            if self._dropped and not self._in_memory:
+                self._put_in_memory([gap(self._dropped)], None, ())
                 self._dropped = 0
-            if self._doubts or self._steps:
+            if self._has_filed or self._in_memory:
                 return True
-            self.waiting = self._retrying = self._closing = self._in_order = False
-            self._tried_at = inf
-            logger.warning("The governance store is back.")
+            if self._is_outage:
+                logger.warning("The governance store is back.")
+            self.waiting = self._closing = self._is_outage = False
+            self._thread, self._tried_at = None, inf
             self._changed.notify_all()
             return False
 
     def _write_next(self) -> None:
-        if self._doubts:
-            self._settle_doubt()
-        else:
-            self._write_steps(_STEPS_PER_COMMIT)
-        self._answering = True
-
-    def _settle_doubt(self) -> None:
-        """Send a marker under the lost batch's own number: at most one of the two can ever apply."""
-        sent, steps, if_applied = self._doubts[0]
-        marker = f"fence:{sent.version}"
-        fence = Batch(sent.writer, sent.sequence, adds={marker: 1}, after=sent.after)
-        answer = self._backend.commit(fence)
-        applied = answer.repeat and not answer.counters[marker]
-        with self._changed:
-            self._doubts.popleft()
-            self._steps.extendleft(reversed(if_applied if applied else steps))
-
-    def _write_steps(self, count: int) -> None:
-        with self._changed:
-            steps = list(islice(self._steps, count))
-        try:
-            self._commit(lambda tx: [step(tx) for step in steps])
-        except CommitInDoubt as doubt:
-            with self._changed:
-                self._doubts.append((doubt.sent, steps, ()))
-                self._forget(steps)
-            raise
-        except (BackendUnavailable, BackendMisconfigured):
-            raise
-        except Exception:
-            # A step that can never be written must not keep the others out.
-            if len(steps) > 1:
-                self._write_steps(len(steps) // 2)
+        if self._has_filed:
+            self._has_filed, has_more = False, True
+            try:
+                has_more = self.write_filed()
+            finally:
+                if has_more:
+                    self._has_filed = True
+            if not has_more:
                 return
-            logger.exception("An entry that waited for the store cannot be written.")
-            self._dropped += 1
-        with self._changed:
-            self._forget(steps)
-
-    def _forget(self, steps: Sequence[Step]) -> None:
-        for _ in steps:
-            self._steps.popleft()
+        else:
+            with self._lock:
+                items = list(islice(self._in_memory, _ITEMS_PER_COMMIT))
+            write(items, self._backend, self._commit)
+            with self._lock:
+                while self._in_memory and self._in_memory[0].number <= items[-1].number:
+                    self._in_memory.popleft()
+        self._answering = True

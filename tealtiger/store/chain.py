@@ -12,13 +12,27 @@ _encode = msgspec.json.Encoder().encode
 
 
 class ChainHasher:
-    """Computes chain hashes. With a key, only those who hold it can."""
+    """Computes the hashes of chains and of payloads. With an audit key, only those who hold it can."""
 
     def __init__(self, key: str | None) -> None:
         self._start = blake2b(
             key=blake2b(key.encode()).digest() if key else b"", digest_size=HASH_LENGTH // 2
         )
         self.key_check = self.hash(b"", b"key check").decode() if key else None
+        self._keyed: dict[bytes, blake2b] = {}
+
+    def masked(self, secret: bytes, salt: bytes) -> bytes:
+        """A secret as only the audit key can read it. Masking it again gives it back."""
+        mask = self.hash(b"mask 1", salt) + self.hash(b"mask 2", salt)
+        return bytes(a ^ b for a, b in zip(secret, bytes.fromhex(mask.decode()), strict=True))
+
+    def keyed_hash(self, secret: bytes, salt: bytes, data: bytes) -> str:
+        if (start := self._keyed.get(secret)) is None:
+            start = blake2b(key=self.masked(secret, salt) if salt else secret, digest_size=16)
+            self._keyed = {secret: start}
+        hasher = start.copy()
+        hasher.update(data)
+        return hasher.hexdigest()
 
     def hash(self, previous: bytes, body: bytes) -> bytes:
         hasher = self._start.copy()
@@ -27,9 +41,7 @@ class ChainHasher:
 
 
 class Writer:
-    """One chain, and the sender of one batch at a time."""
-
-    __slots__ = ("_hash", "entries", "head", "id", "position", "restores", "sequence", "stored")
+    """The sender of one batch at a time, and the chain that its entries go on."""
 
     def __init__(self, hasher: ChainHasher, restores: int = 0) -> None:
         self.id = secrets.token_urlsafe(9)
@@ -38,14 +50,21 @@ class Writer:
         """The last sequence number that the store must remember."""
         self.restores = restores
         """How often this process had restored the store when it last knew this writer to be there."""
+        self.renewed_ms = 0
+        """When it last renewed its lease."""
+        self._hash = hasher.hash
+        self.start_chain(0)
+
+    def start_chain(self, prunings: int) -> None:
+        self.chain_id = secrets.token_urlsafe(9)
+        self.prunings = prunings
         self.entries = 0
         self.head = b""
         self.position = 0
-        self._hash = hasher.hash
 
     def line(self, row: Row, earlier: Sequence[bytes]) -> bytes:
         """A row as the next line of this chain, after the `earlier` lines of the same batch."""
-        row.writer = self.id
+        row.writer = self.chain_id
         if earlier:
             row.index, row.follows, previous = self.entries + len(earlier), 0, earlier[-1][:HASH_LENGTH]
         else:

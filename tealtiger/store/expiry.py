@@ -6,10 +6,10 @@ from itertools import islice, takewhile
 from string import digits
 
 from tealtiger.storage import BackendUnavailable, Record
-from tealtiger.store.backlog import CommitInDoubt
 from tealtiger.store.store import Store
 from tealtiger.store.tables import REMINDERS, TABLES, Reminder, Unreadable, timed_key
 from tealtiger.store.transaction import Transaction
+from tealtiger.store.writers import CommitInDoubt
 
 _PAGE = 100
 
@@ -17,10 +17,17 @@ logger = logging.getLogger("tealtiger")
 
 
 def sweep(store: Store) -> bool:
-    """Expire one page of what is due, and tell whether there may be more.
+    """Do one page of what is due, and tell whether there may be more. Any process may, at any time."""
+    try:
+        # What waits in the outage file goes first, since it may settle a hold that is due.
+        return store.backlog.write_filed() or _expire_page(store)
+    except CommitInDoubt as doubt:
+        # Sweeping twice is harmless, and the doubt is not about the caller's own batch.
+        raise BackendUnavailable(str(doubt)) from None
 
-    Any process may do this at any time. A record expires once, because its version is checked.
-    """
+
+def _expire_page(store: Store) -> bool:
+    """A record expires once, because its version is checked."""
     cutoff = timed_key(store.now() + 1, "")
     first = store.backend.scan(REMINDERS.name, "", 1)
     if not first or first[0][0] >= cutoff:
@@ -30,11 +37,7 @@ def sweep(store: Store) -> bool:
     # A table that this process has not loaded is left to the processes that use it.
     due = dict(islice((item for item in reminders if item[1].table in TABLES), _PAGE))
     if due:
-        try:
-            store.transact(partial(_expire, due))
-        except CommitInDoubt as doubt:
-            # Sweeping twice is harmless, and the doubt is not about the caller's own batch.
-            raise BackendUnavailable(str(doubt)) from None
+        store.transact(partial(_expire, due))
     return len(due) == _PAGE
 
 
@@ -56,11 +59,12 @@ def _reminder_in(key: str, record: Record) -> Reminder:
 
 
 def _expire(due: dict[str, Reminder], tx: Transaction) -> None:
+    tx.prefetch([(reminder.table, reminder.key) for reminder in due.values()])
     for reminder_key, reminder in due.items():
         tx.delete(REMINDERS, reminder_key)
         table = TABLES[reminder.table]
         try:
-            value = tx.fetch(table, reminder.key)
+            value = tx.get(table, reminder.key)
             expires_at = None if value is None else int(value.expires_at)
         except (Unreadable, AttributeError, TypeError, ValueError):
             # A slip in a user's table must not stop the rest.

@@ -4,7 +4,7 @@ import random
 import threading
 import time
 from _thread import LockType
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from copy import copy
 from functools import partial
 from time import monotonic
@@ -14,11 +14,13 @@ from weakref import WeakValueDictionary
 from tealtiger.actions import HASH_LENGTH, GovernanceMode
 from tealtiger.forks import ForkAware
 from tealtiger.storage import Backend, BackendUnavailable, Commit, Key
-from tealtiger.store.backlog import Backlog, CommitInDoubt, Contended
-from tealtiger.store.chain import ChainHasher, Writer
-from tealtiger.store.recovery import CounterRestorer, Recovery, is_behind
-from tealtiger.store.tables import TABLES
+from tealtiger.store.backlog import Backlog, Contended
+from tealtiger.store.chain import Writer
+from tealtiger.store.outage_file import OutageFile
+from tealtiger.store.recovery import CounterRestorer, Recovery
+from tealtiger.store.tables import FORMAT_VERSION, NAMESPACE, NAMESPACE_KEY, TABLES, is_behind
 from tealtiger.store.transaction import Reader, Step, Transaction
+from tealtiger.store.writers import RENEWAL_MS, CommitInDoubt, renew_lease
 
 T = TypeVar("T")
 
@@ -39,16 +41,16 @@ class Store(Reader, ForkAware):
         backend: Backend,
         mode: GovernanceMode,
         audit_key: str | None = None,
-        restorers: Sequence[CounterRestorer] = (),
+        restorer: CounterRestorer | None = None,
+        file: OutageFile | None = None,
     ) -> None:
-        super().__init__(backend)
+        super().__init__(backend, audit_key)
         self.mode = mode
         """For entries that name none."""
-        self.hasher = ChainHasher(audit_key)
         self.closed = False
-        self._recovery = (
-            None if backend.in_process else Recovery(self, partial(self._commit, restoring=True), restorers)
-        )
+        self._file = file
+        restore = partial(self._commit, restoring=True)
+        self._recovery = None if backend.in_process else Recovery(self, restore, restorer, file)
         self.after_fork(in_child=True)
         self.watch_forks()
 
@@ -57,12 +59,15 @@ class Store(Reader, ForkAware):
         if in_child:
             self._idle_writers: list[Writer] = []
             self._record_locks: WeakValueDictionary[Key, LockType] = WeakValueDictionary()
-            self.backlog = Backlog(self.backend, self._commit)
+            self.backlog = Backlog(self.backend, self._commit, self._file)
 
     def close(self) -> None:
         self.closed = True
         self.backlog.close()
         self.backend.close()
+        if self._recovery and self._file:
+            self._recovery.seen.save()
+            self._file.close()
 
     def transactions(self) -> Iterator[Transaction]:
         """Fill in each one. It is then committed, and another follows if it met a conflict."""
@@ -81,12 +86,15 @@ class Store(Reader, ForkAware):
 
     def eventually(self, step: Step) -> None:
         """Commit a step exactly once: now, or when the store is back."""
-        if self.backlog.waiting and self.backlog.queue_if_in_order(step):
-            return
+        tx = None
         try:
-            self.transact(step)
+            for tx in self.transactions():
+                step(tx)
         except BackendUnavailable as error:
             self.backlog.keep(error, [step], if_applied=())
+        except (KeyboardInterrupt, SystemExit):
+            self.backlog.keep_interrupted(tx, [step])
+            raise
 
     def offline(self) -> Transaction:
         """For running a step on the last values seen. A read that needs the backend raises."""
@@ -95,7 +103,7 @@ class Store(Reader, ForkAware):
         chain, counters = Writer(self.hasher), self.counters
         tx = Transaction("", 0, store=reader, chain=chain, now=self.now(), mode=self.mode, refused=counters)
         tx.offline = True
-        tx.begin(self.hasher.key_check)
+        tx.begin()
         return tx
 
     def _commit(self, step: Step, restoring: bool = False) -> None:
@@ -120,7 +128,7 @@ class Store(Reader, ForkAware):
                 commit = self._send(tx)
                 if commit.applied:
                     return
-                if self._recovery and not restoring and self._recovery.shows_loss(tx, commit):
+                if self._recovery and not restoring and self._recovery.needs_new_writer(tx, commit):
                     self._idle_writers.clear()
                     writer = self._idle_writer()
                 else:
@@ -146,7 +154,7 @@ class Store(Reader, ForkAware):
             refused=refused,
         )
         if not restoring:
-            tx.begin(self.hasher.key_check)
+            tx.begin()
         return tx
 
     def _lock_records(self, tx: Transaction, locks: list[LockType]) -> bool:
@@ -173,16 +181,28 @@ class Store(Reader, ForkAware):
 
     def _send(self, tx: Transaction) -> Commit:
         """If the batch applies, its changes are cached, and its writer moves on and is idle again."""
+        writer = tx.chain
+        renews = self._recovery and tx.now > writer.renewed_ms + RENEWAL_MS and tx.changes_anything
+        if renews:
+            renew_lease(tx)
+        # Only a write upgrades a store, so that a look at it locks no older release out.
+        if tx.namespace is not None and tx.namespace.format < FORMAT_VERSION and tx.changes_anything:
+            namespace = tx.get(NAMESPACE, NAMESPACE_KEY) or tx.namespace
+            tx.put(NAMESPACE, NAMESPACE_KEY, namespace.upgraded(self.hasher))
+            tx.erase = True
+        tx.may_have_applied = True
         try:
             commit = self.backend.commit(tx)
         except BackendUnavailable as error:
             raise CommitInDoubt(str(error), tx) from None
+        tx.may_have_applied = commit.applied
         self.clock_offset = commit.now_ms - monotonic() * 1000
         for name, value in commit.counters.items():
             if self.counters.get(name) != value:
                 self.counters.put(name, value)
         if commit.applied:
-            writer = tx.chain
+            if renews:
+                writer.renewed_ms = tx.now
             if lines := tx.entries:
                 writer.entries += len(lines)
                 writer.head = lines[-1][:HASH_LENGTH]

@@ -1,20 +1,22 @@
-"""Typed tables of records, and the two that the store itself needs: its namespace and its reminders."""
+"""Typed tables of records, and the two that every commit may need: the namespace and the reminders."""
 
 import re
 import secrets
 from collections.abc import Callable
-from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tealtiger.storage import ABSENT, BackendMisconfigured, Record
+from tealtiger.store.chain import ChainHasher
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+DAY_MS = 86_400_000
 NEVER = 10**14 - 1
 """The `expires_at` of what does not expire."""
 
@@ -57,6 +59,7 @@ class Table(Generic[T]):
         if name in TABLES and TABLES[name]._type_name != repr(value_type):
             raise ValueError(f"The table name {name!r} is taken. Give your table another.")
         self.name = name
+        self.value_type = value_type
         self.cached = cached
         self.on_expiry = on_expiry
         self.on_loss = on_loss
@@ -96,17 +99,35 @@ class Namespace(Struct, frozen=True):
 
     format: int
     secret: bytes = b""
-    """Keys the hashes of arguments. A plain hash of an SSN is reversed by trying them all."""
+    """Keys the hashes of arguments. A plain hash of an SSN is reversed by trying them all.
+
+    With a `salt`, it is stored masked by the audit key, so that a copy of the store does not give it away.
+    """
     freeze: Freeze | None = None
     freeze_ms: int = 0
     reset_ms: int = 0
     """When the spend of any account was last reset."""
     key_check: str | None = None
     """Stands for the audit key. One entry hashed with another key would break the trail for good."""
+    salt: bytes = b""
+    prunings: int = 0
+    """Each one ends all hash chains, so that a pruning need not carry those of dead writers."""
 
     @classmethod
-    def new(cls, key_check: str | None) -> "Namespace":
-        return cls(FORMAT_VERSION, secrets.token_bytes(32), key_check=key_check)
+    def new(cls, hasher: ChainHasher) -> "Namespace":
+        return cls(FORMAT_VERSION, secrets.token_bytes(32), key_check=hasher.key_check).upgraded(hasher)
+
+    def upgraded(self, hasher: ChainHasher) -> "Namespace":
+        """In this release's format. Its hashes stay the same."""
+        if self.salt or not self.key_check:
+            return replace(self, format=FORMAT_VERSION)
+        salt = self.identity
+        return replace(self, format=FORMAT_VERSION, secret=hasher.masked(self.secret, salt), salt=salt)
+
+    @property
+    def identity(self) -> bytes:
+        """Tells this namespace from any other, and from one of the same name in an emptied store."""
+        return self.salt or blake2b(self.secret, digest_size=16).digest()
 
     def refusal(self) -> BackendMisconfigured:
         """For a process that has an older format or another audit key."""
@@ -120,19 +141,17 @@ class Namespace(Struct, frozen=True):
             f"The audit_key is not this namespace's. {remedy}, or use a new namespace."
         )
 
-    @property
-    def identity(self) -> bytes:
-        return self.secret
 
-    def keyed_hash(self, data: bytes) -> str:
-        hasher = _keyed(self.secret).copy()
-        hasher.update(data)
-        return hasher.hexdigest()
+def is_behind(table: Table[Any], stored: object, seen: object) -> bool:
+    """Whether a record lacks something that an earlier reading of it had."""
+    if isinstance(seen, Namespace) and getattr(stored, "identity", None) != seen.identity:
+        return True
+    return bool(newer_fields(table, stored, seen))
 
 
-@lru_cache(maxsize=64)
-def _keyed(secret: bytes) -> blake2b:
-    return blake2b(key=secret, digest_size=16)
+def newer_fields(table: Table[Any], stored: object, seen: object) -> list[str]:
+    newer = (group for group in table.restored if getattr(stored, group[0], 0) < getattr(seen, group[0], 0))
+    return [name for group in newer for name in group]
 
 
 NAMESPACE = Table("namespace", Namespace, restored=(("freeze_ms", "freeze"), ("reset_ms",)))

@@ -13,8 +13,8 @@ import msgspec
 
 from tealtiger.actions import GovernanceMode, Row
 from tealtiger.cache import BoundedCache
-from tealtiger.storage import Backend, Batch, Key, Record
-from tealtiger.store.chain import Writer
+from tealtiger.storage import Backend, Batch, Commit, Key, Record
+from tealtiger.store.chain import ChainHasher, Writer
 from tealtiger.store.tables import (
     FORMAT_VERSION,
     MISSING,
@@ -27,6 +27,7 @@ from tealtiger.store.tables import (
     Table,
     Unreadable,
     Versioned,
+    is_behind,
     timed_key,
 )
 
@@ -40,11 +41,14 @@ _encode = msgspec.json.Encoder().encode
 class Reader:
     """Reads a backend, and holds what this process last saw in it."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, audit_key: str | None = None) -> None:
         self.backend = backend
+        self.hasher = ChainHasher(audit_key)
         self.cache: BoundedCache[Key, Versioned] = BoundedCache(_MAX_CACHED)
         self.restorable: dict[Key, Versioned] = {}
-        """The cache of the tables with `restored` fields. It drops nothing, as a restore reads it."""
+        """The cache of the records that a restore would put back, so it drops nothing."""
+        self.unsaved: dict[Key, None] = {}
+        """Those of them that have changed since they went to the outage file."""
         self.counters: BoundedCache[str, int] = BoundedCache(_MAX_CACHED)
         self.clock_offset = time.time() * 1000 - monotonic() * 1000
 
@@ -52,16 +56,23 @@ class Reader:
         """The store's clock in ms, carried forward from its last answer."""
         return int(monotonic() * 1000 + self.clock_offset)
 
+    def ask(self, writer: str = "nobody", sequence: int = 0) -> Commit:
+        """Read the store's clock, and whether it remembers a commit."""
+        answer = self.backend.commit(Batch(writer, sequence))
+        self.clock_offset = answer.now_ms - monotonic() * 1000
+        return answer
+
     def last_seen(self, table: Table[T], key: str) -> T | None:
-        value: T | None = (self.restorable if table.restored else self.cache).get((table.name, key), MISSING)[
-            1
-        ]
+        where = (table.name, key)
+        value: T | None = (self.restorable.get(where) or self.cache.get(where, MISSING))[1]
         return value
 
     def remember(self, where: Key, versioned: Versioned) -> None:
         table = TABLES[where[0]]
-        if table.restored:
-            self.restorable[where] = versioned
+        if table.restored and (where in self.restorable or is_behind(table, None, versioned[1])):
+            earlier, self.restorable[where] = self.restorable.get(where, MISSING), versioned
+            if is_behind(table, earlier[1], versioned[1]):
+                self.unsaved[where] = None
         elif versioned is MISSING:
             self.cache.pop(where, None)
         elif table.cached:
@@ -113,18 +124,27 @@ class Transaction(Batch, kw_only=True, gc=False):
     """What the step has fetched or written."""
     offline: bool = False
     """It reads the last values seen, during an outage, and is never committed."""
+    may_have_applied: bool = False
+    """It has been sent, and not refused."""
 
-    def begin(self, key_check: str | None) -> None:
-        namespace = self.get(NAMESPACE, NAMESPACE_KEY)
+    def begin(self) -> None:
+        namespace, hasher = self.get(NAMESPACE, NAMESPACE_KEY), self.store.hasher
         if namespace is None:
-            namespace = Namespace.new(key_check)
+            namespace = Namespace.new(hasher)
             self.put(NAMESPACE, NAMESPACE_KEY, namespace)
-        elif namespace.format > FORMAT_VERSION or namespace.key_check != key_check:
+        elif namespace.format > FORMAT_VERSION or namespace.key_check != hasher.key_check:
             raise namespace.refusal()
         self.namespace = namespace
+        if self.chain.prunings != namespace.prunings:
+            self.chain.start_chain(namespace.prunings)
 
     def keyed_hash(self, data: bytes) -> str:
-        return self.namespace.keyed_hash(data)
+        """A hash that only the guards on this store can compute."""
+        return self.store.hasher.keyed_hash(self.namespace.secret, self.namespace.salt, data)
+
+    def later_than(self, last_ms: int) -> int:
+        """The time of a change. Such times only rise, so a fall means lost data."""
+        return max(self.now, last_ms + 1)
 
     def get(self, table: Table[T], key: str) -> T | None:
         """The cached value. It may be wrong, in which case the step runs again."""
@@ -133,8 +153,8 @@ class Transaction(Batch, kw_only=True, gc=False):
         if versioned is None:
             if not isinstance(key, str):
                 raise _bad_key(key)
-            cache = self.store.restorable if table.restored else self.store.cache
-            versioned = self.seen[where] = cache.get(where, MISSING)
+            store = self.store
+            versioned = self.seen[where] = store.restorable.get(where) or store.cache.get(where, MISSING)
             self.expect[where] = versioned[0]
         value: T | None = versioned[1]
         if value is Unreadable:
@@ -145,11 +165,15 @@ class Transaction(Batch, kw_only=True, gc=False):
         """The stored value, at the cost of a read."""
         if not isinstance(key, str):
             raise _bad_key(key)
-        where = (table.name, key)
-        if where not in self.changed:
-            self.changed[where] = table.load(self.store.backend.get([where])[0])
-            self.expect.setdefault(where, self.changed[where][0])
+        self.prefetch([(table.name, key)])
         return self.get(table, key)
+
+    def prefetch(self, records: Sequence[Key]) -> None:
+        """Fetch many in one read."""
+        if wanted := [where for where in records if where not in self.changed]:
+            for where, record in zip(wanted, self.store.backend.get(wanted), strict=True):
+                self.changed[where] = TABLES[where[0]].load(record)
+                self.expect.setdefault(where, self.changed[where][0])
 
     def put(self, table: Table[T], key: str, value: T) -> None:
         if not isinstance(key, str):
@@ -206,7 +230,7 @@ class Transaction(Batch, kw_only=True, gc=False):
         self.changed = {where: value for where, value in self.changed.items() if where not in self.writes}
         self.limits = {name: limit - self.adds[name] for name, limit in self.limits.items()}
         self.writes, self.adds, self.entries = {}, dict.fromkeys(self.adds, 0), []
-        self.begin(self.namespace.key_check)
+        self.begin()
 
 
 def _bad_key(key: object) -> TypeError:

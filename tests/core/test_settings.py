@@ -99,7 +99,7 @@ def test_any_file_loads_or_raises_a_value_error(tmp_path, content):
 
 def test_a_newer_format_is_refused(shared_url, tmp_path):
     backend = open_backend(shared_url, tmp_path.name)
-    backend.commit(Batch("future", 1, writes={("namespace", "self"): b'{"format": 2, "more": 1}'}))
+    backend.commit(Batch("future", 1, writes={("namespace", "self"): b'{"format": 3, "more": 1}'}))
 
-    with pytest.raises(ValueError, match=r"format 2.*Upgrade"):
+    with pytest.raises(ValueError, match=r"format 3.*Upgrade"):
         TealTigerGuard(backend=shared_url, namespace=tmp_path.name)

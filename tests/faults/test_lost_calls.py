@@ -5,7 +5,7 @@ from threading import Event
 import pytest
 
 from tealtiger.actions import Action, ModelRequest
-from tealtiger.store.backlog import _STEPS_PER_COMMIT
+from tealtiger.store.backlog import _ITEMS_PER_COMMIT
 from tests.faults.support import BUDGET, Later, Tripwire, exit_code_of, kill_self, lose_answer, money
 from tests.support.core import guard_with, model_call, usage_of
 
@@ -54,7 +54,7 @@ def test_a_call_that_began_in_an_outage_is_charged_if_its_process_dies_after_it(
 def test_a_settlement_does_not_overtake_the_hold_that_waits_for_the_store(open_guard, shared_url):
     guard = open_guard(backend := Tripwire(shared_url), "MONITOR")
     backend.down = True
-    for _ in range(_STEPS_PER_COMMIT):
+    for _ in range(_ITEMS_PER_COMMIT):
         guard.note(guard.actor("coder"), "chat", "NO_SPEAKER", "This fills the backlog's first commit.")
     call = guard.decide(model_call(guard, cap=5))
     is_draining, is_settled = Event(), Event()

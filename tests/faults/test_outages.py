@@ -104,7 +104,7 @@ def test_an_approved_call_that_meets_an_outage_runs_at_the_next_turn(open_guard,
 
 def test_past_the_backlogs_room_spend_is_kept_and_the_gap_is_recorded(open_guard, store, monkeypatch):
     monkeypatch.setattr(backlog, "MAX_KEPT", 10)
-    guard = open_guard(store, "OBSERVE")
+    guard = open_guard(store, "OBSERVE", state_dir=os.devnull)
     store.down = True
     for _ in range(25):
         spend(guard, 1)
@@ -146,8 +146,8 @@ def test_an_entry_that_cannot_be_written_does_not_block_the_rest(open_guard, sto
     assert codes(guard) == ["AUDIT_GAP"]
 
 
-def test_closing_during_an_outage_says_what_is_unwritten(open_guard, store, caplog):
-    guard = open_guard(store, "OBSERVE")
+def test_closing_with_no_outage_file_says_what_is_unwritten(open_guard, store, caplog):
+    guard = open_guard(store, "OBSERVE", state_dir=os.devnull)
     store.down = True
     spend(guard, 1)
 

@@ -59,7 +59,7 @@ def test_a_worker_that_was_taken_for_dead_is_charged_once_even_through_an_outage
     call = slow.decide(model_call(slow, cap=6))
     store.down = True
     slow.settle(call, usage_of(4))
-    open_guard(Later(shared_url)).check_tool("other", "search")
+    open_guard(Later(shared_url), state_dir="another machine").check_tool("other", "search")
     store.down = False
 
     assert money(slow) == (4, 0) and codes(slow) == ["HOLD_EXPIRED", "USAGE_ESTIMATED"]
@@ -150,7 +150,7 @@ def test_a_fork_in_the_middle_of_a_scan_does_not_hang_the_child():
     assert all_ended and not any(scanner.exception() for scanner in scanners)
 
 
-def test_a_child_writes_its_own_backlog_at_exit_and_not_its_parents(open_guard):
+def test_a_child_and_its_parent_write_what_waits_once(open_guard):
     guard = open_guard(store := Tripwire(URL), "OBSERVE")
     store.down = True
     spend(guard, 1)
@@ -160,7 +160,7 @@ def test_a_child_writes_its_own_backlog_at_exit_and_not_its_parents(open_guard):
         store.down = False
 
     assert exit_code_of(spend_and_leave_as_the_outage_ends) == 0
-    assert money(open_guard(URL)) == (2, 0)
+    assert money(open_guard(URL, state_dir="another machine")) == (3, 0)
     store.down = False
     assert money(guard) == (3, 0)
 
@@ -181,17 +181,17 @@ print(time.monotonic())
 """
 
 
-@pytest.mark.parametrize(("outage", "spent"), [("ends", 2), ("lasts", 1)])
-def test_a_program_exits_promptly_without_close(open_guard, outage, spent):
+@pytest.mark.parametrize("outage", ["ends", "lasts"])
+def test_a_program_exits_promptly_without_close(open_guard, outage):
     program = subprocess.run(
         [sys.executable, "-c", PROGRAM, outage], capture_output=True, text=True, check=True
     )
 
     assert time.monotonic() - float(program.stdout) < 5
-    assert ("2 records are unwritten" in program.stderr) is (outage == "lasts")
+    assert ("will write what waits in" in program.stderr) is (outage == "lasts")
     if outage == "lasts":
         os.rename("away.db", "store.db")
-    assert money(open_guard(URL)) == (spent, 0)
+    assert money(open_guard(URL)) == (2, 0)
 
 
 def test_a_stalled_store_does_not_keep_a_process_alive(open_guard):

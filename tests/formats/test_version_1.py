@@ -120,7 +120,8 @@ def test_ten_years_on_only_what_has_no_end_is_left(url):
         assert money(guard) == (8.5, 0) and guard.is_frozen("stopped")
         assert [entry.id for entry in asyncio.run(guard.engine.state.get_entries("writer"))] == ["rules"]
         assert {"HOLD_EXPIRED", "REFER_EXPIRED", "CONTEXT_ENTRY_EXPIRED"} <= set(codes(guard))
-        assert guard.store.backend.scan("reminders") == [] and guard.verify_audit_trail().ok
+        assert all(int(key[:14]) > guard.store.now() for key, _ in guard.store.backend.scan("reminders"))
+        assert guard.verify_audit_trail().ok
 
 
 def test_a_limit_with_an_id_goes_on_from_what_its_selection_had_spent(guard):

@@ -1,24 +1,23 @@
 """The part that context plays in the decisions on tool calls, results and messages."""
 
-from msgspec.structs import replace
+from functools import partial
 
 from tealtiger.actions import TRUST_LEVELS, Action, GovernanceMode, Violation
 from tealtiger.checks.context.audit_rows import refusal
 from tealtiger.checks.context.mutation import Caller, EntryFields, Mutation
 from tealtiger.checks.context.mutator import Mutator, Screening
-from tealtiger.checks.context.records import VERIFIED, Taint, worst
+from tealtiger.checks.context.records import VERIFIED, Taint
 from tealtiger.checks.context.tables import shared_from
 from tealtiger.checks.context.taint import (
+    add_unseen,
     exposure_of,
     mark,
-    reading_of,
     readings,
-    record_reading,
     taint_below,
 )
 from tealtiger.payload import PayloadRefused, encode
 from tealtiger.policies.context import RequireTrust, Rules
-from tealtiger.store.transaction import Transaction
+from tealtiger.store.transaction import Step, Transaction
 from tealtiger.tokens import count_tokens
 
 
@@ -61,13 +60,20 @@ class ContextCheck:
         reason = f"The tool ran, but its result has {tokens} tokens, and the context may hold {limit}."
         return refusal("CONTEXT_SIZE_EXCEEDED", reason) if tokens > limit else None
 
+    def steps(self, action: Action) -> list[Step]:
+        """To record an action after an outage. Only the taint may wait in a file, since it has no text."""
+        steps: list[Step] = [partial(self.record, action, "", passed=True)]
+        if action.kind == "tool_result":
+            steps.append(partial(add_unseen, action.actor, _taint_of_result(self._rules, action)))
+        return steps
+
     def record(self, action: Action, fingerprint: str, tx: Transaction, passed: bool) -> None:
         rules, actor = self._rules, action.actor
         if not passed and self._mode is GovernanceMode.ENFORCE:
             return
         if action.kind == "tool_result":
             source = rules.tool_source(action.tool or "")
-            _taint_by_result(rules, action, source, tx)
+            add_unseen(actor, _taint_of_result(rules, action), tx)
         elif isinstance(action.payload, str):
             source = "user" if actor.role == "user" else rules.agent_source(actor.agent)
             _mark_if_tainted(rules, action, action.payload, tx)
@@ -77,12 +83,9 @@ class ContextCheck:
             _share(rules, action, source, actor.context, tx)
 
 
-def _taint_by_result(rules: Rules, action: Action, source: str, tx: Transaction) -> None:
-    """It counts from now, since it may be passed on before any model has read it."""
-    actor = action.actor
-    taint = Taint(rules.trust_of(source), None, source, actor.agent, rules.clean(action.tool or ""))
-    reading = reading_of(tx, actor)
-    record_reading(tx, actor, replace(reading, unseen=worst([reading.unseen, taint])))
+def _taint_of_result(rules: Rules, action: Action) -> Taint:
+    source = rules.tool_source(action.tool or "")
+    return Taint(rules.trust_of(source), None, source, action.actor.agent, rules.clean(action.tool or ""))
 
 
 def _mark_if_tainted(rules: Rules, action: Action, text: str, tx: Transaction) -> None:

@@ -21,6 +21,7 @@ from tealtiger.checks.context.tables import (
     stored_entries,
 )
 from tealtiger.store.transaction import Transaction
+from tealtiger.store.waiting import storable
 
 _ELSEWHERE = ""
 """Stands for other conversations that feed this one, such as its children. No agent has this name."""
@@ -80,6 +81,14 @@ def record_reading(tx: Transaction, actor: Actor, reading: Reading) -> None:
         _pass_on(tx, ever, actor.session, actor.parent_conversation)
 
 
+@storable("add_unseen")
+def add_unseen(actor: Actor, taint: Taint, tx: Transaction) -> None:
+    """A result's taint counts at once, since it may be passed on before any model has read it."""
+    reading = reading_of(tx, actor)
+    record_reading(tx, actor, replace(reading, unseen=worst([reading.unseen, taint])))
+
+
+@storable("carry_over")
 def carry_over(source: Actor, target: Actor, tx: Transaction) -> None:
     """All that was read in one conversation reaches every agent of another."""
     if taint := worst(reading.ever for reading in readings(tx, source).values()):

@@ -152,6 +152,9 @@ def prune(
     invocation: Invocation,
     before: Annotated[str | None, typer.Option(help=f"Drop what is older than this time, {_TIME}.")] = None,
     keep: Annotated[int | None, typer.Option(min=0, help="Keep this many of the newest entries.")] = None,
+    past_break: Annotated[
+        bool, typer.Option("--past-break", help="Also drop entries that do not verify, and record that.")
+    ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
 ) -> ExitCode | None:
     """Drop old entries for good. The pruning is itself recorded, and the rest still verifies."""
@@ -166,7 +169,7 @@ def prune(
         if not (yes or output.confirm(f"Drop all entries{older}{spared}?")):
             return ExitCode.ANSWER_IS_NO
         with output.progress("Pruning", len(controls.audit_trail)) as bar:
-            count = controls.prune_audit_trail(before=cutoff, keep=keep, progress=bar)
+            count = controls.prune_audit_trail(before=cutoff, keep=keep, past_break=past_break, progress=bar)
     invocation.report({"pruned": count}, f"Pruned {_entries(count)}.")
     return None
 
