@@ -5,25 +5,24 @@ from datetime import datetime
 from functools import partial
 from typing import Any, Self
 
-from tealtiger.actions import EVERYONE, Actor, EscalationReceipt
+from tealtiger.actions import EVERYONE, Actor
 from tealtiger.audit import trail
 from tealtiger.audit.prune import prune
 from tealtiger.audit.trail import AuditTrail, Progress, read_lines, unpruned
 from tealtiger.audit.verify import Verification, verify
-from tealtiger.checks import agents, referrals
+from tealtiger.checks import agents
 from tealtiger.checks.accounts import agent_account, day_account, reset_spend, session_account
-from tealtiger.checks.referrals import PENDING, REFERRALS, pending
-from tealtiger.detect import scrub
 from tealtiger.money import check_dollars
-from tealtiger.names import MAX_NOTE_LENGTH, check_agent, check_name
+from tealtiger.names import check_agent, check_name
 from tealtiger.operations import reports
+from tealtiger.operations.notes import clean_note
+from tealtiger.operations.referrals import ReferralControls
 from tealtiger.operations.reports import AgentStatus, BudgetState
-from tealtiger.payload import encode
 from tealtiger.store.store import Store
 from tealtiger.store.tables import DAY_MS
 
 
-class Controls:
+class Controls(ReferralControls):
     """Each method acts on the shared store, and raises `BackendUnavailable` when it cannot."""
 
     def __init__(self, store: Store) -> None:
@@ -31,11 +30,11 @@ class Controls:
 
     def freeze(self, agent_id: str, reason: str = "") -> None:
         """Block every action of an agent, in every mode and process. `"*"` freezes all agents."""
-        self.store.transact(partial(agents.set_freeze, _name(agent_id), True, _clean(reason)))
+        self.store.transact(partial(agents.set_freeze, _name(agent_id), True, clean_note(reason)))
 
     def unfreeze(self, agent_id: str, reason: str = "") -> None:
         """Lift one freeze. Those of single agents and that of `"*"` are lifted separately."""
-        self.store.transact(partial(agents.set_freeze, _name(agent_id), False, _clean(reason)))
+        self.store.transact(partial(agents.set_freeze, _name(agent_id), False, clean_note(reason)))
 
     def is_frozen(self, agent_id: str) -> bool:
         return self.store.transact(partial(agents.frozen_objection, agent=_name(agent_id))) is not None
@@ -72,52 +71,6 @@ class Controls:
 
     def agent_status(self, agent_id: str) -> AgentStatus:
         return reports.agent_statuses(self.store, [check_agent(agent_id)])[0]
-
-    def pending_referrals(self) -> list[EscalationReceipt]:
-        """Oldest first."""
-        reports.catch_up(self.store)
-        return [
-            referral.receipt()
-            for _, referral in self.store.scan(REFERRALS, page_size=20)
-            if referral.status == "pending"
-        ]
-
-    def pending_referral_ids(self) -> list[str]:
-        """Oldest first. Its cost does not depend on the size of the referred payloads."""
-        reports.catch_up(self.store)
-        return [referral_id for referral_id, _ in self.store.scan(PENDING)]
-
-    def get_referral(self, decision_id: str) -> EscalationReceipt:
-        reports.catch_up(self.store)
-        return self.store.transact(lambda tx: pending(tx, decision_id)).receipt()
-
-    def resolve_refer(
-        self,
-        decision_id: str,
-        resolution: str,
-        approval_id: str,
-        *,
-        note: str = "",
-        arguments: dict[str, Any] | None = None,
-    ) -> None:
-        """Approve ("ALLOW") or reject ("DENY") a referral. `arguments` replace those of an approved call.
-
-        The first resolution wins. Any other, or an unknown or expired id, raises `ReferralError`.
-        """
-        allowed = {"ALLOW": True, "DENY": False}.get(str(resolution).upper())
-        if allowed is None:
-            raise ValueError(f"A resolution is 'ALLOW' or 'DENY', not {resolution!r}.")
-        if arguments is not None and not (allowed and isinstance(arguments, dict)):
-            raise ValueError("Edited arguments must be a dict, and go with the resolution 'ALLOW'.")
-        check_name("decision_id", decision_id)
-        answer = {"approval_id": check_name("approval_id", approval_id), "note": _clean(note)}
-        encode(arguments)  # It refuses what is too large or too deep.
-        reports.catch_up(self.store)
-        self.store.transact(partial(referrals.resolve, decision_id, allowed, arguments, answer))
-
-    def referral_state(self, decision_id: str) -> str | None:
-        """For adapters: pending, approved or rejected, or None once it has been used or has expired."""
-        return next((referral.status for referral in self.store.read(REFERRALS, [decision_id])), None)
 
     @property
     def audit_trail(self) -> AuditTrail:
@@ -183,9 +136,3 @@ class Controls:
 
 def _name(agent: str) -> str:
     return check_name("An agent's name", agent)
-
-
-def _clean(note: str) -> str:
-    if not isinstance(note, str) or len(note) > MAX_NOTE_LENGTH:
-        raise ValueError(f"A reason or note must be text of at most {MAX_NOTE_LENGTH} characters.")
-    return scrub(note).encode(errors="replace").decode()

@@ -1,0 +1,10 @@
+"""What an operator writes beside an act."""
+
+from tealtiger.detect import scrub
+from tealtiger.names import MAX_NOTE_LENGTH
+
+
+def clean_note(note: str) -> str:
+    if not isinstance(note, str) or len(note) > MAX_NOTE_LENGTH:
+        raise ValueError(f"A reason or note must be text of at most {MAX_NOTE_LENGTH} characters.")
+    return scrub(note).encode(errors="replace").decode()
