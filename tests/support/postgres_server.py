@@ -110,9 +110,10 @@ class PostgresServer(_Server):
 
     Its data outlasts `kill` either way. `durable` turns fsync on, as in production.
     The role `postgres` needs no password, and every other role does.
+    `max_file_bytes` stands for a full disk: no table grows past it, while the WAL's 1 MB files fit.
     """
 
-    def __init__(self, *config, durable=False):
+    def __init__(self, *config, durable=False, max_file_bytes=None):
         super().__init__()
         self.data = self.folder / "data"
         _run("cp", "-a", _blank_data(), self.data)
@@ -122,7 +123,8 @@ class PostgresServer(_Server):
         (self.data / "postgresql.conf").write_text("\n".join(lines) + "\n")
         rules = ["local all all trust", "host all postgres all trust", "host all all all scram-sha-256"]
         (self.data / "pg_hba.conf").write_text("\n".join(rules) + "\n")
-        self._command = [POSTGRES, "-D", self.data]
+        limit = ["prlimit", f"--fsize={max_file_bytes}"] if max_file_bytes else []
+        self._command = [*limit, POSTGRES, "-D", self.data]
 
     def kill(self):
         """A crash: every process ends at once, and the next start replays the WAL."""
