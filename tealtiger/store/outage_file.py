@@ -22,8 +22,9 @@ T = TypeVar("T")
 MAX_WAITING = 2_000_000
 """So that a long outage does not fill the disk."""
 _PAGE = 1000
+_SLOW_SECONDS = 1.0
 _REST_SECONDS = 10.0
-"""After a failure. A file that is locked or stalled must not delay every action."""
+"""After a slow failure. A file that is locked or stalled must not delay every action."""
 
 logger = logging.getLogger("tealtiger")
 
@@ -81,7 +82,7 @@ class OutageFile:
         self._try(lambda file: _commit(file, writes={(table, key): None for key in keys}), False)
 
     def _try(self, work: Callable[[Backend], T], otherwise: T) -> T:
-        if monotonic() < self._rests_until:
+        if (began := monotonic()) < self._rests_until:
             return otherwise
         try:
             if self._backend is None:
@@ -89,7 +90,9 @@ class OutageFile:
                 self._backend = open_backend(f"sqlite:///{quote(str(self.path))}")
             return work(self._backend)
         except (OSError, BackendUnavailable, BackendMisconfigured, msgspec.DecodeError) as error:
-            self._backend, self._rests_until = None, monotonic() + _REST_SECONDS
+            self._backend = None
+            if monotonic() - began > _SLOW_SECONDS:
+                self._rests_until = monotonic() + _REST_SECONDS
             if not self._has_warned:
                 self._has_warned = True
                 logger.warning(

@@ -166,8 +166,7 @@ def test_a_changed_password_finds_the_same_file_which_holds_neither(open_guard, 
     assert state_dir.stat().st_mode & 0o077 == 0
 
 
-def test_a_file_that_cannot_be_written_is_reported_once_and_memory_serves(open_guard, caplog, monkeypatch):
-    monkeypatch.setattr("tealtiger.store.outage_file._REST_SECONDS", 0)
+def test_a_file_that_cannot_be_written_is_reported_once_and_memory_serves(open_guard, caplog):
     Path("taken").touch()
     with caplog.at_level(logging.WARNING):
         guard = open_guard(store := Tripwire(URL), "OBSERVE", state_dir="taken")
@@ -177,6 +176,20 @@ def test_a_file_that_cannot_be_written_is_reported_once_and_memory_serves(open_g
 
         assert money(guard) == (3, 0)
     assert caplog.text.count("Set state_dir") == 1
+
+
+def test_a_file_is_used_again_as_soon_as_it_can_be_written(open_guard):
+    def work():
+        Path("taken").touch()
+        guard = open_guard(store := Tripwire(URL), "OBSERVE", state_dir="taken")
+        store.down = True
+        guard.check_tool("coder", "search")
+        Path("taken").unlink()
+        spend(guard, 2)
+
+    killed_after(work)
+
+    assert money(open_guard(URL, state_dir="taken")) == (2, 0)
 
 
 @pytest.mark.parametrize("snapshot", [False, True], ids=["empty", "older"])
