@@ -1,3 +1,4 @@
+import gc
 import os
 import uuid
 
@@ -14,6 +15,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_finish():
+    """Or every full collection would walk all that AG2 and the SDKs have imported."""
+    gc.collect()
+    gc.freeze()
+
+
 def pytest_terminal_summary(terminalreporter):
     terminalreporter.write_line(describe_redis())
     terminalreporter.write_line(describe_postgres())
@@ -23,7 +30,7 @@ def pytest_terminal_summary(terminalreporter):
 def state_home(tmp_path_factory):
     """Also for fixtures that outlive a test: nothing is written to the developer's state folder."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_STATE_HOME", str(folder := tmp_path_factory.mktemp("state")))
+        patch.setenv("TEALTIGER_STATE_DIR", str(folder := tmp_path_factory.mktemp("state")))
         yield folder
 
 
@@ -34,7 +41,8 @@ def own_settings(monkeypatch, tmp_path, state_home):
         if name.startswith("TEALTIGER_"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("TEALTIGER_NAMESPACE", namespace := uuid.uuid4().hex)
-    monkeypatch.setenv("XDG_STATE_HOME", str(state_home / namespace))
+    for name in ("TEALTIGER_STATE_DIR", "XDG_STATE_HOME"):  # The second is for a test that unsets the first.
+        monkeypatch.setenv(name, str(state_home / namespace))
     monkeypatch.chdir(tmp_path)
 
 
