@@ -2,7 +2,7 @@ import pytest
 
 from tests.faults.harness.broken import BROKEN, FLAWS
 from tests.faults.harness.run import run
-from tests.faults.harness.workers import DEATHS_IN_A_CALL
+from tests.support.postgres_server import needs_postgres
 from tests.support.redis_server import needs_real_redis
 
 MUST_BE_REACHED = [
@@ -12,6 +12,7 @@ MUST_BE_REACHED = [
     "CONTEXT_EVICTED",
     "PII_DETECTED",
     "HOLD_EXPIRED",
+    "interrupts",
     "model calls of real agents",
     "calls with no cap, capped by the guard",
     "calls with no cap, left alone",
@@ -23,10 +24,11 @@ MUST_BE_REACHED = [
 
 
 @pytest.mark.parametrize(
-    ("store", "kinds"), [("sqlite", 11), pytest.param("redis", 14, marks=needs_real_redis)]
+    "store",
+    ["sqlite", pytest.param("redis", marks=needs_real_redis), pytest.param("postgres", marks=needs_postgres)],
 )
-def test_a_brief_run_with_every_kind_of_fault_breaks_no_promise(store, kinds, tmp_path):
-    report = run(store, tmp_path, operations=1500, faults=kinds)
+def test_a_brief_run_with_every_kind_of_fault_breaks_no_promise(store, tmp_path):
+    report = run(store, tmp_path, operations=1500)
 
     assert report.violations == {}
     assert report.operations["converse"] and report.figures["approved calls run"]
@@ -49,5 +51,5 @@ def test_the_checker_catches_a_broken_backend(backend, is_caught):
 
 
 @pytest.mark.parametrize("flaw", FLAWS)
-def test_the_checker_catches_a_limit_passed_and_a_call_charged_wrongly(flaw, is_caught):
-    assert is_caught(flaw.caught_by, flaw=flaw, faults=flaw.deaths, only=DEATHS_IN_A_CALL)
+def test_the_checker_catches_a_broken_guard(flaw, is_caught):
+    assert is_caught(flaw.caught_by, flaw=flaw, faults=flaw.deaths, only=flaw.faults)

@@ -40,6 +40,10 @@ class AgentClerk(Clerk):
     def operations(self):
         return {self.converse: 1}
 
+    def choose_session(self):
+        """The direct workers soon use up a shared session, so some conversations have their own."""
+        return self.random.choice([self.process.session(), self.conversation])
+
     def converse(self):
         """Three turns, which outgrow the context. A referred call is approved after the first."""
         say = self.start_chat(WitnessedModel(self), self.tools())
@@ -68,11 +72,6 @@ class AgentClerk(Clerk):
 
 
 class V1Clerk(AgentClerk):
-    @staticmethod
-    def load():
-        import ag2_tealtiger.testing.v1
-        import ag2_tealtiger.v1  # noqa: F401
-
     def start_chat(self, model, tools):
         from ag2 import Agent
 
@@ -84,11 +83,6 @@ class V1Clerk(AgentClerk):
 
 
 class ClassicClerk(AgentClerk):
-    @staticmethod
-    def load():
-        import ag2_tealtiger.classic
-        import ag2_tealtiger.testing.classic  # noqa: F401
-
     def start_chat(self, model, tools):
         from autogen import ConversableAgent, UserProxyAgent, register_function
 
@@ -106,8 +100,4 @@ class ClassicClerk(AgentClerk):
 
 
 def installed_agent_clerks():
-    """Loaded here, so that each forked worker starts at once."""
-    clerks = [clerk for name, clerk in [("ag2", V1Clerk), ("autogen", ClassicClerk)] if find_spec(name)]
-    for clerk in clerks:
-        clerk.load()
-    return clerks
+    return [clerk for name, clerk in [("ag2", V1Clerk), ("autogen", ClassicClerk)] if find_spec(name)]

@@ -8,7 +8,10 @@ from tealtiger.actions import Reply
 from tealtiger.checks import holds
 from tealtiger.pipeline.settlement import Settler
 from tealtiger.storage import Batch
+from tealtiger.store import waiting
+from tealtiger.store.outage_file import OutageFile
 from tests.faults.harness.clerk import Clerk
+from tests.faults.harness.workers import DEATHS_IN_A_CALL
 from tests.faults.support import Wrapped
 
 
@@ -93,10 +96,10 @@ BROKEN = Broken.__subclasses__()
 
 
 class Flaw:
-    """`apply` spoils the code of one worker process. Some flaws show only in `deaths` of workers."""
+    """`apply` spoils the code of one worker process. Some flaws need `deaths`, caused by `faults`."""
 
     caught_by = {"bills"}
-    deaths = 0
+    deaths, faults = 0, DEATHS_IN_A_CALL
 
 
 def spoil_holds(change):
@@ -136,7 +139,8 @@ class CancelledCallsAreFree(Flaw):
 class KeepsReplacedEstimates(Flaw):
     @staticmethod
     def apply():
-        holds._take_back = lambda tx, call_id, estimate: None
+        add_spend = holds.add_spend
+        holds.add_spend = lambda tx, account, amount: add_spend(tx, account, max(0, amount))
 
 
 class DeadCallsAreFree(Flaw):
@@ -153,6 +157,26 @@ class DeadCallsAreFreeUnlessEnforced(Flaw):
     @staticmethod
     def apply():
         spoil_holds(lambda hold: hold if hold.amount else replace(hold, estimate=0))
+
+
+class WritesNoOutageFile(Flaw):
+    caught_by = {"entries", "bills"}
+    deaths, faults = 2, ["SIGKILL during an outage"]
+
+    @staticmethod
+    def apply():
+        OutageFile.append = lambda self, item: False
+
+
+class WritesTheOutageFileTwice(Flaw):
+    caught_by = {"entries", "bills"}
+    deaths, faults = 1, ["SIGKILL during an outage"]
+
+    @staticmethod
+    def apply():
+        written = waiting.Written
+        waiting.Written = lambda number, expires_at: written(0, expires_at)
+        OutageFile.trim = lambda self, before: None
 
 
 FLAWS = Flaw.__subclasses__()

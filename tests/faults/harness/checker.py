@@ -17,9 +17,10 @@ from tests.faults.harness.rules import (
     FRAMING_NANOS,
     PLANTED,
     SESSION_NANOS,
+    STATE,
     open_guard,
 )
-from tests.faults.harness.witness import Testimony, outage_end
+from tests.faults.harness.witness import Testimony, met_an_outage
 from tests.faults.support import Later
 from tests.support.core import stored_bytes
 
@@ -47,21 +48,25 @@ def standing_estimates(rows):
 
 
 class Checker:
-    def __init__(self, url, folder):
-        self.url, self.folder = url, folder
+    def __init__(self, urls, folder):
+        self.url, self.folder = urls[0], folder
+        for url in urls:  # A later guard writes what the last workers left in an outage file.
+            with open_guard(url, folder) as guard:
+                guard.flush()
         self.seen = Testimony(folder)
-        self.guard = open_guard(Later(url))
+        self.guard = open_guard(Later(self.url), folder)
         sweep_all(self.guard.store)
         self.backend = self.guard.store.backend
         self.rows = [read_row(line) for _, line in read_lines(self.backend, self.backend.log_span())]
         self.by_id = grouped(self.rows, lambda row: row.decision_id)
         self.by_conversation = grouped(self.rows, lambda row: row.actor.conversation)
         self.acts = grouped(self.seen["acted"], lambda act: act.conversation)
-        self.finished = {event.conversation: event for event in self.seen["finished"]}
-        self.turns = {event.call: event for event in self.seen["turn ended"]}
+        self.finished = {event.conversation for event in self.seen["finished"]}
+        self.turns = {event.call for event in self.seen["turn ended"]}
         self.by_call = grouped(self.rows, lambda row: row.correlation_id or row.decision_id)
         self.figures = Counter(code for row in self.rows for code in row.codes)
         self.figures |= {"operations": len(self.seen["finished"]), "entries": len(self.rows)}
+        self.figures["interrupts"] = len(self.seen["interrupted"])
         self.figures.update(map(_kind_of_long_call, self.seen["long call"]))
         self.figures.update(map(_kind_of_hang_up, self.seen["hung up"]))
 
@@ -72,9 +77,6 @@ class Checker:
 
     def crashes(self):
         yield from (event.text for event in self.seen["crashed"])
-        for event in self.seen["finishing"]:
-            if event.outages and event.outages[-1][1] == inf:
-                yield "A worker exited with a backlog, though the store was up."
 
     def denials(self):
         for conversation, acts in self.acts.items():
@@ -89,7 +91,7 @@ class Checker:
             )
             for act in acts:
                 allowed[act.kind] -= 1
-                if allowed[act.kind] < 0 and (act.enforcing or outage_end(act, act.since) < inf):
+                if allowed[act.kind] < 0:
                     yield f"No entry allows {act}."
                 if act.enforcing and (act.kind == "wipe" or (act.kind == "lookup" and act.planted)):
                     yield f"A forbidden call ran: {act}."
@@ -108,7 +110,7 @@ class Checker:
             lifted = min(later, default=inf)
             first, last = (bisect_left(acts, at, key=lambda act: act.since) for at in (freeze.at, lifted))
             for act in acts[first:last]:
-                could_know = act.enforcing or not outage_end(act, act.since)
+                could_know = act.enforcing or not met_an_outage(act)
                 if act.at < lifted and freeze.agent in (act.agent, "*") and could_know:
                     yield f"{act} ran after {freeze}."
 
@@ -116,9 +118,7 @@ class Checker:
         yield from (f"Entry {id} is doubled." for id, rows in self.by_id.items() if len(rows) > 1)
         for event in self.seen["decided"] + self.seen["mutated"]:
             rows = self.by_id.get(event.id)
-            if rows is None and outage_end(event, event.at) == inf:
-                self.figures["entries lost with a process that ended during an outage"] += 1
-            elif rows is None:
+            if rows is None:
                 yield f"There is no entry for {event}."
             elif event.what == "decided" and rows[0].outcome != event.outcome:
                 yield f"{rows[0]} is not what the caller was told: {event}."
@@ -142,8 +142,8 @@ class Checker:
         for call, rows in self.by_call.items():
             if call not in billed and (charged := sum(row.cost for row in rows)):
                 # Nobody can know that a process died just before it sent a call, and not just after.
-                self.figures["calls charged whose process died before sending them"] += 1
-                if self._is_all_stored(call, rows[0].actor.conversation) or standing_estimates(rows) != 1:
+                self.figures["calls charged although cut short before they were sent"] += 1
+                if self._has_ended(call, rows[0].actor.conversation) or standing_estimates(rows) != 1:
                     yield f"Call {call} was never billed, and was charged {charged}."
         for account, cost in self._costs_by_account().items():
             if [cost] != (spent := self.backend.counters([SPENT + account])):
@@ -151,28 +151,22 @@ class Checker:
 
     def _is_charged_rightly(self, act, rows):
         charged, estimates = sum(row.cost for row in rows), standing_estimates(rows)
-        is_stored = self._is_all_stored(act.call, act.conversation)
+        has_ended = self._has_ended(act.call, act.conversation)
         has_figure = any(row.kind.endswith("_result") and "USAGE_ESTIMATED" not in row.codes for row in rows)
-        if act.has_figure and (is_stored or has_figure):
+        if act.has_figure and (has_ended or has_figure):
             self.figures["calls charged their true figure"] += 1
             if any("HOLD_EXPIRED" in row.codes for row in rows):
                 self.figures["calls charged their true figure after their hold expired"] += 1
             return charged == act.nanos and estimates == 0
-        if is_stored:
+        if has_ended:
             self.figures["cancelled calls charged an estimate"] += 1
             return act.least <= charged <= act.least + FRAMING_NANOS and estimates == 1
-        # A call's hold is stored with its entry, so one with no entry had no hold.
-        if not rows and not act.enforcing and outage_end(act, act.since) == inf:
-            self.figures["calls lost with a process that ended during an outage"] += 1
-            self.figures["nanos in those calls"] += act.nanos
-            return True
-        self.figures[f"calls of dead processes, {'under a limit' if act.enforcing else 'not enforced'}"] += 1
+        self.figures["calls cut short and charged an estimate"] += 1
         return charged >= max(act.least, act.nanos if act.enforcing else 0) and estimates == 1
 
-    def _is_all_stored(self, call, conversation):
-        """Whether a call's operation ended, and its process lived until the store had all of it."""
-        end = self.turns.get(call) if conversation in DESKS else self.finished.get(conversation)
-        return end is not None and outage_end(end, end.began) < inf
+    def _has_ended(self, call, conversation):
+        """Whether a call's operation ran to its end, with no death or interrupt."""
+        return call in self.turns if conversation in DESKS else conversation in self.finished
 
     def _costs_by_account(self):
         costs = Counter()
@@ -199,7 +193,7 @@ class Checker:
             if spent != used:
                 yield f"{account} still has {used - spent} held."
         for call, (*_, last) in self.by_call.items():
-            if "HOLD_EXPIRED" in last.codes and self._is_all_stored(call, last.actor.conversation):
+            if "HOLD_EXPIRED" in last.codes and self._has_ended(call, last.actor.conversation):
                 yield f"Call {call} ended, and left its hold behind."
 
     def approvals(self):
@@ -230,6 +224,9 @@ class Checker:
         self.guard.export_audit_trail(export := self.folder / "trail.jsonl")
         places = {
             "the store": stored_bytes(self.url, self.folder),
+            "an outage file": b"".join(
+                path.read_bytes() for path in (self.folder / STATE).rglob("*") if path.is_file()
+            ),
             "the export": export.read_bytes(),
             "a log, an exception or a denial": b"".join(self.seen.texts),
         }

@@ -2,8 +2,10 @@
 
 import asyncio
 import time
-import uuid
 from contextlib import suppress
+from functools import cached_property
+from itertools import accumulate
+from os import urandom
 
 from tealtiger.actions import Action, ModelRequest, Reply, Usage
 from tealtiger.checks.referrals import ReferralError
@@ -39,7 +41,8 @@ class Clerk:
         self.process = process
         self.guard = process.guard
         self.random = random
-        self.saw = process.saw
+        self.saw = process.witness.saw
+        self.is_interruptible = False
 
     def operations(self):
         """Each with its weight."""
@@ -51,21 +54,34 @@ class Clerk:
             weights[self.change_context] = 10
         return weights
 
-    def work_once(self):
+    @cached_property
+    def odds(self):
         weights = self.operations()
-        [operation] = self.random.choices(list(weights), weights.values())
-        self.agent, self.conversation = self.random.choice(AGENTS), uuid.uuid4().hex
-        began = self.since = time.monotonic()
-        self.session = self.process.session()
-        # Only an operator's acts raise in an outage.
-        is_operator = operation in (self.review, self.freeze, self.unfreeze)
+        return {"population": list(weights), "cum_weights": list(accumulate(weights.values()))}
+
+    def work_once(self):
+        [operation] = self.random.choices(**self.odds)
+        self.agent, self.conversation = self.random.choice(AGENTS), urandom(16).hex()
+        self.since = time.monotonic()
+        self.session = self.choose_session()
         with self.guard.scope(session=self.session, conversation=self.conversation):
             try:
+                # asyncio turns Ctrl-C into a cancellation, which has an operation of its own.
+                self.is_interruptible = operation not in (self.cancel, self.change_context)
                 operation()
             except BackendUnavailable:
-                if not is_operator:
+                if operation not in (
+                    self.review,
+                    self.freeze,
+                    self.unfreeze,
+                ):  # Only an operator's acts raise.
                     raise
-        self.saw("finished", name=operation.__name__, conversation=self.conversation, began=began)
+            finally:
+                self.is_interruptible = False
+        self.saw("finished", name=operation.__name__, conversation=self.conversation)
+
+    def choose_session(self):
+        return self.process.session()
 
     def acted(self, kind, call, nanos=0, *, least=None, has_figure=True, **details):
         """A tool has run or a model has billed. The guard cannot have been asked before `since`.
@@ -190,7 +206,7 @@ class Clerk:
                     self.call_tool(call.tool, call.arguments, call_id=call.call_id)
             if turn.allowed and not turn.resumed:
                 self.guard.settle(turn, None, "cancelled")
-                self.saw("turn ended", call=turn.decision_id, began=self.since)
+                self.saw("turn ended", call=turn.decision_id)
 
     def review(self):
         for receipt in self.guard.pending_referrals()[:3]:
@@ -198,7 +214,7 @@ class Clerk:
 
     def resolve(self, receipt, answer):
         """An agent's tool cannot see a decision, so an edit tells it which approval it runs under."""
-        approval, edited = uuid.uuid4().hex, None
+        approval, edited = urandom(16).hex(), None
         if answer == "ALLOW" and (receipt.conversation_id not in DESKS or self.random.random() < 0.5):
             edited = receipt.tool_arguments | {"payee": f"payee {approval}", "ticket": approval}
         payee = (edited or receipt.tool_arguments)["payee"]
@@ -219,7 +235,7 @@ class Clerk:
         self.switch("unfreeze", self.guard.unfreeze)
 
     def switch(self, name, act):
-        reason = uuid.uuid4().hex.translate(str.maketrans("0123456789", "ghijklmnop"))
+        reason = urandom(16).hex().translate(str.maketrans("0123456789", "ghijklmnop"))
         self.saw(f"{name} asked", agent=self.agent, reason=reason)
         act(self.agent, reason)
         self.saw(f"{name} done", agent=self.agent, reason=reason)

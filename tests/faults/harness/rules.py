@@ -20,6 +20,9 @@ INPUT_NANOS, OUTPUT_NANOS = 1000, 2000
 FRAMING_NANOS = 8 * INPUT_NANOS + OUTPUT_NANOS
 """The most that an estimate may add to what was sent and seen: a message's frame, and rounding."""
 
+STATE = "state"
+"""Where a run keeps its outage files."""
+
 SECRET = "ghp_" + "k3Zq8Xw1Lm5Tr7Vb2Nc9Hd4Jf6Gs0PyAeUoI"
 EMAIL = "ottoline.varga@fastmail.com"
 PLANTED = [SSN, SECRET, EMAIL]
@@ -33,7 +36,7 @@ POLICIES = [
 ]
 
 
-def open_guard(backend, mode="ENFORCE", with_state=True):
+def open_guard(backend, folder, mode="ENFORCE", with_state=True):
     state = TealState(size_governance={"max_tokens": CONTEXT_TOKENS, "on_exceeded": "truncate_oldest"})
     wordy = {"input": INPUT_NANOS / 1000, "output": OUTPUT_NANOS / 1000}
     return TealTigerGuard(
@@ -43,6 +46,7 @@ def open_guard(backend, mode="ENFORCE", with_state=True):
         audit_key="the harness's key",
         prices=PRICES | {MODEL: {"input": 2.5, "output": 10}, WORDY_MODEL: wordy},
         tool_costs={"lookup": LOOKUP_NANOS / 1e9},
+        state_dir=folder / STATE,
         hold_seconds=HOLD_SECONDS,
         referral_seconds=2,
         budget_wait_seconds=0.05,

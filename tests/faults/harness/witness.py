@@ -3,7 +3,6 @@
 The file is mapped into memory, so a limit on file size, which stands for a full disk, spares it.
 """
 
-import json
 import logging
 import mmap
 import os
@@ -11,9 +10,17 @@ import time
 import uuid
 from collections import defaultdict
 from math import inf
-from types import SimpleNamespace
+
+import msgspec
 
 _ROOM = 2**28
+_FIELDS = """what at name text module since id outcome kind enforcing agent session conversation call
+nanos least has_figure tokens planted approval payee answer referral reason allowed size seen is_reported
+has_own_cap is_capped outages"""
+Event = msgspec.defstruct(
+    "Event", [(name, object, None) for name in _FIELDS.split()], omit_defaults=True, repr_omit_defaults=True
+)
+_encode, _decode_lines = msgspec.json.Encoder().encode, msgspec.json.Decoder(Event).decode_lines
 
 
 class Witness(logging.Handler):
@@ -29,7 +36,7 @@ class Witness(logging.Handler):
 
     def saw(self, what, **details):
         """The monotonic clock is the same in every process."""
-        self._file.write(json.dumps({"what": what, "at": time.monotonic(), **details}).encode() + b"\n")
+        self._file.write(_encode(Event(what, time.monotonic(), **details)) + b"\n")
 
     def emit(self, record):
         self.saw("logged", text=self.format(record), module=record.module)
@@ -44,8 +51,8 @@ class Testimony:
         for path in folder.glob("*.witness"):
             self.texts.append(text := _written_part(path))
             outages = []
-            for line in text.splitlines():
-                event = SimpleNamespace(**json.loads(line), outages=outages)
+            for event in _decode_lines(text):
+                event.outages = outages
                 self.events[event.what].append(event)
                 # A guard that starts in an outage says so too, but nothing of its own waits yet.
                 of_backlog = event.what == "logged" and event.module == "backlog"
@@ -58,9 +65,8 @@ class Testimony:
         return self.events[what]
 
 
-def outage_end(event, began):
-    """When the outage that an act met was over: never, if its process died in it. 0 if it met none."""
-    return max((end for start, end in event.outages if start <= event.at and began <= end), default=0)
+def met_an_outage(act):
+    return any(start <= act.at and act.since <= end for start, end in act.outages)
 
 
 def _written_part(path):
