@@ -48,9 +48,9 @@ class Contents:
         self.counters |= {name: total for name, total in totals.items() if batch.adds[name]}
         self.log += [entry.hex() for entry in batch.entries]
         position = self.first + len(self.log) - 1 if batch.entries else 0
+        self.writers[batch.writer] = (batch.sequence, position)
         for writer in batch.retire:
             self.writers.pop(writer, None)
-        self.writers[batch.writer] = (batch.sequence, position)
         return position
 
 

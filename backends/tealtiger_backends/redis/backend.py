@@ -102,7 +102,7 @@ def _flatten(batch: Batch) -> list[bytes]:
     sections = [_terms(amount, batch.limits.get(name, HIGHEST)) for name, amount in batch.adds.items()]
     sections += map(to_bytes, batch.expect.values())
     sections += batch.entries
-    deleted = [to_bytes(f"w:{writer}") for writer in batch.retire if writer != batch.writer]
+    deleted = [to_bytes(f"w:{writer}") for writer in batch.retire]
     puts = 0
     for key, value in batch.writes.items():
         if value is None:

@@ -7,11 +7,13 @@ from typing import TypeVar
 
 from tealtiger.storage import Batch, Commit, Key, Record
 from tealtiger_backends.rules import check_at_start, to_bytes
-from tealtiger_backends.sqlite.file import READ, RETRY_INTERVAL, WRITE, StoreFile
-from tealtiger_backends.sqlite.namespace import READ_LOG, Namespace
+from tealtiger_backends.sqlite.file import READ, RETRY_INTERVAL, WRITE, NoRoom, StoreFile
+from tealtiger_backends.sqlite.namespace import Namespace
 from tealtiger_backends.sqlite.url import read_url
 
 T = TypeVar("T")
+
+TRIM_ROWS = 512
 
 
 class SQLiteBackend:
@@ -34,12 +36,22 @@ class SQLiteBackend:
         return self._file.run(in_namespace, begin)
 
     def commit(self, batch: Batch) -> Commit:
-        commit = self._run(
-            lambda namespace: namespace.commit(batch), WRITE if batch.changes_anything else READ
-        )
-        if batch.erase and commit.applied:
-            self._file.scrub()
-        return commit
+        def apply(namespace: Namespace) -> Commit:
+            commit = namespace.commit(batch)
+            if changes and commit.applied and not commit.repeat:
+                self._file.reserve_growth(namespace.db)
+            return commit
+
+        changes = batch.changes_anything
+        try:
+            commit = self._run(apply, WRITE if changes else READ)
+            if batch.erase and commit.applied:
+                self._file.scrub()
+            return commit
+        except (KeyboardInterrupt, SystemExit):
+            if batch.erase:  # It may have applied.
+                self._file.scrub()
+            raise
 
     def get(self, keys: Sequence[Key]) -> list[Record | None]:
         return self._run(lambda namespace: [namespace.record(key) for key in keys])
@@ -51,15 +63,27 @@ class SQLiteBackend:
         return self._run(lambda namespace: [namespace.counter(name) for name in names])
 
     def read_log(self, start: int, limit: int) -> list[tuple[int, bytes]]:
-        return self._file.run(lambda db: db.execute(READ_LOG, (self._name, start, limit)).fetchall())
+        return self._run(lambda namespace: namespace.log().read(start, limit))
 
     def log_span(self) -> range:
-        return self._run(Namespace.log_span)
+        return self._run(lambda namespace: namespace.log().span())
 
     def trim_log(self, before: int) -> None:
         # Deleting a long log in one transaction would lock every other writer out until it was done.
-        self._run(lambda namespace: namespace.hide_entries(before), WRITE)
-        while self._run(Namespace.sweep_hidden_entries, WRITE):
+        self._run(lambda namespace: namespace.log().hide(before), WRITE)
+        rows = TRIM_ROWS
+
+        def delete_some(namespace: Namespace) -> bool:
+            return namespace.log().delete_hidden(rows)
+
+        while True:
+            try:
+                if not self._run(delete_some, WRITE):
+                    return
+            except NoRoom:
+                if rows == 1:
+                    raise
+                rows //= 2  # Each page that a step frees passes through the WAL.
             time.sleep(RETRY_INTERVAL)
 
     def follow_log(self, start: int) -> AsyncIterator[tuple[int, bytes]]:

@@ -5,22 +5,10 @@ from time import time_ns
 
 from tealtiger.storage import ABSENT, Batch, Commit, Key, Record
 from tealtiger_backends.rules import adds_fit, to_bytes, to_text
-from tealtiger_backends.sqlite.layout import LOG_ROOM, PAGE_BYTES
+from tealtiger_backends.sqlite import layout, records
+from tealtiger_backends.sqlite.log import Log
 
-ONE_RECORD = "FROM records WHERE namespace = ? AND tbl = ? AND key = ?"
-PUT_RECORD = f"REPLACE INTO records VALUES (?, ?, ?, ?, zeroblob({PAGE_BYTES}), ?)"
-READ_LOG = f"""
-    SELECT log.id % {LOG_ROOM}, entry FROM namespaces AS n CROSS JOIN log
-    WHERE name = ?1
-        AND log.id >= n.id * {LOG_ROOM} + max(?2, trimmed + 1)
-        AND log.id < (n.id + 1) * {LOG_ROOM}
-    ORDER BY log.id LIMIT ?3
-"""
-LOG_BOUNDS = f"""
-    SELECT trimmed, (SELECT max(id) - ?1 * {LOG_ROOM} FROM log WHERE id < (?1 + 1) * {LOG_ROOM})
-    FROM namespaces WHERE id = ?1
-"""
-SWEEP_ROWS = 2000
+ONE_RECORD = f"FROM records WHERE {records.ONE}"
 
 
 class Namespace:
@@ -55,6 +43,7 @@ class Namespace:
 
     def _apply(self, batch: Batch, counters: dict[str, int]) -> int:
         execute = self.db.execute
+        layout.upgrade(self.db)
         if not self.id:
             execute("INSERT INTO namespaces (name) VALUES (?)", (self.name,))
             self.id = self._look_up()
@@ -63,15 +52,8 @@ class Namespace:
                 counters[name] += amount
                 self._set_counter(to_bytes(name), counters[name])
         for (table, key), value in batch.writes.items():
-            where = (self.id, table, to_bytes(key))
-            if value is None:
-                execute(f"DELETE {ONE_RECORD}", where)
-            else:
-                execute(PUT_RECORD, (*where, batch.version, value))
-        position = 0
-        if batch.entries:
-            for position, entry in enumerate(batch.entries, self.log_span().stop):
-                execute("INSERT INTO log VALUES (?, ?)", (self.id * LOG_ROOM + position, entry))
+            records.write(self.db, (self.id, table, to_bytes(key)), batch.version, value)
+        position = self.log().append(batch.entries) if batch.entries else 0
         execute("REPLACE INTO writers VALUES (?, ?, ?, ?)", (self.id, batch.writer, batch.sequence, position))
         # Last, so that a writer which sends only one batch can retire itself.
         for writer in batch.retire:
@@ -103,24 +85,8 @@ class Namespace:
             "SELECT key, value, version FROM records"
             " WHERE namespace = ? AND tbl = ? AND key > ? ORDER BY key LIMIT ?",
             (self.id, table, to_bytes(after), limit),
-        )
+        ).fetchall()  # A half-read cursor in a traceback would keep its transaction open.
         return [(to_text(key), Record(value, version)) for key, value, version in rows]
 
-    def log_span(self) -> range:
-        trimmed, last = self.db.execute(LOG_BOUNDS, (self.id,)).fetchone() or (0, 0)
-        return range(trimmed + 1, max(trimmed, last or 0) + 1)
-
-    def hide_entries(self, before: int) -> None:
-        span = self.log_span()
-        if before > span.start:
-            query = "UPDATE namespaces SET trimmed = ? WHERE id = ?"
-            self.db.execute(query, (min(before, span.stop) - 1, self.id))
-
-    def sweep_hidden_entries(self) -> bool:
-        """Delete some of them, and say whether more may remain."""
-        base = self.id * LOG_ROOM
-        deleted = self.db.execute(
-            "DELETE FROM log WHERE id IN (SELECT id FROM log WHERE id > ? AND id < ? ORDER BY id LIMIT ?)",
-            (base, base + self.log_span().start, SWEEP_ROWS),
-        )
-        return deleted.rowcount == SWEEP_ROWS
+    def log(self) -> Log:
+        return Log(self.db, self.id)

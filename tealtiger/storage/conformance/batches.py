@@ -62,11 +62,15 @@ class BatchTests(StoreTests):
         for writer in ("gone", "gone too", "kept"):
             store.commit(Batch(writer, 1, **CHANGES))
         before = contents(store)
-        retiring = Batch("w", 1, retire=["gone", "gone too", "unknown", "w"])
+        retiring = Batch("w", 1, retire=["gone", "gone too", "unknown"])
         assert store.commit(retiring).applied and store.commit(retiring).repeat
         probes = [Batch(writer, 2, after=1) for writer in ("gone", "gone too", "kept")]
         assert [store.commit(probe).forgotten for probe in probes] == [True, True, False]
         assert contents(store) == before
+
+    def test_a_writer_may_retire_itself(self, store: Backend) -> None:
+        assert store.commit(Batch("w", 1, retire=["w"], **CHANGES)).position == 1
+        assert store.commit(Batch("w", 2, after=1)).forgotten
 
     @pytest.mark.parametrize("reason", REASONS_TO_REFUSE)
     def test_a_refused_batch_retires_nobody(self, store: Backend, reason: dict[str, Any]) -> None:
