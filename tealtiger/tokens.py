@@ -3,15 +3,15 @@
 import logging
 import string
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
 from itertools import compress, repeat
 from operator import is_
+from time import monotonic
 from typing import TYPE_CHECKING
 
 from tealtiger.cache import BoundedCache
-from tealtiger.forks import no_fork
+from tealtiger.forks import ForkAware, new_lock, no_fork
 
 if TYPE_CHECKING:
     from tiktoken import Encoding
@@ -22,7 +22,6 @@ _LOAD_SECONDS = 3.0
 _PIECE = 20_000
 _CHEAP_TO_A = bytes.maketrans((string.ascii_lowercase + " ").encode(), b"a" * 27)
 
-_loaded: "list[Encoding]" = []
 _counts: BoundedCache[int, int] = BoundedCache(100_000)
 
 logger = logging.getLogger("tealtiger")
@@ -43,10 +42,10 @@ def count_all_tokens(texts: Sequence[str]) -> int:
 
 
 def _count(text: str) -> int:
-    _await_encoding()
-    if not _loaded:
+    encoding = _loader.encoding or _loader.wait()
+    if encoding is None:
         return estimate_tokens(text)
-    return sum(len(_loaded[0].encode_ordinary(text[at : at + _PIECE])) for at in range(0, len(text), _PIECE))
+    return sum(len(encoding.encode_ordinary(text[at : at + _PIECE])) for at in range(0, len(text), _PIECE))
 
 
 def estimate_tokens(text: str) -> int:
@@ -55,30 +54,50 @@ def estimate_tokens(text: str) -> int:
     return len(data) - data.translate(_CHEAP_TO_A).count(b"aa")
 
 
-@cache
-def _await_encoding() -> None:
-    with no_fork.lock:
-        import tiktoken
+class _Loader(ForkAware):
+    """Loads the encoding on a thread. The download has no timeout; if it ends late, later counts use it."""
 
-    # The download has no timeout of its own. If it ends late, later counts use it.
-    loader = threading.Thread(target=_load, args=(tiktoken.get_encoding,), daemon=True)
-    loader.start()
-    loader.join(_LOAD_SECONDS)
-    if not _loaded:
-        _warn_once()
+    def __init__(self) -> None:
+        self.encoding: Encoding | None = None
+        self._thread: threading.Thread | None = None
+        self._lock = new_lock()
+        self._wait_until = 0.0
+        self._warned = False
+        self.watch_forks()
+
+    def wait(self) -> "Encoding | None":
+        """All callers together wait for a few seconds, once."""
+        # What the download imports is imported here, so that no fork comes in the middle of it.
+        with no_fork.lock, self._lock:
+            if self._thread is None:
+                import requests  # noqa: F401
+                from tiktoken import Encoding
+                from tiktoken_ext.openai_public import ENCODING_CONSTRUCTORS
+
+                # Not `tiktoken.get_encoding`: it downloads under a lock that the application's calls need.
+                def load() -> None:
+                    with suppress(OSError, ValueError):
+                        self.encoding = Encoding(**ENCODING_CONSTRUCTORS[ENCODING]())
+
+                self._wait_until = self._wait_until or monotonic() + _LOAD_SECONDS
+                thread = threading.Thread(target=load, name="tealtiger-tokens", daemon=True)
+                thread.start()
+                self._thread = thread
+            thread = self._thread
+        thread.join(max(0, self._wait_until - monotonic()))
+        with self._lock:
+            is_news = self.encoding is None and not self._warned
+            self._warned |= is_news
+        if is_news:
+            logger.warning(
+                "tiktoken could not load %s, so tokens are estimated high. Offline, set TIKTOKEN_CACHE_DIR.",
+                ENCODING,
+            )
+        return self.encoding
+
+    def after_fork(self, in_child: bool) -> None:
+        if in_child:
+            self._thread = None  # It did not come along, so the child makes its own attempt.
 
 
-def _load(get_encoding: "Callable[[str], Encoding]") -> None:
-    with suppress(OSError, ValueError):
-        _loaded.append(get_encoding(ENCODING))
-
-
-_warned = threading.Lock()
-
-
-def _warn_once() -> None:
-    if _warned.acquire(blocking=False):
-        logger.warning(
-            "tiktoken could not load %s, so tokens are estimated high. Offline, set TIKTOKEN_CACHE_DIR.",
-            ENCODING,
-        )
+_loader = _Loader()

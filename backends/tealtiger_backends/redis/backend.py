@@ -22,7 +22,7 @@ ONLY_READS, NEVER_FITS = b"", b"0 1 0"
 class RedisBackend:
     """Opened from a URL, or from a redis-py client whose settings it copies.
 
-    A namespace needs no creating here, so `create` has no effect.
+    A namespace needs no creating here. Without `create`, a user who may only read is accepted.
     """
 
     in_process = False
@@ -44,7 +44,7 @@ class RedisBackend:
             raise BackendMisconfigured("RedisBackend takes a URL, or a blocking redis.Redis or RedisCluster.")
         self.location = f"redis {place} {tag}"
         self._wait_replicas = wait_replicas
-        check_at_start(self.log_span)
+        check_at_start(partial(self._link.probe, writes=create, waits=create and wait_replicas > 0))
 
     def _run(self, *arguments: bytes) -> Any:
         return self._link.run(arguments)
@@ -54,7 +54,7 @@ class RedisBackend:
         if batch.changes_anything:
             replicas = self._wait_replicas if batch.replicate else 0
             mode = b"replicate" if replicas else b"write"
-        *stale, summary = self._link.run([b"commit", mode, *_flatten(batch)], replicas)
+        *stale, summary = self._link.run([b"commit", mode, *_flatten(batch)], replicas or None)
         outcome, seconds, microseconds, position, *values = summary.split()
         now_ms = int(seconds) * 1000 + int(microseconds) // 1000
         counters = dict(zip(batch.adds, map(int, values), strict=True))

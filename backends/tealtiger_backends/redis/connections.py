@@ -63,7 +63,9 @@ class Connection:
             self._redis.connect()
         except (AuthenticationError, ResponseError) as error:
             # The server's own words are left out, as they may repeat the password.
-            problem = "has no such database" if "DB index" in str(error) else "refused the login"
+            problem = "refused the login"
+            if "DB index" in str(error) or "select" in str(error).lower():
+                problem = "has no such database, or does not allow SELECT"
             raise Unusable(f"Redis {problem}.") from None
 
     def call(self, deadline: float, command: Sequence[bytes]) -> Any:

@@ -100,6 +100,8 @@ def _checked(connection: Connection) -> Connection:
             f"Redis has maxmemory-policy {policy}, which could drop freezes, budgets and the audit trail. "
             "Use noeviction or a volatile-* policy."
         )
+    if [int(part) for part in info.get("redis_version", "7.0").split(".")[:2]] < [6, 2]:
+        raise Unusable(f"Redis 6.2 or later is needed, and this is {info['redis_version']}.")
     if info.get("role") == "slave":
         raise BackendUnavailable("This Redis is a replica, and the store needs the primary.")
     return connection

@@ -1,5 +1,6 @@
 -- Every operation on one namespace. ARGV[1] names it, and `take` gives its arguments in turn.
--- `state` is a hash of the layout, the log's bounds, counters ("c:"), writers ("w:") and versions ("v:").
+-- `state` is a hash of the layout, the log's bounds, the number of records, counters ("c:"), writers ("w:")
+-- and versions ("v:").
 -- `values` and the sorted set `index` hold each record under its "v:" name. `log` is a stream.
 local state, values, index, log = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local call, LAYOUT = redis.call, '1'
@@ -24,17 +25,66 @@ local function greater(a, b)
   return a > b
 end
 
+-- A record is there only if both its value and its version are.
 local function add_record(reply, name)
+  local value, version = call('HGET', values, name), call('HGET', state, name)
   reply[#reply + 1] = name
-  reply[#reply + 1] = call('HGET', values, name) or ''
-  reply[#reply + 1] = call('HGET', state, name) or ''
+  reply[#reply + 1] = version and value or ''
+  reply[#reply + 1] = value and version or ''
 end
 
-local header = call('HMGET', state, 'layout', 'trimmed', 'appended')
-local trimmed, appended = tonumber(header[2] or 0), tonumber(header[3] or 0)
-if greater(header[1] or LAYOUT, LAYOUT) then
-  return redis.error_reply('LAYOUT ' .. header[1] .. ' is newer than this release. Upgrade ag2-tealtiger.')
+local layout, trimmed, appended, records, lost =
+  unpack(call('HMGET', state, 'layout', 'trimmed', 'appended', 'records', 'lost'))
+trimmed, appended = tonumber(trimmed or 0), tonumber(appended or 0)
+if greater(layout or LAYOUT, LAYOUT) then
+  return redis.error_reply('LAYOUT ' .. layout .. ' is newer than this release. Upgrade ag2-tealtiger.')
 end
+
+-- The bounds of the stream itself, if there is one.
+local function stream_bounds()
+  local info = redis.pcall('XINFO', 'STREAM', log)
+  for i = 1, type(info) == 'table' and #info or 0, 2 do
+    if info[i] == 'last-generated-id' then
+      local last, first = tonumber(info[i + 1]:match('%d+')), call('XRANGE', log, '-', '+', 'COUNT', 1)[1]
+      return first and tonumber(first[1]:match('%d+')) - 1 or last, last
+    end
+  end
+end
+
+-- Makes the keys that are left agree again, and keeps all that they hold. Each writer is marked, and
+-- `lost` is set for a process that starts later, so that both are told. Lost entries need no repair:
+-- the bounds in `state` still cover them.
+local function repair()
+  call('ZREMRANGEBYRANK', index, 0, -1) -- First, because a full server allows it, and then the rest.
+  for _, name in ipairs(call('HKEYS', state)) do
+    local kind = name:sub(1, 2)
+    if kind == 'w:' then
+      call('HSET', state, name, call('HGET', state, name):match('%S+ %S+') .. ' lost')
+    elseif kind == 'v:' and call('HEXISTS', values, name) == 0 then
+      call('HDEL', state, name)
+    end
+  end
+  local version = 'recovered.' .. table.concat(call('TIME'), '.')
+  for _, name in ipairs(call('HKEYS', values)) do
+    call('HSETNX', state, name, version)
+    call('ZADD', index, '0', name)
+  end
+  lost = '1'
+  call('HSET', state, 'layout', LAYOUT, 'trimmed', digits(trimmed), 'appended', digits(appended),
+    'records', call('HLEN', values), 'lost', lost)
+end
+
+-- Any of the four keys may have been evicted or deleted.
+local held_values = call('HLEN', values)
+local damaged = held_values ~= call('ZCARD', index)
+if layout then
+  damaged = damaged or held_values == 0 and records ~= '0'
+else
+  local before_first, last = stream_bounds()
+  trimmed, appended = before_first or 0, last or 0
+  damaged = damaged or held_values > 0 or appended > 0
+end
+if damaged then repair() end
 
 -- Redis 7 can say beforehand whether its access rules would stop a batch half way.
 local function may_write(adds, has_records)
@@ -62,10 +112,14 @@ local function apply(writer, sequence, version, adds, entries, puts)
     call('HSET', values, name, take())
     call('ZADD', index, '0', name)
   end
+  local first_deleted = taken + 1
   for name in take do -- Deleted records and retired writers.
     call('HDEL', state, name)
     call('HDEL', values, name)
     call('ZREM', index, name)
+  end
+  if puts > 0 or records ~= digits(held_values) or taken > first_deleted then
+    call('HSET', state, 'records', call('HLEN', values))
   end
   return position
 end
@@ -104,24 +158,44 @@ local function commit(reply)
   local names, held = read_state(counts + expects + 1)
   local counters, adds, fits = read_counters(tonumber(counts), names, held)
   local writer, last = names[#names], held[#names]
-  if last then
-    local last_sequence, position = string.match(last, '(%S+) (%S+)')
-    if not greater(sequence, last_sequence) then
-      -- WAIT covers only what this connection wrote, and the first try used another.
-      if mode == 'replicate' then call('HSET', state, writer, last) end
-      return 'repeat', sequence == last_sequence and position or '0', counters
-    end
-    if greater(after, last_sequence) then return 'forgotten', '0', counters end
-  elseif after ~= '0' then
+  local last_sequence, position, marked = string.match(last or '0 0', '(%S+) (%S+) ?(%S*)')
+  if last and not greater(sequence, last_sequence) then
+    -- WAIT covers only what this connection wrote, and the first try used another.
+    if mode == 'replicate' then call('HSET', state, writer, last) end
+    return 'repeat', sequence == last_sequence and position or '0', counters
+  end
+  if lost and expects ~= '0' then -- The first batch that relies on a record is told of the loss.
+    call('HDEL', state, 'lost')
     return 'forgotten', '0', counters
   end
+  if greater(after, marked == '' and last_sequence or '0') then return 'forgotten', '0', counters end
   for i = counts + 1, counts + expects do
-    if take() ~= (held[i] or '') then add_record(reply, names[i]) end
+    local expected, name = take(), names[i]
+    if expected ~= (held[i] or '') and (expected ~= '' or call('HEXISTS', values, name) == 1) then
+      add_record(reply, name)
+    end
   end
   if #reply > 0 or not fits then return 'refused', '0', counters end
   if mode == 'check' then return 'applied', '0', counters end
   if not may_write(adds, #ARGV > taken + entries) then return 'forbidden', '0', counters end
   return 'applied', apply(writer, sequence, version, adds, tonumber(entries), tonumber(puts)), counters
+end
+
+-- The first of the commands that the server lacks or forbids. Each comes with arguments that show the
+-- access rules its key.
+local function missing_command(writes)
+  local needed = {{'TIME'}, {'HGET', values, ''}, {'HEXISTS', values, ''}, {'XINFO', 'STREAM', log},
+    {'ZRANGEBYLEX', index, '-', '+'}, {'XRANGE', log, '-', '+'}}
+  for _, command in ipairs(writes and {{'HSET', state, '', ''}, {'HSETNX', state, '', ''},
+    {'HINCRBY', state, '', '1'}, {'HDEL', values, ''}, {'HKEYS', state}, {'ZADD', index, '0', ''},
+    {'ZREM', index, ''}, {'ZREMRANGEBYRANK', index, '0', '0'}, {'XADD', log, '*', '', ''},
+    {'XTRIM', log, 'MINID', '0'}} or {}) do
+    needed[#needed + 1] = command
+  end
+  for _, command in ipairs(redis.acl_check_cmd and needed or {}) do
+    local exists, allowed = pcall(redis.acl_check_cmd, unpack(command))
+    if not (exists and allowed) then return command[1] end
+  end
 end
 
 local operation, reply = take(), {}
@@ -131,6 +205,9 @@ if operation == 'commit' then
     return redis.error_reply('NOPERM this user needs the @hash, @sortedset and @stream commands.')
   end
   reply[#reply + 1] = outcome .. ' ' .. now[1] .. ' ' .. now[2] .. ' ' .. position .. ' ' .. counters
+elseif operation == 'probe' then
+  local missing = missing_command(ARGV[2] == 'write')
+  if missing then return redis.error_reply('NOPERM the store needs the command ' .. missing .. '.') end
 elseif operation == 'get' then
   for i = 2, #ARGV do add_record(reply, ARGV[i]) end
 elseif operation == 'scan' then
