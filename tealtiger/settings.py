@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
@@ -12,12 +12,14 @@ import msgspec
 from tealtiger.actions import GovernanceMode
 from tealtiger.money import MAX_DOLLARS
 from tealtiger.names import check_name, suggest
+from tealtiger.paths import check_store_in_working_directory, path_from, url_from
 
 _PREFIX = "TEALTIGER_"
 _FILE_VARIABLE = "TEALTIGER_CONFIG"
 # Kubernetes sets these for any service whose name starts with "tealtiger".
 _SERVICE_LINK = re.compile(r".*_(SERVICE_HOST|PORT)(_.*)?")
 _YEAR = 366 * 86_400
+_PATHS = {"backend": url_from, "policy_file": path_from, "state_dir": path_from}
 
 Dollars = Annotated[float, msgspec.Meta(ge=0, le=MAX_DOLLARS)]
 Patience = Annotated[float, msgspec.Meta(ge=0, le=_YEAR)]
@@ -75,10 +77,16 @@ def load_settings(**arguments: Any) -> Settings:
     given = {
         name: _checked(name, value, "Argument") for name, value in arguments.items() if value is not None
     }
-    return Settings(**(_from_file() | _from_environment() | given))
+    chosen = _from_folder(Path(), _from_environment() | given)
+    return Settings(**_from_file(chosen) | chosen)
 
 
-def _from_file() -> dict[str, Any]:
+def _from_folder(folder: Path, values: dict[str, Any]) -> dict[str, Any]:
+    """With each path made absolute, so that a change of working directory changes nothing."""
+    return values | {name: _PATHS[name](folder, values[name]) for name in values.keys() & _PATHS}
+
+
+def _from_file(overridden: Container[str]) -> dict[str, Any]:
     path = Path(os.environ.get(_FILE_VARIABLE, "tealtiger.toml"))
     if _FILE_VARIABLE not in os.environ and not path.exists():
         return {}
@@ -87,9 +95,9 @@ def _from_file() -> dict[str, Any]:
     except (OSError, ValueError, RecursionError) as error:
         raise ValueError(f"Cannot read {path}: {error}") from None
     values = {name: _checked(name, value, f"{path}: setting") for name, value in table.items()}
-    for name in values.keys() & {"policy_file", "state_dir"}:
-        values[name] = str(path.parent / Path(values[name]).expanduser())
-    return values
+    if "backend" in values and "backend" not in overridden:
+        check_store_in_working_directory(path, values["backend"])
+    return _from_folder(path.parent, values)
 
 
 def _from_environment() -> dict[str, Any]:

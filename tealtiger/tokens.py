@@ -72,7 +72,7 @@ class _Loader(ForkAware):
             if self._thread is None:
                 import requests  # noqa: F401
                 from tiktoken import Encoding
-                from tiktoken_ext.openai_public import ENCODING_CONSTRUCTORS
+                from tiktoken_ext.openai_public import ENCODING_CONSTRUCTORS  # type: ignore[import-untyped]
 
                 # Not `tiktoken.get_encoding`: it downloads under a lock that the application's calls need.
                 def load() -> None:

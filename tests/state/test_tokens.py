@@ -50,6 +50,36 @@ def test_tokens_are_counted_with_the_real_encoding():
     assert counts == O200K_COUNTS
 
 
+STALLED = """
+import os, threading, requests, tiktoken, tiktoken.registry
+from tealtiger import tokens
+
+stalled = threading.Event()
+requests.get = lambda url: (stalled.set(), threading.Event().wait())
+tokens._LOAD_SECONDS = 0.1
+tokens.count_tokens("first")
+assert stalled.wait(20)
+
+def use_both():
+    ranks = {bytes([n]): n for n in range(256)}
+    own = dict(name="own", pat_str=".", mergeable_ranks=ranks, special_tokens={})
+    tiktoken.list_encoding_names()
+    tiktoken.registry.ENCODING_CONSTRUCTORS["own"] = lambda: own
+    print(tiktoken.get_encoding("own").encode("a"), tokens.count_tokens("12345"), flush=True)
+
+if os.fork():
+    os.wait()
+use_both()
+"""
+
+
+def test_a_stalled_download_holds_up_no_other_encoding_no_fork_and_no_exit(tmp_path):
+    environment = os.environ | {"TIKTOKEN_CACHE_DIR": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", STALLED], env=environment, capture_output=True, timeout=30)
+
+    assert (done.returncode, done.stdout) == (0, b"[97] 5\n" * 2)
+
+
 @pytest.mark.parametrize("network", ["silent", "refusing"])
 def test_offline_the_estimate_is_high_and_is_announced_once(tmp_path, network):
     with socket.socket() as proxy:

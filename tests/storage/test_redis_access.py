@@ -44,6 +44,7 @@ def test_a_login_is_used(locked, login):
         ("redis://:{password}-not@{host}", "refused the login"),
         ("redis://nobody:{password}@{host}", "refused the login"),
         ("redis://elsewhere:{password}@{host}", "[Nn]o permissions"),
+        ("redis://partial:{password}@{host}", "needs the command ZADD"),
         ("redis://:{password}@{host}/99", "no such database"),
         ("redis+cluster://:{password}@{host}", "cluster support disabled"),
         ("redis+cluster://{host}", "wants a login"),
@@ -54,6 +55,25 @@ def test_a_refusal_stops_construction_and_shows_no_password(locked, url, problem
     with pytest.raises(BackendMisconfigured, match=problem) as caught:
         open_backend(url.format(host=locked, password=PASSWORD))
     assert PASSWORD not in everything_shown(caught.value)
+
+
+COMMANDS = ["EVAL", "EVALSHA", "WAIT", "SELECT", "TIME", "HMGET", "HLEN", "XADD", "XTRIM", "ZRANGEBYLEX"]
+
+
+def test_a_forbidden_command_stops_construction_even_when_the_script_is_cached(server):
+    url = f"{server.url}/1?wait_replicas=1"
+    for command in COMMANDS:
+        server.client().execute_command("ACL", "SETUSER", "default", "+@all", "-script")
+        open_backend(url).close()
+        server.client().execute_command("ACL", "SETUSER", "default", f"-{command}")
+        with pytest.raises(BackendMisconfigured):
+            open_backend(url)
+
+
+@pytest.mark.parametrize("command", ["EVAL", "EVALSHA", "HMGET", "XADD"])
+def test_a_command_that_was_renamed_away_stops_construction(command):
+    with RedisServer(f'rename-command {command} ""') as server, pytest.raises(BackendMisconfigured):
+        open_backend(server.url)
 
 
 def test_a_server_that_repeats_the_password_is_not_quoted():
@@ -78,7 +98,7 @@ def test_a_user_who_may_not_ask_for_info_is_told_once_what_went_unchecked(locked
 
 
 def test_a_user_who_may_make_only_part_of_a_batch_makes_none_of_it(locked):
-    store = open_backend(f"redis://partial:{PASSWORD}@{locked}", "partial")
+    store = open_backend(f"redis://partial:{PASSWORD}@{locked}", "partial", create=False)
     with gives_up_in_time("needs the @hash, @sortedset"):
         store.commit(spend())
     assert spent(store) == 0

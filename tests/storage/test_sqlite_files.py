@@ -30,14 +30,15 @@ def sql(statement):
 
 def on_disk():
     """Read by another process, since closing a file would drop this one's locks on it."""
-    return subprocess.run(["cat", *Path().glob("store.db*")], capture_output=True, check=True).stdout
+    files = [path for path in Path().glob("store.db*") if path.name != "store.db-reserve"]  # It is random.
+    return subprocess.run(["cat", *files], capture_output=True, check=True).stdout
 
 
 def test_the_files_are_private_and_in_wal_mode():
     store = open_backend(URL)
     store.commit(spend())
     modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in Path().iterdir()}
-    assert modes == {"store.db": 0o600, "store.db-wal": 0o600, "store.db-shm": 0o600}
+    assert modes == {f"store.db{side}": 0o600 for side in ("", "-wal", "-shm", "-reserve")}
     assert sql("PRAGMA journal_mode") == [("wal",)]
 
 
@@ -93,7 +94,7 @@ def other_application():
 
 def newer_layout():
     open_backend(URL).close()
-    sql("PRAGMA user_version = 2")
+    sql("PRAGMA user_version = 3")
 
 
 def corrupt_store():
@@ -105,7 +106,7 @@ def corrupt_store():
     ("make", "problem"),
     [
         (other_application, "another application's database"),
-        (newer_layout, "layout 2, newer"),
+        (newer_layout, "layout 3, newer"),
         (corrupt_store, "malformed"),
         (lambda: FILE.write_text("Dear diary,\n" * 100), "not a database"),
         (lambda: FILE.write_text("\n"), "not a database"),
@@ -165,7 +166,10 @@ def test_no_copy_is_left_behind_when_records_have_moved_between_pages():
     live = []
     for number in range(1, 5000):
         live.append(number)
-        writes = {("things", str(n)): b"<%d>" % n * rng.randint(1, 60) for n in (number, rng.choice(live))}
+        writes = {
+            ("things", str(n)): b"<%d>" % n * rng.choice([1, 5, 20, 60, 400])
+            for n in (number, rng.choice(live))
+        }
         if rng.random() < 0.5:
             writes["things", str(live.pop(rng.randrange(len(live))))] = None
         store.commit(Batch("w", number, writes=writes))
