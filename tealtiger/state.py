@@ -5,6 +5,7 @@ import gc
 import sys
 import traceback
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from weakref import ref
 
@@ -17,6 +18,7 @@ from tealtiger.checks.context.tables import conversation_context, standing_conte
 from tealtiger.forks import new_lock
 from tealtiger.names import check_name
 from tealtiger.operations.opening import open_store
+from tealtiger.paths import url_from
 from tealtiger.pipeline.actions import Pipeline
 from tealtiger.policies.context import Rules, Sections, parse
 from tealtiger.policies.evaluator import Evaluator
@@ -69,7 +71,7 @@ class TealState:
             "mutations": mutations,
         }
         self._explicit = {name: section for name, section in parse(Sections, given, "A section") if section}
-        self._backend = backend
+        self._backend = url_from(Path(), backend) if isinstance(backend, str) else backend  # It opens later.
         self._engine = Evaluator((), Sections(**self._explicit))
         self._own: Pipeline | None = None
         """On the store that it opened itself, if it has."""

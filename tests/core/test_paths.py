@@ -1,10 +1,12 @@
 """Relative paths in settings."""
 
+import asyncio
 from pathlib import Path
 
 import pytest
 
 from ag2_tealtiger import TealTigerGuard
+from tealtiger import TealState
 from tealtiger.settings import load_settings
 
 
@@ -63,6 +65,14 @@ def test_a_guard_keeps_its_store_when_the_working_directory_changes(config, tmp_
 
     assert TealTigerGuard(backend=f"sqlite:///{tmp_path}/own.db").is_frozen("coder")
     assert guard.settings.state_dir == str(tmp_path / "state")
+
+
+def test_a_state_that_opens_its_store_later_opens_the_one_that_it_was_given(config, tmp_path, monkeypatch):
+    state = TealState(backend="sqlite:///own.db")
+    monkeypatch.chdir(config.parent)
+    asyncio.run(state.get_entries("coder"))
+
+    assert list(tmp_path.rglob("own.db")) == [tmp_path / "own.db"]
 
 
 def test_a_store_in_the_working_directory_is_not_left_behind_in_silence(config, caplog):

@@ -45,8 +45,9 @@ def test_what_is_left_is_kept_whole_and_each_writer_is_told(store, redis_url, pa
     assert store.commit(Batch("w", 1)).repeat is ("state" not in parts)
     assert store.commit(Batch("w", 2, after=1)).forgotten
     later = spend(expect={KEY: record.version if record else ABSENT})
-    assert store.commit(later).forgotten
     assert store.commit(later).position == (1 if {"state", "log"} <= set(parts) else 4)
+    check = Batch(later.writer, 2, expect={KEY: later.version}, after=1)
+    assert store.commit(check).forgotten and store.commit(check).applied
 
 
 def test_the_span_still_covers_a_lost_log(store, redis_url):
@@ -80,6 +81,7 @@ def test_a_guard_that_starts_later_records_the_loss(redis_url, parts):
 
     with TealTigerGuard(backend=redis_url, state_dir="another") as later:
         assert later.is_frozen("coder") is ("values" not in parts)
+        assert later.check_tool("other", "search").allowed and later.check_tool("other", "search").allowed
         assert resets(later) == 1
 
 

@@ -164,7 +164,7 @@ local function commit(reply)
     if mode == 'replicate' then call('HSET', state, writer, last) end
     return 'repeat', sequence == last_sequence and position or '0', counters
   end
-  if lost and expects ~= '0' then -- The first batch that relies on a record is told of the loss.
+  if lost and after ~= '0' and expects ~= '0' then -- Somebody is told, even if no earlier writer is alive.
     call('HDEL', state, 'lost')
     return 'forgotten', '0', counters
   end
