@@ -50,7 +50,9 @@ def run(backend: str | None, model: str | None) -> None:
         setup = Setup(url, f"demo-{uuid.uuid4().hex[:8]}", budget, model, backend is None, folder)
         with setup.guard() as guard:
             if guard.store.backend.in_process:
-                raise DemoError("Processes cannot share that backend. Name a SQLite or a Redis URL.")
+                raise DemoError(
+                    "Processes cannot share that backend. Name a SQLite, PostgreSQL or Redis URL."
+                )
             guard.store.sync()  # a guard starts even when its store is down
             import_module("ag2_tealtiger.v1")  # says how to get an AG2 that is missing or too old
             from ag2_tealtiger.demo.chat import run_chat

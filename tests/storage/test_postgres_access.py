@@ -59,7 +59,7 @@ def refusal(url, **options):
         "postgres://postgres@127.0.0.1:{port}/postgres",
         "POSTGRESQL://postgres@127.0.0.1:{port}",
         "postgresql+psycopg://postgres@127.0.0.1:{port}/postgres?sslmode=disable&application_name=my%20app",
-        "postgresql+psycopg2://postgres@127.0.0.1:{port}/postgres?options=-c%20search_path%3Dnowhere",
+        "postgresql+psycopg2://postgres@127.0.0.1:{port}/postgres?options=-c+search_path%3Dnowhere",
         "postgresql+asyncpg://postgres@127.0.0.1:{port}/postgres?ssl=prefer",
         "postgresql:///postgres?host={folder}&port={port}&user=postgres",
         "postgresql://postgres@{encoded_folder}:{port}/postgres",

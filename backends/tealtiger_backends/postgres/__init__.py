@@ -1,10 +1,10 @@
-from importlib.util import find_spec
-
 from tealtiger.storage import BackendMisconfigured
 
-if find_spec("psycopg") is None:
-    raise BackendMisconfigured("PostgreSQL needs the extra `postgres`: install 'ag2-tealtiger[postgres]'.")
-
-from tealtiger_backends.postgres.backend import PostgresBackend
+try:
+    from tealtiger_backends.postgres.backend import PostgresBackend
+except ImportError as error:
+    raise BackendMisconfigured(
+        "PostgreSQL needs the extra `postgres`: install 'ag2-tealtiger[postgres]'."
+    ) from error
 
 __all__ = ["PostgresBackend"]

@@ -21,6 +21,7 @@ Argument = bytes | str | list[bytes]
 Rows = list[tuple[Any, ...]]
 
 BYTEA = 17
+EMPTY_ARRAY = struct.pack("!3i", 0, 0, BYTEA)
 READ, WRITE = selectors.EVENT_READ, selectors.EVENT_WRITE
 # Unlike epoll, poll keeps nothing in the kernel for a forked child to share. Windows has only select.
 Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
@@ -117,6 +118,8 @@ def _encode(argument: Argument) -> bytes:
         return argument.encode()
     if isinstance(argument, bytes):
         return argument
+    if not argument:
+        return EMPTY_ARRAY
     # The header has the dimensions, whether any item is NULL, the type, the length and the first index.
     parts = [struct.pack("!5i", 1, 0, BYTEA, len(argument), 1)]
     for item in argument:

@@ -1,13 +1,13 @@
 """The few connections to a database that all the backends of a process share."""
 
 import os
-import random
 import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
+from itertools import cycle
 from weakref import WeakSet, WeakValueDictionary
 
 import psycopg
@@ -45,26 +45,34 @@ class Pool(ForkAware):
                 connection.disown()
             self._opened = WeakSet()
             self._idle: list[Connection] = []
+            self._queue = threading.RLock()
             self._permits = [threading.RLock() for _ in range(self._size)]
 
     def run(self, query: bytes, arguments: Sequence[Argument], deadline: float) -> Rows:
         """Sends the query again if its answer is lost, so it must be harmless to repeat."""
         # Only its owner can release an RLock. So wherever an interrupt lands, `finally` frees
-        # the permit if it was taken and does nothing if not, which a semaphore cannot tell.
+        # what was taken and nothing else, which it could not do with a semaphore.
         permit = self._permits[0]
         try:
-            for permit in self._permits:
-                if permit.acquire(blocking=False):
-                    break
-            else:
-                permit = random.choice(self._permits)
-                if not permit.acquire(timeout=max(0, deadline - time.monotonic())):
+            try:
+                # Without this queue, a thread that is done would take its permit again and starve the rest.
+                if not self._queue.acquire(timeout=max(0, deadline - time.monotonic())):
                     raise TimeoutError
+                for tries, permit in enumerate(cycle(self._permits)):
+                    if permit.acquire(timeout=0 if tries < self._size else 0.002):
+                        break
+                    if time.monotonic() > deadline:
+                        raise TimeoutError
+            finally:
+                try:  # noqa: SIM105 (an interrupt could land in `suppress`)
+                    self._queue.release()
+                except RuntimeError:
+                    pass
             return self._try_twice(query, arguments, deadline)
         except TimeoutError:
             raise BackendUnavailable(f"PostgreSQL did not answer within {PATIENCE} seconds.") from None
         finally:
-            try:  # noqa: SIM105 (an interrupt could land in `suppress`)
+            try:  # noqa: SIM105
                 permit.release()
             except RuntimeError:
                 pass

@@ -10,7 +10,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from tealtiger.storage import BackendMisconfigured
 from tealtiger_backends.urls import read_options
 
-URL = re.compile(r"postgres(?:ql)?(?:\+\w+)?://(?P<place>(?:[^@/?]*@)?[^@?]*)(?:\?(?P<query>.*))?")
+URL = re.compile(r"postgres(?:ql)?(?P<driver>\+\w+)?://(?P<place>(?:[^@/?]*@)?[^@?]*)(?:\?(?P<query>.*))?")
 FORM = (
     "A PostgreSQL URL is postgresql://[user[:password]@][host][:port][/database][?options]. "
     "In a password, write / ? @ % as %2F %3F %40 %25, and a space as %20."
@@ -35,7 +35,10 @@ def read_url(url: str) -> tuple[str, int]:
     if not all(map(_is_port, settings.get("port", "").split(","))):
         raise BackendMisconfigured(f"The port must be a number from 1 to 65535. {FORM}")
     known = [option.keyword.decode() for option in pq.Conninfo.parse(b"")]
-    settings |= read_options(parts["query"] or "", [*known, "pool_size", "ssl"])
+    query = parts["query"] or ""
+    if parts["driver"]:  # SQLAlchemy writes a space as a plus sign, and libpq does not.
+        query = query.replace("+", "%20")
+    settings |= read_options(query, [*known, "pool_size", "ssl"])
     if "\0" in "".join(settings.values()):
         raise BackendMisconfigured("A PostgreSQL URL cannot hold %00.")
     if ssl := settings.pop("ssl", None):  # As asyncpg and JDBC spell it.
