@@ -118,7 +118,7 @@ class Backlog:
         with self._lock:
             self._closing = self.waiting
             self._await_attempt(None)
-            self._changed.wait_for(lambda: not self._closing)
+            self._wait_for(lambda: not self._closing, None)
         if not self.waiting:
             with suppress(BackendUnavailable, BackendMisconfigured):
                 self.write_all_filed()
@@ -166,9 +166,18 @@ class Backlog:
         self._changed.notify_all()
         self._callers += 1
         try:
-            self._changed.wait_for(lambda: self._thread is None or self._down_at >= asked_at, seconds)
+            self._wait_for(lambda: self._thread is None or self._down_at >= asked_at, seconds)
         finally:
             self._callers -= 1
+
+    def _wait_for(self, condition: Callable[[], bool], seconds: float | None) -> None:
+        try:
+            self._changed.wait_for(condition, seconds)
+        except BaseException:  # An interrupt can end the wait with the lock held, or without it.
+            with suppress(RuntimeError):
+                self._lock.release()
+            self._lock.acquire()
+            raise
 
     def _start_retrying(self) -> None:
         # An interrupt can leave a thread that was never started.

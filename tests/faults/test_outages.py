@@ -4,6 +4,7 @@ import gc
 import logging
 import os
 import sqlite3
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -189,3 +190,19 @@ def test_a_file_that_turns_read_only_is_an_outage(open_guard, monkeypatch, caplo
     assert "readonly" in caplog.text
     assert guard.check_tool("coder", "search").allowed
     assert codes(guard) == ["BACKEND_UNAVAILABLE"]
+
+
+def test_ctrl_c_just_as_a_caller_starts_to_wait_stays_a_ctrl_c(open_guard):
+    def interrupt(frame, event, function):
+        if event == "c_return" and function.__name__ == "_release_save":  # in `Condition.wait`
+            raise KeyboardInterrupt
+
+    guard = open_guard(store := Tripwire("sqlite:///store.db"))
+    store.down = True
+    guard.check_tool("coder", "search")
+    sys.setprofile(interrupt)  # Python removes it once it has raised.
+    with pytest.raises(KeyboardInterrupt):
+        guard.flush()
+    store.down = False
+
+    assert codes(guard) == ["BACKEND_UNAVAILABLE"] and guard.check_tool("coder", "search").allowed
