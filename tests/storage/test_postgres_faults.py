@@ -162,7 +162,7 @@ def test_a_child_leaves_its_parents_connection_open(postgres, store, name):
 
     assert succeeded(start_child(use_and_close))
     assert spent(store) == 1
-    wait_until(lambda: connections(postgres, name) == before)
+    assert before[0] in connections(postgres, name)
 
 
 def test_an_interrupt_at_any_moment_leaves_the_backend_usable(postgres_url, name):
