@@ -148,6 +148,8 @@ class Action(Struct):
     """Those of them whose policies and budgets bind the actor, as well as its own."""
     approved: bool = False
     """This process saw a reviewer approve this content, and judges it again. It is not referred anew."""
+    from_person: bool = False
+    """It is a message that a person has just written, and not history or an automatic reply."""
 
 
 class Violation(Struct, frozen=True, gc=False):
@@ -232,6 +234,8 @@ class Verdict(Struct, gc=False):
     limits: tuple[Limit, ...] = ()
     stateful: tuple[str, ...] = ()
     """The ids of the other policies that apply and need the store."""
+    needs_store: bool = False
+    """One of those could block the action, so it may not go on while the store is down."""
 
 
 def strongest(violations: Sequence[Violation]) -> GovernanceAction:

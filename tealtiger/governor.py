@@ -76,6 +76,8 @@ class Governor(Controls):
         self._on_decision: Hooks[AuditEntry] = Hooks()
         self._on_referral: Hooks[EscalationReceipt] = Hooks()
         self._pipeline = Pipeline(self.store, settings, engine, mode)
+        self.tools = self._pipeline.tools
+        """For adapters: what each agent's tools are, which the policies must fit."""
         self.engine = engine
 
     @property

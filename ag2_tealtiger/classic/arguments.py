@@ -16,6 +16,7 @@ from pydantic_core import to_jsonable_python
 
 from tealtiger.cache import BoundedCache
 from tealtiger.payload import COLLECTIONS, fields_of
+from tealtiger.policies.numbers import as_float
 
 Arguments = dict[str, Any]
 Converter = Callable[[Arguments], Arguments]
@@ -119,6 +120,6 @@ def _plain(value: Any) -> Any:
         return [_plain(item) for item in value]
     if isinstance(value, Secret | SecretStr | SecretBytes):
         return _plain(value.get_secret_value())
-    if isinstance(value, Decimal) and Decimal(repr(float(value))) == value:
-        return float(value)
+    if isinstance(value, Decimal) and (number := as_float(value)) is not None:
+        return number
     return str(value) if _holds_iterator(value) else to_jsonable_python(value, fallback=str)

@@ -22,6 +22,7 @@ from tealtiger.actions import Action, Actor, GovernanceMode, Kind, Resumed
 from tealtiger.cache import BoundedCache
 from tealtiger.governor import Governor
 from tealtiger.items import Item
+from tealtiger.policies.tools import ToolSpec
 from tealtiger.scope import Scope, current_scope
 
 Agent = Any
@@ -117,6 +118,10 @@ class Identity(Struct):
     def enforced_names(self) -> tuple[str, ...]:
         """The agents whose policies can block it. Outside ENFORCE there are none."""
         return (self.actor.agent, *self.bound_by) if self.guard.mode is GovernanceMode.ENFORCE else ()
+
+    def declare(self, tools: list[ToolSpec]) -> None:
+        for agent in (self.actor.agent, *self.bound_by):
+            self.guard.tools.declare(agent, tools)
 
     def action(self, kind: Kind, tool: str | None = None, payload: Any = None) -> Action:
         return Action(kind, self.actor, tool, payload, works_for=self.works_for, bound_by=self.bound_by)

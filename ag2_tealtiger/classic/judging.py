@@ -5,7 +5,16 @@ from typing import Any
 from msgspec import Struct
 
 from ag2_tealtiger.classic.call_style import CallStyle
-from ag2_tealtiger.classic.chats import Agent, Chat, distinct, guard_of, has_model, history_of, name_of
+from ag2_tealtiger.classic.chats import (
+    Agent,
+    Chat,
+    current_turn,
+    distinct,
+    guard_of,
+    has_model,
+    history_of,
+    name_of,
+)
 from ag2_tealtiger.classic.messages import (
     Message,
     field_of,
@@ -56,6 +65,7 @@ async def judge(
     for guard in distinct([guard_of(author), *verdicts.guards]) if text and earlier != "ours" else ():
         action = chat.identity(guard, author).action("tool_result" if tool else "message", tool, judged.text)
         action.recalled, action.approved = recalled, earlier == "approved"
+        action.from_person = not (recalled or tool) and _is_from_person(chat, author, text)
         # An author with a model says an approved message again. Otherwise someone who has one is handed it.
         action.recipient = None if has_model(author) and not recalled else _first_reader(chat)
         decision = await style.decide(guard, action)
@@ -70,6 +80,16 @@ async def judge(
     verdicts.know(judged.text)
     verdicts.keep(judged.text, standing)
     return judged
+
+
+def _is_from_person(chat: Chat, author: Agent, text: str) -> bool:
+    """A person either answers a prompt for input, or writes through the program that runs the chat."""
+    turn = current_turn.get()
+    if turn is None or turn.agent is not author:
+        return chat.parent is None and not has_model(author) and author is not chat.manager
+    if author.human_input_mode == "NEVER" or text == author._default_auto_reply:
+        return False
+    return not has_model(author) or text in author._human_input[-1:]
 
 
 def _first_reader(chat: Chat) -> str | None:

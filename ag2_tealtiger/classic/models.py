@@ -17,6 +17,7 @@ from ag2_tealtiger.classic.judging import Refused
 from ag2_tealtiger.classic.lookup import turn_of
 from ag2_tealtiger.classic.messages import Message
 from ag2_tealtiger.classic.providers import Params
+from ag2_tealtiger.classic.specs import specs_of
 from ag2_tealtiger.classic.tools import CODE_TOOL, as_markdown
 from ag2_tealtiger.classic.visibility import readable_by_model
 from ag2_tealtiger.patching import Original
@@ -83,6 +84,10 @@ class _ModelCall:
         """AG2 makes its other calls on the event loop, where nothing may wait for a reviewer."""
 
     def attempt(self, original: Original, wrapper: Any, config: Params) -> Any:
+        if self.is_own_turn:
+            offered = specs_of(self.turn.agent, self.turn.chat.members, {**config, **wrapper._config_list[0]})
+            for identity in self.identities:
+                identity.declare(offered)
         if messages := config.get("messages"):
             limited = self.identities if self.sends_history else []
             schemas = providers.schema_texts({**config, **wrapper._config_list[0]}) if limited else []

@@ -21,6 +21,7 @@ from ag2_tealtiger.classic import (
     remote,
     sending,
     speakers,
+    specs,
     tools,
     turns,
     visibility,
@@ -34,6 +35,7 @@ from ag2_tealtiger.classic.chats import (
     bound_agents,
     enclosing_turn,
     guard_of,
+    name_of,
     new_stream,
 )
 from ag2_tealtiger.patching import Original, Patch, PatchTable
@@ -162,6 +164,8 @@ def attach(guard: Governor, agent: Agent) -> None:
     check_name("An agent's name", agent.name)
     if guard_of(agent) not in (None, guard):
         raise ValueError(f"Agent {agent.name!r} is attached to another guard. Detach it from that one first.")
+    offered = specs.specs_of(agent)
+    guard.tools.declare(name_of(agent), [*offered, *specs.runnable_by(agent, offered)], attaching=True)
     binding = binding_of(agent)
     install_for(binding)
     _wrap_agent(agent)
@@ -175,6 +179,7 @@ def detach(guard: Governor, agent: Agent) -> None:
         return
     binding = binding_of(agent)
     binding.guard = binding.class_patches = binding.standing_turn = None
+    guard.tools.forget(name_of(agent))
     CLASS_PATCHES.remove_user(binding)
     # The last one to leave also frees the agents that were governed only in nested chats, or by hand.
     everyone = [] if CLASS_PATCHES.is_installed else list(bound_agents.values())

@@ -22,6 +22,7 @@ from ag2_tealtiger.classic.call_style import ASYNC, CallStyle, run_now
 from ag2_tealtiger.classic.chats import Agent, Chat, ClassicTurn, Proposer, current_turn, name_of
 from ag2_tealtiger.classic.lookup import proposal_of, turn_of
 from ag2_tealtiger.classic.messages import Message, field_of, text_in, text_of
+from ag2_tealtiger.classic.specs import runnable_by, specs_of
 from ag2_tealtiger.patching import Original
 from tealtiger.actions import Action, Decision, Outcome
 from tealtiger.governor import Governor
@@ -173,6 +174,10 @@ class _FunctionCall(Struct):
         action.call_id = self.call_id
         if (function := turn.agent.function_map.get(tool)) is not None:
             self.fault = fault
+            for identity in proposer.identities:
+                if identity.guard.tools.get(identity.actor.agent, tool) is None:  # no model was offered it
+                    offered = specs_of(turn.payer, [turn.agent])
+                    identity.declare([*offered, *runnable_by(turn.agent, offered)])
             action.plumbing = self.is_handoff = tool.startswith("transfer_to_") and _is_handoff(function)
             if type(proposed) is dict:
                 action.payload, action.proposed = arguments.as_they_will_run(function, proposed), proposed

@@ -9,9 +9,11 @@ from typing import Any
 from ag2 import Agent, Plugin
 from ag2.network import Hub
 
+from ag2_tealtiger.names import valid_name
 from ag2_tealtiger.v1.middleware import GuardMiddleware, put_first, registered_on, sole_middleware, take_out
 from ag2_tealtiger.v1.network.hub import GovernedArbiter, GroupChatListener
 from ag2_tealtiger.v1.patches import PATCHES
+from ag2_tealtiger.v1.tools import schemas_in, spec_of
 from tealtiger.governor import Governor
 
 
@@ -23,6 +25,7 @@ def plugin(guard: Governor) -> Plugin:
 
 def attach(guard: Governor, agent: Agent[Any]) -> None:
     middleware = sole_middleware(agent, [*registered_on(agent), GuardMiddleware(guard)])
+    guard.tools.declare(valid_name(agent.name), map(spec_of, schemas_in(agent.tools)), attaching=True)
     PATCHES.add_user(middleware)
     put_first(agent, middleware)
 
@@ -31,6 +34,7 @@ def detach(guard: Governor, agent: Agent[Any]) -> None:
     for middleware in registered_on(agent):
         if middleware.guard is guard:
             take_out(agent, middleware)
+            guard.tools.forget(valid_name(agent.name))
 
 
 def attach_hub(guard: Governor, hub: Hub, turn_timeout: float) -> None:

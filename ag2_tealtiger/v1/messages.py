@@ -35,6 +35,7 @@ async def judge_incoming(turn: Turn, parts: list[Input], sender: Actor, *, is_ne
             return parts
         sender, is_new = origin.actor, False
     action = Action("message", sender, recipient=turn.actor.agent)
+    action.from_person = is_new and sender.role == "user"
     if turn.parent is not None and sender is turn.parent.actor:
         action = turn.parent.action("message", recipient=turn.actor.agent)
     return await _judge(turn, action, parts, is_new)

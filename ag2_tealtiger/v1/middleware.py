@@ -60,7 +60,7 @@ class GuardMiddleware:
         name = getattr(context.dependencies.get(AGENT_KEY), "name", None)
         if isinstance(event, ModelRequest) and not event.parts:  # how a LiveAgent opens its session
             self._refuse("TealTigerGuard governs ag2.Agent only. A LiveAgent's model calls escape it.")
-        elif name is None and any(policy.agents for policy in self.guard.engine.policies):
+        elif name is None and any(p.agents and p.action != "flag" for p in self.guard.engine.policies):
             self._refuse("The context names no agent, so policies with 'agents' cannot be applied.")
         actor = self.guard.actor("unnamed" if name is None else valid_name(name))
         return _ToolsOnly(event, context, turn=Turn(self.guard, actor, has_other_middleware=True))

@@ -28,6 +28,7 @@ from ag2_tealtiger.v1.hidden_calls import Request, charged, model_behind
 from ag2_tealtiger.v1.messages import judge_outgoing, remember_reply, under_present_policies
 from ag2_tealtiger.v1.parts import changed
 from ag2_tealtiger.v1.providers import request_for
+from ag2_tealtiger.v1.tools import spec_of
 from ag2_tealtiger.v1.turn import Turn, TurnMiddleware
 from ag2_tealtiger.v1.window import live_window
 from tealtiger.actions import ApprovedCall, Decision, Resumed
@@ -50,7 +51,10 @@ class ModelCallMiddleware(TurnMiddleware):
             denial = await turn.note("model_call", "LOOP_LIMIT_EXCEEDED", _STUCK, denied=True)
             return await self._refuse(turn.refused_calls[next(iter(turn.proposed))], context, denial)
         # With nothing inside this middleware, what comes next is the client, with its options bound.
-        return await self._call(cast("partial[Any]", call_next), list(events), context)
+        bound = cast("partial[Any]", call_next)
+        for agent in turn.names:
+            turn.guard.tools.declare(agent, map(spec_of, bound.keywords["tools"]))
+        return await self._call(bound, list(events), context)
 
     async def _call(self, bound: "partial[Any]", events: list[BaseEvent], context: Context) -> ModelResponse:
         turn = self._turn

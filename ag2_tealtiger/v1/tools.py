@@ -1,16 +1,18 @@
 """What a tool is, and the arguments that it will really get once AG2 has converted and completed them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from ag2.tools.final import FunctionTool
+from ag2.tools.final import FunctionTool, FunctionToolSchema, Toolkit
+from ag2.tools.schemas import ToolSchema
 from fast_depends.core import CallModel
 from pydantic import BaseModel, SecretStr, create_model
 from pydantic_core import to_jsonable_python
 
 from ag2_tealtiger.v1.iterators import SCALARS, with_iterators_named
+from tealtiger.policies.tools import ToolSpec
 
 _MASKED = str(SecretStr("secret"))
 
@@ -67,6 +69,36 @@ def _describe(tool: FunctionTool, signature: type[BaseModel]) -> ToolProfile:
         delegates=builds_agents or module.startswith("ag2.tools.subagents."),
         builds_agents=builds_agents,
     )
+
+
+def schemas_in(tools: Iterable[object]) -> Iterator[ToolSchema]:
+    """Those that are known before a turn. An MCP server's arrive with the first model call."""
+    for tool in tools:
+        if isinstance(tool, FunctionTool):
+            yield tool.schema
+        elif isinstance(tool, Toolkit):
+            yield from schemas_in(tool.tools)
+
+
+def spec_of(schema: ToolSchema) -> ToolSpec:
+    if not isinstance(schema, FunctionToolSchema):
+        return ToolSpec(schema.type)
+    function, parameters = schema.function, schema.function.parameters
+    properties = parameters.get("properties")
+    if (
+        isinstance(properties, dict)
+        and properties
+        and _stands_for_kwargs(next(reversed(properties.values())))
+    ):
+        parameters = {**parameters, "additionalProperties": True}
+    return ToolSpec(function.name, function.description or "", parameters)
+
+
+def _stands_for_kwargs(parameter: object) -> bool:
+    """AG2 lists `**kwargs` as a last parameter with this default, whatever its type."""
+    if not isinstance(parameter, dict) or parameter.get("default") != {}:
+        return False
+    return parameter.get("type") != "object"
 
 
 def _fields(function: CallModel) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -110,8 +111,9 @@ class Suggestion:
 def literal(name: str) -> str | None:
     """The glob that matches this name and no other, if there is one."""
     glob = "".join(f"[{char}]" if _needs_brackets(char) else char for char in name)
-    # A policy refuses a comma, which it takes for a list that was written as one item.
-    return glob if _is_whole(name) and "," not in name and len(glob) <= MAX_NAME_LENGTH else None
+    glob = re.sub("^-", "[-]", glob)
+    # A comma and a leading ! are always taken for slips.
+    return glob if _is_whole(name) and not re.search(",|^!", name) and len(glob) <= MAX_NAME_LENGTH else None
 
 
 def _is_whole(name: str) -> bool:
@@ -120,8 +122,9 @@ def _is_whole(name: str) -> bool:
 
 
 def _needs_brackets(char: str) -> bool:
-    """A policy refuses a space or a curly quote at the edge of a name, taking it for a slip."""
-    return char == " " or unicodedata.category(char) == "Pi" or not set("*?[").isdisjoint(folded(char))
+    """A policy takes most punctuation in a name for a slip."""
+    is_plain = char.isalnum() or char in "_-.:!" or unicodedata.category(char).startswith("M")
+    return not is_plain or not set("*?[").isdisjoint(folded(char))
 
 
 def _globs(names: Iterable[str]) -> list[str]:

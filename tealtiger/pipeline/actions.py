@@ -24,6 +24,7 @@ from tealtiger.pipeline.context import ContextPipeline
 from tealtiger.pipeline.policy_set import compile_policies
 from tealtiger.pipeline.settlement import Settler
 from tealtiger.pipeline.step import Attempt, DecisionStep, Request, Wait, closing_step, entry_step
+from tealtiger.policies.catalog import ToolCatalog
 from tealtiger.policies.evaluator import Evaluator
 from tealtiger.quotes import Quoter
 from tealtiger.settings import Settings
@@ -46,13 +47,16 @@ class Pipeline:
         self._keeper = HoldKeeper(store, settings.hold_seconds)
         self.settler = Settler(store, self._quoter, self._keeper, settings)
         self._next_sweep = 0.0
-        self.policies = compile_policies(engine, mode, self._quoter, self._keeper, settings)
+        self.tools = ToolCatalog(engine.policies)
+        self.policies = compile_policies(engine, mode, self._quoter, self._keeper, settings, self.tools)
 
     def use(self, engine: Evaluator, mode: GovernanceMode) -> None:
-        """From the next attempt on."""
+        """From the next attempt on. Raises PolicyError if a policy cannot fit the tools that are known."""
         if engine is self.policies.engine and mode is self.policies.mode:
             return
-        self.policies = compile_policies(engine, mode, self._quoter, self._keeper, self.settings)
+        if engine is not self.policies.engine:
+            self.tools.use(engine.policies)
+        self.policies = compile_policies(engine, mode, self._quoter, self._keeper, self.settings, self.tools)
         self.store.mode = mode
 
     def begin(self, action: Action) -> Attempt:

@@ -12,6 +12,7 @@ from tealtiger.checks.holds import HoldKeeper
 from tealtiger.checks.limits import Budgets
 from tealtiger.checks.loops import LoopCheck
 from tealtiger.policies.base import SharedStatePolicy, StatefulPolicy
+from tealtiger.policies.catalog import ToolCatalog
 from tealtiger.policies.context import RequireTrust
 from tealtiger.policies.evaluator import Evaluator
 from tealtiger.policies.limits import CostLimit, LoopLimit
@@ -34,14 +35,27 @@ class PolicySet:
     referral_seconds: float
     checks: Mapping[str | None, Check]
     """By id, for each policy that needs the store and is not a limit."""
+    flagging: Mapping[str | None, Check]
+    """Those of them that only flag, and so must not block even when they fail."""
+    tools: ToolCatalog
 
     def verdict(self, action: Action) -> Verdict:
         engine = self.engine
-        return engine.observe(action) if self.observing else engine.evaluate(action)
+        if self.observing:
+            return engine.observe(action)
+        verdict = engine.evaluate(action)
+        if self.tools.misfits:
+            verdict.violations = (*self.tools.objections(action), *verdict.violations)
+        return verdict
 
 
 def compile_policies(
-    engine: Evaluator, mode: GovernanceMode, quoter: Quoter, keeper: HoldKeeper, settings: Settings
+    engine: Evaluator,
+    mode: GovernanceMode,
+    quoter: Quoter,
+    keeper: HoldKeeper,
+    settings: Settings,
+    tools: ToolCatalog,
 ) -> PolicySet:
     cost_limits = [_as_published(policy) for policy in engine.policies if isinstance(policy, CostLimit)]
     budgets = Budgets(engine.digest, cost_limits, mode, quoter, keeper, settings)
@@ -58,6 +72,8 @@ def compile_policies(
         budgets,
         settings.referral_seconds,
         checks,
+        {each.id: checks[each.id] for each in engine.policies if each.id in checks and each.action == "flag"},
+        tools,
     )
 
 

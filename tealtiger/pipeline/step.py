@@ -80,7 +80,7 @@ class DecisionStep:
         is_hashed = request.verdict.encoded and (request.action.call is None or request.verdict.stateful)
         self._fingerprint = tx.keyed_hash(request.verdict.encoded) if is_hashed else ""
         self._failed: dict[tuple[type, str | None], list[Violation]] = {}
-        """The checks that have raised, by class and id, each with the denial that stands for it."""
+        """The checks that have raised, by class and id, each with the objection that stands for it."""
 
     def run(self) -> Attempt:
         while True:
@@ -145,22 +145,27 @@ class DecisionStep:
                 if decision is not None:
                     check.record(action, self._fingerprint, self._tx, decision.action is not _DENY)
                 elif (found := check.check_state(action, self._fingerprint, self._tx)) not in (None, []):
-                    violations += map(well_formed, found if type(found) is list else [found])
+                    listed = found if type(found) is list else [found]
+                    violations += [well_formed(each, self._only_flags(check)) for each in listed]
             except Exception as error:
                 is_outage = isinstance(error, BackendUnavailable)
                 if is_outage and not self._tx.offline:
                     raise
                 # In an outage, a check that must read the store has nothing to say.
-                self._failed[type(check), check.id] = [] if is_outage else [failure(check.id or "", error)]
+                failures = [] if is_outage else [failure(check.id or "", error, self._only_flags(check))]
+                self._failed[type(check), check.id] = failures
                 raise _CheckFailed from None
         return violations
+
+    def _only_flags(self, check: Check) -> bool:
+        return self._request.policies.flagging.get(check.id) is check
 
     def _with_outage(self, violations: list[Violation]) -> list[Violation]:
         if not (self._tx.offline and self._request.policies.enforcing):
             return violations
         # A result and a past message exist already, and to refuse one would only lose it.
         is_new = self._action.call is None and not self._action.recalled
-        needs_store = is_new or self._request.verdict.stateful or strongest(violations) is _REFER
+        needs_store = is_new or self._request.verdict.needs_store or strongest(violations) is _REFER
         return [*violations, UNAVAILABLE] if needs_store else violations
 
     def _review(self, decision: Decision, violations: list[Violation], checks: list[Check]) -> Attempt:

@@ -1,27 +1,18 @@
-import re
-from functools import lru_cache
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator
 
 from tealtiger.actions import Action, Violation
-from tealtiger.policies.arguments import MISSING, WRONG_SHAPE, unwrap, values_at
+from tealtiger.policies.arguments import MISSING, WRONG_SHAPE, steps_of, unwrap, values_at
 from tealtiger.policies.base import ToolPolicy
 from tealtiger.policies.constraint import Constraint
 from tealtiger.policies.fields import NOT_EMPTY, Name
-
-
-@lru_cache(maxsize=4096)
-def _steps(path: str) -> tuple[str, ...]:
-    """`items[0].price` and `items.0.price` are the same path."""
-    steps = tuple(re.sub(r"\[(\d+|\*)\]", r".\1", path).split("."))
-    if steps[0] == "$" or not all(re.fullmatch(r"\*|[^*\[\]]+", step) for step in steps):
-        raise ValueError("This is not a path. Write one such as 'query', 'options.mode' or 'items.*.price'.")
-    return steps
+from tealtiger.policies.tools import ArgumentUse
 
 
 def _valid_path(path: str) -> str:
-    _steps(path)
+    steps_of(path)
     return path
 
 
@@ -31,6 +22,10 @@ class ArgValidation(ToolPolicy):
     type: Literal["arg_validation"] = "arg_validation"
     constraints: Annotated[dict[Annotated[Name, AfterValidator(_valid_path)], Constraint], NOT_EMPTY]
     """The checks for each argument name or path."""
+
+    def arguments_used(self) -> Iterator[ArgumentUse]:
+        for path, constraint in self.constraints.items():
+            yield from (ArgumentUse(steps_of(path), types) for types in constraint.types_needed())
 
     def check(self, action: Action) -> Violation | None:
         problems = [
@@ -57,7 +52,7 @@ def _first_broken(constraint: Constraint, path: str, action: Action) -> str | No
 
 
 def _values(arguments: dict[str, Any], path: str) -> list[Any]:
-    steps = _steps(path)
+    steps = steps_of(path)
     if steps == (path,) or path not in arguments:
         return list(values_at(arguments, steps))
     # The name of an argument may itself hold a dot. Neither reading may hide the other.

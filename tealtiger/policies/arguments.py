@@ -1,8 +1,10 @@
 """Reads a call's arguments alike, whether they are JSON or the objects that AG2 has made of it."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from enum import Enum
+from functools import lru_cache
 from typing import Any, cast
 
 from tealtiger.payload import COLLECTIONS, fields_of, text_of
@@ -10,6 +12,15 @@ from tealtiger.payload import COLLECTIONS, fields_of, text_of
 MISSING: Any = object()
 WRONG_SHAPE: Any = object()
 """Stands for what lies beneath a value that cannot hold it, such as `a.b` when `a` is text."""
+
+
+@lru_cache(maxsize=4096)
+def steps_of(path: str) -> tuple[str, ...]:
+    """`items[0].price` and `items.0.price` are the same path."""
+    steps = tuple(re.sub(r"\[(\d+|\*)\]", r".\1", path).split("."))
+    if steps[0] == "$" or not all(re.fullmatch(r"\*|[^*\[\]]+", step) for step in steps):
+        raise ValueError("This is not a path. Write one such as 'query', 'options.mode' or 'items.*.price'.")
+    return steps
 
 
 def unwrap(value: Any) -> Any:

@@ -1,11 +1,25 @@
 """What every policy shares. A new type is one subclass."""
 
+from collections.abc import Iterable
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BaseModel, field_validator, model_validator
 
 from tealtiger.actions import Action, Effect, Kind, Objections, Violation
-from tealtiger.policies.fields import ANY_CASE, ANY_ORDER, NOT_EMPTY, SETTINGS, Glob, Globs, Name, covers
+from tealtiger.policies.fields import (
+    ANY_CASE,
+    ANY_ORDER,
+    NOT_EMPTY,
+    SETTINGS,
+    WILDCARD,
+    Globs,
+    Name,
+    ToolGlob,
+    ToolGlobs,
+    covers,
+    matches,
+)
+from tealtiger.policies.tools import ArgumentUse
 from tealtiger.store.transaction import Transaction
 
 Stage = Literal["tool_call", "tool_result", "message"]
@@ -22,14 +36,27 @@ class Policy(BaseModel):
     """The values of `action` that make sense for this type."""
     names_only: ClassVar[bool] = False
     """`check` reads only the kind, agent, tool and `plumbing`, so the engine may remember its answer."""
+    name_fields: ClassVar[dict[str, str]] = {
+        "agents": "agent",
+        "except_agents": "agent",
+        "tools": "tool",
+        "except_tools": "tool",
+    }
+    """The fields that hold globs, and what each names. A guard reports a near miss in any of them."""
+    granting_fields: ClassVar[tuple[str, ...]] = ("allowed", "except_agents", "except_tools")
+    """Those of them in which letter case matters."""
 
     type: str
     id: Name | None = None
     """Names the policy in decisions. By default, its type and a hash of its fields."""
     agents: Globs | None = None
     """Apply only to these agents."""
-    tools: Globs | None = None
+    except_agents: Globs | None = None
+    """Do not apply to these agents."""
+    tools: ToolGlobs | None = None
     """Apply only to these tools."""
+    except_tools: ToolGlobs | None = None
+    """Do not apply to these tools."""
     stages: Annotated[tuple[Annotated[Stage, ANY_CASE], ...], NOT_EMPTY, ANY_ORDER] | None = None
     """Apply only at these stages."""
     action: Annotated[Effect, ANY_CASE] = "deny"
@@ -42,19 +69,32 @@ class Policy(BaseModel):
     def violation(self, code: str, reason: str, risk: int) -> Violation:
         return Violation(self.id or self.type, self.action, code, reason, risk)
 
+    def failure(self, code: str, reason: str, risk: int) -> Violation:
+        """The rule could not judge. That denies, since models choose the arguments, unless it only flags."""
+        return Violation(
+            self.id or self.type, "flag" if self.action == "flag" else "deny", code, reason, risk
+        )
+
+    def arguments_used(self) -> Iterable[ArgumentUse]:
+        """What it reads of a call. A guard refuses the policy if its tools cannot have these."""
+        return ()
+
+    def watches(self, kind: Kind, agent: str, tool: str | None) -> bool:
+        """Whether it takes note in the store of such an action, which it never objects to."""
+        return False
+
     @property
     def tool_scope(self) -> tuple[str, ...] | None:
         return self.tools
 
     def binds(self, agent: str) -> bool:
-        return self.agents is None or covers(self.agents, agent)
+        return _selects(self.agents, self.except_agents, agent)
+
+    def covers_tool(self, tool: str | None) -> bool:
+        return _selects(self.tool_scope, self.except_tools, tool)
 
     def applies(self, kind: Kind, agent: str, tool: str | None) -> bool:
-        return (
-            kind in (self.stages or self.kinds)
-            and self.binds(agent)
-            and (self.tool_scope is None or covers(self.tool_scope, tool))
-        )
+        return kind in (self.stages or self.kinds) and self.binds(agent) and self.covers_tool(tool)
 
     @field_validator("action")
     @classmethod
@@ -74,15 +114,39 @@ class Policy(BaseModel):
     @model_validator(mode="after")
     def _tools_can_match(self) -> Self:
         kinds = self.stages or self.kinds
-        if self.tools and ("message" in (self.stages or ()) or not {"tool_call", "tool_result"} & {*kinds}):
+        has_no_tool = not {"tool_call", "tool_result"} & {*kinds}
+        if self.tools and ("message" in (self.stages or ()) or has_no_tool):
             raise ValueError("'tools' cannot narrow a message or a speaker, which has no tool.")
+        if self.except_tools and has_no_tool:
+            raise ValueError("'except_tools' cannot narrow a message or a speaker, which has no tool.")
         return self
+
+    @model_validator(mode="after")
+    def _something_is_left(self) -> Self:
+        pairs = {
+            "agents": (self.agents, self.except_agents),
+            "tools": (self.tool_scope or self.tools, self.except_tools),
+        }
+        for field, (chosen, excepted) in pairs.items():
+            if excepted and all(_leaves_none(excepted, glob) for glob in chosen or ("*",)):
+                raise ValueError(f"'except_{field}' leaves none of the {field} that the policy applies to.")
+        return self
+
+
+def _selects(chosen: tuple[str, ...] | None, excepted: tuple[str, ...] | None, name: str | None) -> bool:
+    return (chosen is None or covers(chosen, name)) and not (excepted and matches(excepted, name))
+
+
+def _leaves_none(excepted: tuple[str, ...], glob: str) -> bool:
+    return "*" in excepted or glob in excepted or (not WILDCARD.search(glob) and matches(excepted, glob))
 
 
 class ToolPolicy(Policy):
     """A type that also takes a single `tool`, as its namesake in AG2's bundled middleware does."""
 
-    tool: Glob | None = None
+    name_fields: ClassVar[dict[str, str]] = {**Policy.name_fields, "tool": "tool"}
+
+    tool: ToolGlob | None = None
     """Short for `tools` with one item."""
 
     @property

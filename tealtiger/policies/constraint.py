@@ -1,22 +1,31 @@
 """What arg_validation may ask of one argument."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
 import re2
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from tealtiger.payload import encode, text_of
 from tealtiger.policies.arguments import texts_in
+from tealtiger.policies.errors import shown
 from tealtiger.policies.fields import ANY_CASE, ANY_ORDER, NOT_EMPTY, SETTINGS, folded
+from tealtiger.policies.numbers import as_float, exact
+from tealtiger.policies.tools import ANY_TYPE, CONTAINERS, NUMBERS, TEXT, type_of
 
 NUMBER = (int, float, Decimal)
 TYPES: dict[str, Any] = {"str": str, "int": int, "float": NUMBER, "bool": bool, "list": list, "dict": Mapping}
-PLAIN_DECIMAL = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?")
-"""How JSON carries a Decimal. Spellings that a tool might read as another number are left out."""
+SCHEMA_TYPES = {
+    "str": "string",
+    "int": "integer",
+    "float": "number",
+    "bool": "boolean",
+    "list": "array",
+    "dict": "object",
+}
 BOUNDS = (("min", "max"), ("min_length", "max_length"), ("min_items", "max_items"))
 
 
@@ -46,15 +55,23 @@ def _source(pattern: object) -> object:
 
 
 def _single_value(value: Any) -> Any:
-    if not isinstance(value, str | int | float | None) or value != value:
-        raise ValueError("List only text, numbers, booleans and null.")
+    if not isinstance(value, str | bool | None) and exact(value) is None:
+        raise ValueError("List only text, finite numbers, booleans and null.")
     return value
+
+
+def _bound(value: Any) -> Any:
+    """A float where that loses nothing, so that 5 and 5.0 give a policy the same id."""
+    if not _has_type(value, "float") or (number := exact(value)) is None:
+        raise ValueError(f"Write a finite number, not {shown(value)}.")
+    nearest = as_float(number)
+    return value if nearest is None else nearest
 
 
 Text = Annotated[str, NOT_EMPTY]
 Pattern = Annotated[Text, BeforeValidator(_source), AfterValidator(_compilable)]
 Size = Annotated[int, Field(strict=True, ge=0)]
-Number = Annotated[float, Field(strict=True)]
+Number = Annotated[Any, AfterValidator(_bound), WithJsonSchema({"type": "number"})]
 
 
 class Constraint(BaseModel):
@@ -93,9 +110,21 @@ class Constraint(BaseModel):
             return "allowed_values"
         return self._broken_bound(value) or self._broken_text_rule(value)
 
+    def types_needed(self) -> Iterator[frozenset[str]]:
+        """For each check, the JSON Schema types of the values that could pass it."""
+        yield frozenset({SCHEMA_TYPES[self.type]}) if self.type else ANY_TYPE
+        if self.allowed_values:
+            yield frozenset(map(type_of, self.allowed_values))
+        if (self.min, self.max) != (None, None):
+            yield NUMBERS | TEXT
+        if (self.min_items, self.max_items) != (None, None):
+            yield CONTAINERS
+        if self.pattern:
+            yield TEXT
+
     def _broken_bound(self, value: Any) -> str | None:
-        for (low_name, high_name), measure in zip(BOUNDS, (_number, _length, _item_count), strict=True):
-            low, high = getattr(self, low_name), getattr(self, high_name)
+        for (low_name, high_name), measure in zip(BOUNDS, (exact, _length, _item_count), strict=True):
+            low, high = exact(getattr(self, low_name)), exact(getattr(self, high_name))
             if low is None and high is None:
                 continue
             amount = measure(value)
@@ -123,7 +152,7 @@ class Constraint(BaseModel):
         if not self.model_dump(exclude_defaults=True, exclude={"nullable"}):
             raise ValueError("Give at least one check.")
         for low_name, high_name in BOUNDS:
-            low, high = getattr(self, low_name), getattr(self, high_name)
+            low, high = exact(getattr(self, low_name)), exact(getattr(self, high_name))
             if low is not None and high is not None and low > high:
                 raise ValueError(f"'{low_name}' is above '{high_name}', so no value could pass.")
         return self
@@ -134,19 +163,9 @@ def _has_type(value: Any, name: str) -> bool:
 
 
 def _same(value: Any, allowed: Any) -> bool:
-    if isinstance(value, Decimal):
-        value = _number(value)
-        return value is not None and _same(value, allowed)
-    return bool(value == allowed) and isinstance(value, bool) == isinstance(allowed, bool)
-
-
-def _number(value: Any) -> float | None:
-    """None for NaN too, which would otherwise be neither above nor below any bound."""
-    if isinstance(value, str) and PLAIN_DECIMAL.fullmatch(value):
-        value = Decimal(value)
-    if not _has_type(value, "float") or not Decimal(value).is_finite():
-        return None
-    return value if isinstance(value, int) else float(value)
+    if _has_type(value, "float") and _has_type(allowed, "float"):
+        return exact(value) == exact(allowed)
+    return type_of(value) == type_of(allowed) and bool(value == allowed)
 
 
 def _length(value: Any) -> int:

@@ -16,6 +16,7 @@ from tealtiger.policies.fields import (
     Count,
     Glob,
     Name,
+    ToolGlob,
     covers,
     folded,
     matches,
@@ -66,7 +67,7 @@ class Provenance(Section):
         AGENT_SOURCE: "unverified",
     }
     """A source that is not listed is untrusted."""
-    tool_sources: dict[Glob, Name] = {}
+    tool_sources: dict[ToolGlob, Name] = {}
     """The source of each tool's results, where it is not `tool_output`."""
     agent_sources: dict[Glob, Name] = {}
     """The source of the messages of agents that no guard governs."""

@@ -17,6 +17,8 @@ ALSO_CALLED = {
     "condition": ("cel", "expression", "rule"),
     "cost_limit": ("budget", "cost"),
     "deny": ("block", "reject", "forbid"),
+    "except_agents": ("exclude_agents", "not_agents"),
+    "except_tools": ("exclude_tools", "not_tools", "except", "exclude"),
     "flag": ("warn", "log", "audit", "monitor"),
     "float": ("number", "double"),
     "id": ("name",),
@@ -77,15 +79,15 @@ def _problem(detail: ErrorDetails, model: type[BaseModel]) -> str:
         case "tuple_type" | "list_type":
             return "Write a list."
         case "model_type" | "dict_type":
-            return f"Write a mapping, not {_shown(given)}."
+            return f"Write a mapping, not {shown(given)}."
         case "too_short":
             return "It must not be empty."
         case "missing":
             return "It is required."
-    return f"{detail['msg']}, not {_shown(given)}."
+    return f"{detail['msg']}, not {shown(given)}."
 
 
-def _shown(given: object) -> str:
+def shown(given: object) -> str:
     if isinstance(given, str):
         return f"the text {given!r:.60}"
     is_short = isinstance(given, float | None) or (isinstance(given, int) and given.bit_length() < 64)

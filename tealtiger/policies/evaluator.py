@@ -117,13 +117,11 @@ class Evaluator:
 
     def _build_plan(self, sample: Action) -> Plan:
         kind, agents, tool = sample.kind, (sample.actor.agent, *sample.bound_by), sample.tool
-        policies = [
-            policy
-            for policy in self._candidates(tool or "")
-            if any(policy.applies(kind, agent, tool) for agent in agents)
-        ]
+        candidates = self._candidates(tool or "")
+        policies = [each for each in candidates if any(each.applies(kind, agent, tool) for agent in agents)]
+        watchers = [each for each in candidates if any(each.watches(kind, agent, tool) for agent in agents)]
         sought = frozenset(name for policy in _content(policies) for name in policy.sought)
-        return Plan(policies, self._scanner(sought or BUILT_IN_CATEGORIES), sample)
+        return Plan(policies, watchers, self._scanner(sought or BUILT_IN_CATEGORIES), sample)
 
     def _build_scanner(self, categories: frozenset[str]) -> Scanner:
         patterns = {name: pattern for name, pattern in sorted(self._patterns.items()) if name in categories}

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import translate
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, GetCoreSchemaHandler
@@ -29,9 +29,35 @@ def _usable_name(name: str) -> str:
     return name
 
 
-def _one_glob(glob: str) -> str:
-    if "," in glob:
-        raise ValueError(f"{glob!r} holds a comma. Give each name as its own item, or write ? for the comma.")
+_ONE_EACH = "Give each name as its own item of a list, such as [a, b]."
+_ONLY_GLOBS = "Names are globs, with *, ? and [a-z]: write read_* for every name that starts with read_."
+_SLIPS = (
+    (r"^(!|~|-|not\s)", "tries to exclude a name", "List it under except_tools or except_agents."),
+    (r"[,\uff0c\u3001]", "holds a comma", _ONE_EACH),
+    (r"[;\uff1b|]", "joins names with {found!r}", _ONE_EACH),
+    (r"""^['`]|['`\u2019]$|["\u201c\u201d]""", "holds a stray quote", "Write the name without it."),
+    (r"\.[*+?]|[\\^${}]|^/.*/$|\]\+", "holds {found!r}, as a regular expression does", _ONLY_GLOBS),
+    (r"\[(?!\])|(?<!\[)\]", "holds a bracket that makes no set of characters", _ONLY_GLOBS),
+)
+"""How a glob comes to match nothing: a pattern, what is wrong, and what to write."""
+_SLIPS_IN_TOOLS = (
+    (r"\s", "holds a space", _ONE_EACH),
+    (r"[()+]", "holds {found!r}, as a regular expression does", _ONLY_GLOBS),
+    (r"['`&=<>%#]", "holds {found!r}, which no provider allows in a tool's name", _ONLY_GLOBS),
+)
+"""An agent's name may hold these."""
+_CHARACTER_SET = re.compile(r"\[(?:!?[^\]^,;\s][^\],;\s]*|.)\]")
+
+
+def _can_match(slips: tuple[tuple[str, str, str], ...], glob: str) -> str:
+    if re.fullmatch(r"\[[^\]-]{2,}\]", glob):
+        raise ValueError(f"{glob!r} is a list inside quotes, and matches only one character. {_ONE_EACH}")
+    outside_sets = _CHARACTER_SET.sub("[]", glob)
+    for pattern, problem, advice in slips:
+        if found := re.search(pattern, outside_sets):
+            character = found[0][0]
+            literally = "" if character in "]/n!" else f" If the name really has it, write [{character}]."
+            raise ValueError(f"{glob!r} {problem.format(found=found[0])}. {advice}{literally}")
     return glob
 
 
@@ -67,8 +93,10 @@ ANY_ORDER = AfterValidator(_in_order)
 NOT_EMPTY = Field(min_length=1)
 
 Name = Annotated[str, AfterValidator(_usable_name)]
-Glob = Annotated[Name, AfterValidator(_one_glob)]
+Glob = Annotated[Name, AfterValidator(partial(_can_match, _SLIPS))]
 Globs = Annotated[tuple[Glob, ...], NOT_EMPTY, ANY_ORDER]
+ToolGlob = Annotated[Name, AfterValidator(partial(_can_match, _SLIPS + _SLIPS_IN_TOOLS))]
+ToolGlobs = Annotated[tuple[ToolGlob, ...], NOT_EMPTY, ANY_ORDER]
 Count = Annotated[int, Field(strict=True, ge=1, le=10**9)]
 Seconds = Annotated[float, Field(strict=True, ge=0.001, le=YEAR_SECONDS)]
 

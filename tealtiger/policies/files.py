@@ -11,6 +11,7 @@ from typing import Any
 import re2
 
 from tealtiger.policies.errors import PolicyError
+from tealtiger.policies.numbers import read_fraction
 
 MAX_FILE_BYTES = 2**20
 MAX_DEPTH = 32
@@ -67,7 +68,7 @@ def _check_depth(value: object, levels_left: int) -> None:
 
 
 def _parse_json(text: str) -> Any:
-    return json.loads(text, object_pairs_hook=_without_repeats)
+    return json.loads(text, object_pairs_hook=_without_repeats, parse_float=read_fraction)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -83,7 +84,7 @@ def _parse_toml(text: str) -> Any:
     # tomllib takes quadratic time and memory over a key such as a.a.a, before its depth can be checked.
     if re2.search(rf"""(?:(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*\.[ \t]*){{{MAX_DEPTH}}}""", text):
         raise PolicyError(TOO_DEEP)
-    return tomllib.loads(text)
+    return tomllib.loads(text, parse_float=read_fraction)
 
 
 def _parse_yaml(text: str) -> Any:

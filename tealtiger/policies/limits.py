@@ -102,7 +102,7 @@ class LoopLimit(SharedStatePolicy):
 
     type: Literal["loop_limit"] = "loop_limit"
     max_repeats: Count = 5
-    """How often the same call may be made with no new call in between."""
+    """How often the same call may be made with no new call, result or message from a person in between."""
     max_denials: Count = 5
     """The turn ends after this many denied calls in a row."""
     window_seconds: Seconds = 300
@@ -116,3 +116,7 @@ class LoopLimit(SharedStatePolicy):
     def applies(self, kind: Kind, agent: str, tool: str | None) -> bool:
         is_counted = kind == "model_call" or self.tools is None or covers(self.tools, tool)
         return is_counted and super().applies(kind, agent, tool)
+
+    def watches(self, kind: Kind, agent: str, tool: str | None) -> bool:
+        """A new result is progress, and so is a person's message, whichever agents the policy names."""
+        return kind == "message" or (kind == "tool_result" and self.applies("tool_call", agent, tool))

@@ -6,16 +6,17 @@ from pydantic import model_validator
 
 from tealtiger.actions import Action, Kind, Violation
 from tealtiger.policies.base import Policy
-from tealtiger.policies.fields import ANY_ORDER, Glob, Globs, covers, matches
+from tealtiger.policies.fields import ANY_ORDER, Globs, ToolGlob, ToolGlobs, covers, matches
 
 
 class ToolAllowlist(Policy):
     """Only the listed tools may be called."""
 
     names_only: ClassVar[bool] = True
+    name_fields: ClassVar[dict[str, str]] = {**Policy.name_fields, "allowed": "tool"}
 
     type: Literal["tool_allowlist"] = "tool_allowlist"
-    allowed: Annotated[tuple[Glob, ...], ANY_ORDER]
+    allowed: Annotated[tuple[ToolGlob, ...], ANY_ORDER]
     """An empty list allows no tool."""
     allow_plumbing: bool = True
     """Let AG2's own tools, such as handoffs, through without being listed."""
@@ -30,9 +31,10 @@ class ToolBlocklist(Policy):
     """The listed tools may not be called, even if they are AG2's own."""
 
     names_only: ClassVar[bool] = True
+    name_fields: ClassVar[dict[str, str]] = {**Policy.name_fields, "blocked": "tool"}
 
     type: Literal["tool_blocklist"] = "tool_blocklist"
-    blocked: Globs
+    blocked: ToolGlobs
 
     def check(self, action: Action) -> Violation | None:
         if covers(self.blocked, action.tool):
@@ -44,6 +46,10 @@ class Speaker(Policy):
     """Who may take the next turn in a group chat."""
 
     kinds: ClassVar[tuple[Kind, ...]] = ("speaker",)
+    name_fields: ClassVar[dict[str, str]] = {
+        **Policy.name_fields,
+        **dict.fromkeys(("allowed", "blocked", "after"), "agent"),
+    }
 
     type: Literal["speaker"] = "speaker"
     allowed: Globs | None = None

@@ -23,7 +23,9 @@ STILL_PRESENT = Violation(ENGINE, "deny", "REDACTION_INCOMPLETE", "A value could
 
 
 class Plan:
-    def __init__(self, policies: Sequence[Policy], scanner: Scanner, sample: Action) -> None:
+    def __init__(
+        self, policies: Sequence[Policy], watchers: Sequence[Policy], scanner: Scanner, sample: Action
+    ) -> None:
         """`policies` are those that apply to `sample`, which stands for every action with its names."""
         self.policies = policies
         self.scanner = scanner
@@ -32,7 +34,9 @@ class Plan:
         self.limits = tuple(
             limit for policy in policies if isinstance(policy, LimitPolicy) for limit in policy.limits()
         )
-        self.stateful = tuple(policy.id or "" for policy in policies if isinstance(policy, SharedStatePolicy))
+        stateful = [policy for policy in policies if isinstance(policy, SharedStatePolicy)]
+        self.stateful = tuple(policy.id or "" for policy in (*stateful, *watchers))
+        self.needs_store = any(policy.action != "flag" for policy in stateful)
         self.content = [policy for policy in policies if isinstance(policy, ContentPolicy)]
         self.to_redact = {
             name for policy in self.content if policy.action == "redact" for name in policy.sought
@@ -42,7 +46,7 @@ class Plan:
         self.settled = _in_order(_run([rule for rule in rules if rule.names_only], sample))
 
     def judge(self, action: Action) -> Verdict:
-        verdict = Verdict(b"", self.settled, (), UNSET, self.limits, self.stateful)
+        verdict = Verdict(b"", self.settled, (), UNSET, self.limits, self.stateful, self.needs_store)
         payload = action.payload
         try:
             if self.has_payload:
@@ -80,11 +84,11 @@ class Plan:
         return objections if self.to_redact.isdisjoint(remaining) else [*objections, STILL_PRESENT]
 
 
-def failure(policy_id: str, error: Exception) -> Violation:
+def failure(policy_id: str, error: Exception, only_flags: bool = False) -> Violation:
     """Gives the error's type alone, because its text may quote the action's data."""
     reason = f"The check failed with {type(error).__name__}."
     logger.error("%s: %s", policy_id, reason)
-    return Violation(policy_id, "deny", "ENGINE_ERROR", reason, 100)
+    return Violation(policy_id, "flag" if only_flags else "deny", "ENGINE_ERROR", reason, 100)
 
 
 def _run(rules: Sequence[Policy], action: Action) -> list[Violation]:
@@ -93,16 +97,17 @@ def _run(rules: Sequence[Policy], action: Action) -> list[Violation]:
         try:
             found = rule.check(action)
             if found is not None:
-                objections.append(well_formed(found))
+                objections.append(well_formed(found, rule.action == "flag"))
         except Exception as error:
-            objections.append(failure(rule.id or rule.type, error))
+            objections.append(failure(rule.id or rule.type, error, rule.action == "flag"))
     return objections
 
 
-def well_formed(found: object) -> Violation:
+def well_formed(found: object, only_flags: bool = False) -> Violation:
+    """A policy that only flags cannot block or delay, whatever it returns."""
     if not isinstance(found, Violation) or found.effect not in EFFECTS:
         raise TypeError("A check must return a Violation or None.")
-    return found
+    return replace(found, effect="flag", patience=0.0) if only_flags else found
 
 
 def _in_order(violations: list[Violation]) -> tuple[Violation, ...]:

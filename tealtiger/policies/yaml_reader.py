@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from tealtiger.policies.errors import PolicyError
+from tealtiger.policies.numbers import read_fraction
 
 # PyYAML follows YAML 1.1, where `no` is false, `010` is 8, `1:30` is 90 and `1e3` is text.
 PLAIN_SCALARS = {
@@ -25,6 +26,7 @@ class _Loader(yaml.CSafeLoader):
 _Loader.yaml_implicit_resolvers = {
     None: [(f"tag:yaml.org,2002:{name}", re.compile(rf"({form})\Z")) for name, form in PLAIN_SCALARS.items()]
 }
+_Loader.add_constructor("tag:yaml.org,2002:float", lambda loader, node: read_fraction(node.value))
 
 
 def parse_yaml(text: str, max_size: int, max_depth: int) -> Any:

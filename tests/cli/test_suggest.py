@@ -92,7 +92,7 @@ def test_a_file_too_large_to_load_is_refused(observer, monkeypatch):
     assert "100 bytes" in ran.err
 
 
-NAMES = st.text("aA*?[]!-^\\ .'\"#“\uff0aé界", min_size=1, max_size=3)
+NAMES = st.text("aA*?[]!-^\\ .'\"#“\uff0aé界", min_size=1, max_size=3).filter(lambda name: name[0] != "!")
 VALUES = st.none() | st.booleans() | st.integers(0, 9) | st.just("x") | st.just([]) | st.just((1,))
 CALLS = st.tuples(NAMES.filter(lambda name: name != "*"), NAMES, st.dictionaries(NAMES, VALUES, max_size=2))
 

@@ -1,10 +1,13 @@
+from contextlib import suppress
 from dataclasses import make_dataclass
 from decimal import Decimal
 
 import pytest
 
+from tealtiger.policies import PolicyError
 from tealtiger.policies.expression import FUNCTIONS
 from tests.policies.support import call, judge
+from tests.support.core import guard_with
 
 Payee = make_dataclass("Payee", ["country"])
 
@@ -56,10 +59,39 @@ def test_a_true_condition_takes_its_action(when, matching, other):
     "when", ["args.amount > 100", "!(args.amount <= 100)", "double(args.amount) > 100.0"]
 )
 @pytest.mark.parametrize("amount", ["private", "NaN", None, float("nan"), Decimal("NaN"), [1], 10**400])
-def test_a_value_that_breaks_a_condition_is_denied(when, amount):
-    (found,) = objections(when, {"amount": amount}, action="flag")
-    assert (found.effect, found.code) == ("deny", "CONDITION_ERROR")
-    assert "private" not in found.reason
+def test_a_value_that_breaks_a_condition_is_denied_unless_it_only_flags(when, amount):
+    for action, effect in [("refer", "deny"), ("flag", "flag")]:
+        (found,) = objections(when, {"amount": amount}, action=action)
+        assert (found.effect, found.code) == (effect, "CONDITION_ERROR")
+        assert "private" not in found.reason
+
+
+@pytest.mark.parametrize(
+    "when",
+    [
+        "timestamp('2026-01-05T01:00:00+02:00').getHours() == 23",
+        "timestamp('2026-01-05T01:00:00+02:00').getDayOfWeek() == 0",
+        "timestamp('2026-07-01T12:00:00Z').getHours('Europe/Oslo') == 14",
+        "timestamp('2026-01-01T12:00:00Z').getMinutes('-03:30') == 30",
+        "size(args.word) == 2 && args.word.size() == 2 && size(bytes(args.word)) == 5",
+        "args.word.matches('^..$')",
+        "duration('1h30m').getMinutes() == 90",
+        "size(args.word) > 1.5 && double('2.5') > 2 && 1u < 2",
+        "[1, 2].existsOne(x, x == 2) // it's a comment",
+        "args.percent / 100 * 2.5 == 1.25",
+        "'double(1.00000000000000000001)'.size() == 30",
+    ],
+)
+def test_answers_follow_the_specification(when):
+    assert [found.code for found in objections(when, {"word": "é你", "percent": 50})] == ["CONDITION_MATCHED"]
+
+
+def test_a_condition_sees_the_labels():
+    guard = guard_with({"type": "condition", "when": "labels.user != args.owner"})
+    assert guard.check_tool("clerk", "read", {"owner": "u-1"}).reason_codes == ["CONDITION_ERROR"]
+    with guard.scope(labels={"user": "u-1"}):
+        assert guard.check_tool("clerk", "read", {"owner": "u-1"}).allowed
+        assert guard.check_tool("clerk", "read", {"owner": "u-2"}).reason_codes == ["CONDITION_MATCHED"]
 
 
 @pytest.mark.parametrize(
@@ -69,6 +101,8 @@ def test_a_value_that_breaks_a_condition_is_denied(when, amount):
         ("args.a * 2 > 1 && type(args.b) == int", {"a": 1.5, "b": 1}, "wrong type"),
         ("args.amount", {"amount": 0}, "not a boolean"),
         ("args.rows.map(x, x).size() > 1", {"rows": [1] * 50_000}, "too large"),
+        ("!args.to.endsWith('.org')", {"to": "a.org\0.example"}, "NUL"),
+        ("double(args.a) > 100", {"a": "100.00000000000000001"}, "exactly"),
     ],
 )
 def test_the_denial_says_what_broke(when, arguments, cause):
@@ -82,4 +116,8 @@ def test_each_function_that_is_accepted_exists(function):
     time = "'2020-01-01T00:00:00Z'"
     forms = [f"{function}({value})" for value in ("'1'", "'1s'", time)]
     forms += [f"'a'.{function}('a')", f"timestamp({time}).{function}()"]
-    assert any(objections(f"[{form}].size() == 0", {}) == () for form in forms)
+    answers = []
+    for form in forms:
+        with suppress(PolicyError):
+            answers.append(objections(f"[{form}].size() == 0", {}))
+    assert () in answers

@@ -84,9 +84,10 @@ class Sloppy(Policy):
 
 
 @pytest.mark.parametrize("cls", [Raising, Sloppy])
-def test_a_broken_rule_denies_without_quoting_the_data(cls, caplog):
-    (found,) = judge([cls(id="mine", action="flag")], call({"q": "private words"})).violations
-    assert (found.policy_id, found.effect, found.code) == ("mine", "deny", "ENGINE_ERROR")
+@pytest.mark.parametrize(("action", "effect"), [("deny", "deny"), ("refer", "deny"), ("flag", "flag")])
+def test_a_broken_rule_denies_unless_it_flags_and_quotes_no_data(cls, action, effect, caplog):
+    (found,) = judge([cls(id="mine", action=action)], call({"q": "private words"})).violations
+    assert (found.policy_id, found.effect, found.code) == ("mine", effect, "ENGINE_ERROR")
     assert "mine" in caplog.text
     assert "private words" not in found.reason + caplog.text
 

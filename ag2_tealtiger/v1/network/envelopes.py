@@ -90,7 +90,9 @@ async def judge(
         return None
     only_body = words.keys() == {body_key}
     payload = body_of(envelope) if only_body else words
-    decision = await guard.a_decide(Action("message", sender, payload=payload, recipient=recipient))
+    decision = await guard.a_decide(
+        Action("message", sender, payload=payload, recipient=recipient, from_person=sender.role == "user")
+    )
     if decision.modified:
         redacted = {body_key: decision.payload} if body_key and only_body else decision.payload
         envelope.event_data = _rewritten(envelope.event_data, words, redacted)
