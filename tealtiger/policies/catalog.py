@@ -58,7 +58,7 @@ class ToolCatalog:
     def declare(self, agent: str, specs: Iterable[ToolSpec], *, attaching: bool = False) -> None:
         """Add to an agent's tools. A policy that cannot fit raises when `attaching`, and else denies."""
         offered, known = {spec.name: spec for spec in specs}, self._agents.get(agent)
-        if not attaching and known is not None and offered.items() <= known.items():
+        if known is not None and offered.items() <= known.items() and not (attaching and self.misfits):
             return
         with self._lock:
             tools = dict([*{**self._agents.get(agent, {}), **offered}.items()][-MAX_TOOLS:])

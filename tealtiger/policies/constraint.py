@@ -124,10 +124,10 @@ class Constraint(BaseModel):
 
     def _broken_bound(self, value: Any) -> str | None:
         for (low_name, high_name), measure in zip(BOUNDS, (exact, _length, _item_count), strict=True):
-            low, high = exact(getattr(self, low_name)), exact(getattr(self, high_name))
+            low, high = getattr(self, low_name), getattr(self, high_name)
             if low is None and high is None:
                 continue
-            amount = measure(value)
+            amount, low, high = measure(value), exact(low), exact(high)
             if low is not None and (amount is None or amount < low):
                 return low_name
             if high is not None and (amount is None or amount > high):

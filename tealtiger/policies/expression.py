@@ -81,6 +81,7 @@ class Expression:
         _check_names(" ".join(self._tokens))
         self._program = self._compiled(floats=False)
         self._tells_floats_apart = bool({("type", "("), ("string", "(")} & {*pairwise(tokens)})
+        self._variables = [name for name in VARIABLES if name in tokens]
         self.uses = tuple(dict.fromkeys(_uses(self._tokens)))
         # Handing a value to CEL costs time even if it is never read. "" marks a use of `args` as a whole.
         self.arguments_read = {use.path[0] if use.path and use.path[0] != "*" else "" for use in self.uses}
@@ -89,9 +90,9 @@ class Expression:
         arguments = action.payload
         if "" not in self.arguments_read:
             arguments = {name: arguments[name] for name in self.arguments_read if name in arguments}
-        names = {"agent": action.actor.agent, "tool": action.tool, "args": arguments}
-        if "labels" in self._tokens:
-            names["labels"] = dict(action.actor.labels)
+        actor = action.actor
+        names = {"agent": actor.agent, "tool": action.tool, "args": arguments, "labels": dict(actor.labels)}
+        names = {name: names[name] for name in self._variables}
         try:
             return _run(self._program, _plain(names, floats=False))
         except Undecided as error:
@@ -125,7 +126,8 @@ def _environment() -> cel.Env:
 def _run(program: cel.Expression, names: dict[str, Any]) -> bool:
     try:
         result = program.eval(data=names)
-        value, has_failed = result.value(), result.type() == cel.Type.ERROR
+        value = result.value()
+        has_failed = type(value) is str and result.type() == cel.Type.ERROR
     except RuntimeError as error:
         value, has_failed = str(error), True
     if has_failed:
@@ -137,7 +139,8 @@ def _run(program: cel.Expression, names: dict[str, Any]) -> bool:
 
 
 def _plain(value: Any, floats: bool) -> Any:
-    value = unwrap(value)
+    if type(value) is not dict and not (type(value) is str and value.isascii()):
+        value = unwrap(value)
     if isinstance(value, str):
         if "\0" in value:  # The runtime would judge only the text before it.
             raise Undecided("It meets text that holds a NUL character.")
@@ -147,14 +150,17 @@ def _plain(value: Any, floats: bool) -> Any:
     if isinstance(value, list):
         return [_plain(item, floats) for item in value]
     if isinstance(value, Mapping):
-        return {_plain(text_of(key), floats): _plain(item, floats) for key, item in value.items()}
+        return {
+            _plain(key if type(key) is str else text_of(key), floats): _plain(item, floats)
+            for key, item in value.items()
+        }
     return _number(value, floats)
 
 
 def _number(value: Any, floats: bool) -> int | float:
     """The runtime rounds an int to compare it with a double. So a number that large is always an int."""
     if (number := exact(value)) is None:
-        raise Undecided("It meets a number that is not finite.")
+        raise Undecided("It meets a number that is not finite, or is too large.")
     is_large = not -WHOLE_FLOATS < number < WHOLE_FLOATS
     is_int = is_large or (isinstance(value, int) and not floats)
     if is_int and _INTEGERS.start <= number < _INTEGERS.stop and number == int(number):

@@ -6,6 +6,8 @@ from typing import Any
 
 WHOLE_FLOATS = 2**53
 """From here on, floats have no fractions and skip some integers."""
+_LONGEST_INTEGER_BITS = 100_000
+"""About 30,000 digits. To compare an integer with a Decimal takes quadratic time."""
 _PLAIN_DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 """How JSON carries a Decimal. Spellings that a tool might read as another number are left out."""
 
@@ -16,7 +18,7 @@ def exact(value: Any) -> int | Decimal | None:
     The float 0.1 stands for one tenth, since that is what its author wrote.
     """
     if isinstance(value, int):
-        return None if isinstance(value, bool) else value
+        return None if isinstance(value, bool) or value.bit_length() > _LONGEST_INTEGER_BITS else value
     if isinstance(value, float):
         value = Decimal(float.__repr__(value)) if abs(value) < WHOLE_FLOATS else Decimal.from_float(value)
     elif isinstance(value, str) and _PLAIN_DECIMAL.fullmatch(value):

@@ -3,7 +3,8 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from tests.support.core import guard_with, model_call
+from tealtiger.actions import Action
+from tests.support.core import guard_with, model_call, stored_bytes
 
 BLOCK_SHELL = {"type": "tool_blocklist", "blocked": ["shell"]}
 
@@ -104,3 +105,24 @@ def test_a_loop_that_goes_on_is_let_in_again_after_the_window():
         if run(guard, "a") == "a":
             return
     pytest.fail("The call stayed locked out.")
+
+
+def poll(guard, answer, outcome="executed"):
+    call = guard.decide(Action("tool_call", guard.actor("coder"), "poll", {}))
+    if call.allowed:
+        guard.decide(replace(call.subject, kind="tool_result", payload=answer, call=call, outcome=outcome))
+    return call.allowed
+
+
+def test_errors_that_differ_are_no_progress():
+    guard = limited()
+    assert [poll(guard, f"request {n} failed", "failed") for n in range(3)] == [True, True, False]
+
+
+def test_progress_is_shared_as_hashes(shared_url, tmp_path):
+    guards = [limited(backend=shared_url), limited(backend=shared_url)]
+    assert all(poll(guards[n % 2], f"private words {n}") for n in range(6))
+    assert [poll(guard, "private words 5") for guard in guards] == [True, False]
+    guards[0].decide(Action("message", guards[0].actor("user"), payload="private words", from_person=True))
+    assert poll(guards[1], "private words 5")
+    assert b"private words" not in stored_bytes(shared_url, tmp_path)

@@ -2,7 +2,8 @@ import pytest
 
 from tealtiger.actions import Action, Actor
 from tealtiger.engine import TealEngine
-from tests.policies.support import call, codes
+from tealtiger.policies import PolicyError
+from tests.policies.support import SSN, call, codes, judge, message
 
 ALLOWLIST = {"type": "tool_allowlist", "allowed": ["search", "read_*"]}
 
@@ -65,3 +66,42 @@ def test_speaker(fields, last, may_speak):
 
 def test_a_speaker_policy_leaves_tool_calls_alone():
     assert codes({"type": "speaker", "blocked": ["coder"]}, call()) == []
+
+
+@pytest.mark.parametrize(
+    ("glob", "advice"),
+    [
+        *((glob, "its own item") for glob in ("a; b", "a b", "a|b", "[a, b]", "{a,b}", "a\uff0cb")),
+        *((glob, "except_tools") for glob in ("!step", "-step", "not step")),
+        *((glob, "write read_") for glob in ("read_.*", "^a$", "(a)", "a[", "a_[^b]", "[a-z]+", r"a\d")),
+        *((glob, "stray quote") for glob in ("'a'", '"a"', "a'", "`a`")),
+    ],
+)
+@pytest.mark.parametrize("field", ["blocked", "tools", "except_tools"])
+def test_a_name_that_can_never_match_is_an_error(field, glob, advice):
+    with pytest.raises(PolicyError, match=advice):
+        judge({"type": "tool_blocklist", "blocked": ["shell"], field: [glob]}, call())
+
+
+@pytest.mark.parametrize(
+    ("glob", "name"), [("git[.]*", "git.push"), ("fs.read", "fs.read"), ("a[;]b", "a;b"), ("[!a]*", "b")]
+)
+def test_an_unusual_name_can_still_be_written(glob, name):
+    policy = {"type": "tool_blocklist", "blocked": [glob], "agents": ["Ana's clerk (EU)"]}
+    assert codes(policy, call(tool=name, agent="Ana's clerk (EU)")) == ["TOOL_BLOCKED"]
+
+
+def test_exceptions_are_left_alone_and_need_the_exact_case():
+    policy = {"type": "pii_block", "except_tools": ["crm_*"], "except_agents": ["payroll"]}
+    cases = [("crm_add", "coder"), ("mail", "payroll"), ("mail", "coder"), ("CRM_add", "Payroll")]
+    found = [bool(codes(policy, call({"ssn": SSN}, tool, agent))) for tool, agent in cases]
+    assert found == [False, False, True, True]
+    assert codes(policy, message(f"SSN {SSN}")) == ["PII_DETECTED"]
+
+
+@pytest.mark.parametrize(
+    "fields", [{"except_tools": ["*"]}, {"agents": ["a1"], "except_agents": ["a?"]}], ids=str
+)
+def test_exceptions_that_leave_nothing_are_an_error(fields):
+    with pytest.raises(PolicyError, match="leaves none"):
+        judge({"type": "pii_block", **fields}, call())
