@@ -126,7 +126,7 @@ def small_disk(tmp_path):
     disk = tmp_path / "disk"
     disk.mkdir()
     if subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", "size=6m", "none", disk], capture_output=True
+        ["mount", "-t", "tmpfs", "-o", "size=3m", "none", disk], capture_output=True
     ).returncode:
         pytest.skip("needs the right to mount a tmpfs")
     yield disk
@@ -138,6 +138,11 @@ def fill(disk):
         while True:
             filler.write(bytes(4096))
     assert shutil.disk_usage(disk).free == 0
+
+
+def test_the_wal_does_not_keep_the_room_that_the_database_needs(small_disk):
+    with closing(open_backend(f"sqlite:///{small_disk}/store.db")) as store:
+        assert all(store.commit(spend()).applied for _ in range(1000))
 
 
 @pytest.mark.parametrize("batches", [20, 10_000], ids=["by another file", "by the store"])

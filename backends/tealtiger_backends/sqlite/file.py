@@ -126,6 +126,8 @@ class StoreFile(ForkAware):
 
     def _after_release(self, work: Callable[[], T]) -> T:
         self._reserve.release()
+        if self._db and self._wal_bytes() > BASE_BYTES:
+            self._explained(self._empty_wal)  # It may hold the room that the database needs.
         self._checkpoint_due = True  # A write then reuses the WAL from its start.
         return self._explained(work)
 
