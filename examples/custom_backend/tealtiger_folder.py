@@ -64,6 +64,7 @@ class FolderBackend:
         if not folder.is_dir():
             raise BackendMisconfigured(f"There is no store at {folder}.")
         self._path = folder / f"{sha256(ascii(namespace).encode()).hexdigest()}.json"
+        self.location = f"folder {self._path}"
 
     @contextmanager
     def _locked(self) -> Iterator[Contents]:

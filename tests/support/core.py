@@ -3,10 +3,12 @@
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 
 from ag2_tealtiger import TealTigerGuard
 from tealtiger import TealEngine
 from tealtiger.actions import Action, ModelRequest, Usage
+from tealtiger.storage import open_backend
 
 SSN = "536-90-4399"
 # A dollar per thousand output tokens, and free input, keep the sums easy.
@@ -57,7 +59,9 @@ def race(count, work, *arguments, method="fork"):
 def stored_bytes(url, folder):
     """Everything that a thief of the store would get."""
     if url.startswith("sqlite"):
-        return b"".join(path.read_bytes() for path in folder.glob("store.db*"))
+        with closing(open_backend(url, os.environ["TEALTIGER_NAMESPACE"], create=False)) as store:
+            compressed = [entry for _, entry in store.read_log(1, 10**6)]
+        return b"".join([*(path.read_bytes() for path in folder.glob("store.db*")), *compressed])
     if url.startswith("postgres"):
         from tests.support.postgres_server import stored_rows
 
