@@ -2,13 +2,14 @@
 
 import multiprocessing
 import os
+import sqlite3
+import zlib
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 
 from ag2_tealtiger import TealTigerGuard
 from tealtiger import TealEngine
 from tealtiger.actions import Action, ModelRequest, Usage
-from tealtiger.storage import open_backend
 
 SSN = "536-90-4399"
 # A dollar per thousand output tokens, and free input, keep the sums easy.
@@ -59,9 +60,11 @@ def race(count, work, *arguments, method="fork"):
 def stored_bytes(url, folder):
     """Everything that a thief of the store would get."""
     if url.startswith("sqlite"):
-        with closing(open_backend(url, os.environ["TEALTIGER_NAMESPACE"], create=False)) as store:
-            compressed = [entry for _, entry in store.read_log(1, 10**6)]
-        return b"".join([*(path.read_bytes() for path in folder.glob("store.db*")), *compressed])
+        files = b"".join(path.read_bytes() for path in folder.glob("store.db*"))
+        with closing(sqlite3.connect(f"{(folder / 'store.db').absolute().as_uri()}?mode=ro", uri=True)) as db:
+            return files + b"".join(
+                zlib.decompress(pack) for (pack,) in db.execute("SELECT entries FROM packs")
+            )
     if url.startswith("postgres"):
         from tests.support.postgres_server import stored_rows
 
