@@ -20,8 +20,8 @@ from tests.support.redis_groups import wait_until
 
 CLERKS = [Role(with_state=False), Role(threads=3), Role(threads=2, is_proxied=True)]
 CLERKS += [Role(mode="MONITOR", with_state=False, is_proxied=True), Role(mode="OBSERVE", with_state=False)]
-OPERATIONS_PER_CONVERSATION = 1000
-"""For each AG2. A conversation takes as long as about fifty other operations."""
+OPERATIONS_PER_CONVERSATION = 2500
+"""For each AG2. A conversation takes as long as about a hundred other operations."""
 
 
 @dataclass
@@ -46,7 +46,7 @@ def run(
 ):
     """`only` names the kinds of fault to inject, if not all. Without `faults`, each comes once."""
     agents = tuple(installed_agent_clerks()) if with_agents else ()
-    pace = min(OPERATIONS_PER_CONVERSATION, operations // 20)
+    pace = min(OPERATIONS_PER_CONVERSATION, operations // 12)
     roles = CLERKS + [Role(clerk, pace=pace, is_proxied=True) for clerk in agents]
     warm_up(agents)
     with STORES[store](folder) as (urls, store_faults), _no_old_garbage():
