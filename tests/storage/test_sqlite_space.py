@@ -81,6 +81,12 @@ def test_small_records_are_cheap_and_freed_space_is_used_again():
     assert sizes[-1] < 1.2 * sizes[0] < 2000 * 250
 
 
+def test_a_writer_that_retires_itself_leaves_no_row():
+    """The outage file writes each of its batches so."""
+    assert open_backend(URL).commit(Batch("w", 1, retire=["w"], entries=[b"e"])).position == 1
+    assert sql("SELECT * FROM writers") == []
+
+
 def test_a_trim_inside_a_pack_removes_just_its_entries_and_a_damaged_pack_is_a_gap():
     store = open_backend(URL)
     entries = [os.urandom(100) for _ in range(300)]  # They do not compress, so they can be searched for.

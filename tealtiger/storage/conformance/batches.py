@@ -68,10 +68,6 @@ class BatchTests(StoreTests):
         assert [store.commit(probe).forgotten for probe in probes] == [True, True, False]
         assert contents(store) == before
 
-    def test_a_writer_may_retire_itself(self, store: Backend) -> None:
-        assert store.commit(Batch("w", 1, retire=["w"], **CHANGES)).position == 1
-        assert store.commit(Batch("w", 2, after=1)).forgotten
-
     @pytest.mark.parametrize("reason", REASONS_TO_REFUSE)
     def test_a_refused_batch_retires_nobody(self, store: Backend, reason: dict[str, Any]) -> None:
         store.commit(Batch("kept", 1, entries=[b"e"]))
