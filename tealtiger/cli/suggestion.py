@@ -111,7 +111,7 @@ class Suggestion:
 def literal(name: str) -> str | None:
     """The glob that matches this name and no other, if there is one."""
     glob = "".join(f"[{char}]" if _needs_brackets(char) else char for char in name)
-    glob = re.sub("^-", "[-]", glob)
+    glob = re.sub("^-|[.:]$", r"[\g<0>]", glob)
     # A comma and a leading ! are always taken for slips.
     return glob if _is_whole(name) and not re.search(",|^!", name) and len(glob) <= MAX_NAME_LENGTH else None
 

@@ -42,6 +42,7 @@ _SLIPS = (
 """How a glob comes to match nothing: a pattern, what is wrong, and what to write."""
 _SLIPS_IN_TOOLS = (
     (r"\s", "holds a space", _ONE_EACH),
+    (r"[.:]$", "ends in {found!r}", "Write the name without it."),
     (r"[()+]", "holds {found!r}, as a regular expression does", _ONLY_GLOBS),
     (r"['`&=<>%#]", "holds {found!r}, which no provider allows in a tool's name", _ONLY_GLOBS),
 )

@@ -75,6 +75,7 @@ def test_a_speaker_policy_leaves_tool_calls_alone():
         *((glob, "except_tools") for glob in ("!step", "-step", "not step")),
         *((glob, "write read_") for glob in ("read_.*", "^a$", "(a)", "a[", "a_[^b]", "[a-z]+", r"a\d")),
         *((glob, "stray quote") for glob in ("'a'", '"a"', "a'", "`a`")),
+        ("refund.", "without it"),
     ],
 )
 @pytest.mark.parametrize("field", ["blocked", "tools", "except_tools"])
