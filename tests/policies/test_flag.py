@@ -6,7 +6,7 @@ from tealtiger.actions import Action, Violation
 from tealtiger.policies import Policy, StatefulPolicy
 from tests.support.core import entries_with, guard_with
 
-DENIAL = Violation("mine", "deny", "MINE", "No.", 50, retry_after=1000, patience=1e9)
+DENIAL = Violation("mine", "deny", "MINE", "No.", 50, retry_after=0.01, patience=0.05)
 
 
 class Denies(Policy):

@@ -1,9 +1,12 @@
 import pytest
 
 from tealtiger.actions import Action, Actor
+from tealtiger.checks.accounts import PUBLISHED
 from tealtiger.engine import TealEngine
+from tealtiger.operations.spending import recent_spending
 from tealtiger.policies import PolicyError
 from tests.policies.support import SSN, call, codes, judge, message
+from tests.support.core import guard_with
 
 ALLOWLIST = {"type": "tool_allowlist", "allowed": ["search", "read_*"]}
 
@@ -106,3 +109,11 @@ def test_exceptions_are_left_alone_and_need_the_exact_case():
 def test_exceptions_that_leave_nothing_are_an_error(fields):
     with pytest.raises(PolicyError, match="leaves none"):
         judge({"type": "pii_block", **fields}, call())
+
+
+def test_a_stored_limit_with_such_a_name_can_still_be_read():
+    guard = guard_with()
+    stored = [{"id": "old", "agents": ["coder", "a; b"], "max_per_agent": 5.0}]
+    guard.store.transact(lambda tx: tx.put(PUBLISHED, guard.engine.digest, stored))
+    guard.check_tool("coder", "search")
+    assert [line.limit for line in recent_spending(guard.store) if line.policy_id == "old"] == [5]
