@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tealtiger.governor import Governor
     from tealtiger.operations.reports import BudgetState
     from tealtiger.policies.base import Policy
+    from tealtiger.scope import ReplyRefused
     from tealtiger.state import TealState
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "Governor",
     "Policy",
     "ReferralError",
+    "ReplyRefused",
     "TealEngine",
     "TealState",
     "verify_export",
@@ -41,6 +43,7 @@ __getattr__ = lazy_exports(
         "tealtiger.policies.base": ("Policy",),
         "tealtiger.checks.referrals": ("ReferralError",),
         "tealtiger.operations.reports": ("BudgetState",),
+        "tealtiger.scope": ("ReplyRefused",),
         "tealtiger.state": ("TealState",),
     },
 )

@@ -48,6 +48,8 @@ class Settings(msgspec.Struct, frozen=True):
     budget_wait_seconds: Patience = 10.0
     referral_seconds: Lifetime = 86_400.0
     referral_wait_seconds: Patience = 0.0
+    denial_text: Text | None = None
+    pending_text: Text | None = None
     prices: dict[str, Price] = {}
     tool_costs: dict[str, Dollars] = {}
 
@@ -66,6 +68,8 @@ class Options(TypedDict, total=False):
     budget_wait_seconds: float
     referral_seconds: float
     referral_wait_seconds: float
+    denial_text: str | None
+    pending_text: str | None
     prices: Mapping[str, Mapping[str, float]]
     tool_costs: Mapping[str, float]
 

@@ -1,22 +1,28 @@
 """Turns a decision into its audit row. Nothing that an agent wrote gets there unscrubbed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from tealtiger.actions import Decision, GovernanceAction, Row
+from tealtiger.actions import Action, Decision, GovernanceAction, Row
 from tealtiger.audit import telemetry
 from tealtiger.cache import BoundedCache
 from tealtiger.payload import text_of
+from tealtiger.policies.arguments import MISSING, WRONG_SHAPE, steps_of, values_at
+from tealtiger.policies.base import Policy
+from tealtiger.policies.recording import RecordArguments
 
 MAX_NAME = 128
 MAX_ARGUMENTS = 64
+MAX_VALUES = 20
 _SOURCES = {"freeze": "freeze", "backend": "store", "approval": "approval", "set_budget": "budget"}
 
 
 class Describer:
-    def __init__(self, scrub: Callable[[str], str]) -> None:
+    def __init__(self, scrub: Callable[[str], str], policies: Sequence[Policy] = ()) -> None:
         self._scrub = scrub
+        self._recorders = [policy for policy in policies if isinstance(policy, RecordArguments)]
         self._signatures: BoundedCache[tuple[Any, ...], tuple[str, dict[str, str]]] = BoundedCache(4096)
 
     def name(self, name: Any) -> str:
@@ -54,9 +60,41 @@ class Describer:
             row.metadata = {"executor": action.executor}
         elif action.works_for:
             row.metadata = {**(row.metadata or {}), "works_for": action.works_for[-1]}
+        if self._recorders and action.kind == "tool_call" and (recorded := self._recorded(action)):
+            row.metadata = {**(row.metadata or {}), "arguments": recorded}
         if decision.reason_codes:
             _add_grounds(row, decision)
         return row
+
+    def _recorded(self, action: Action) -> dict[str, Any]:
+        paths = (
+            path
+            for policy in self._recorders
+            if any(
+                policy.applies("tool_call", agent, action.tool)
+                for agent in (action.actor.agent, *action.bound_by)
+            )
+            for path in policy.arguments
+        )
+        recorded = {}
+        for path in sorted(set(paths)):
+            with suppress(
+                Exception
+            ):  # Arguments that cannot be read must not keep a decision off the record.
+                steps = steps_of(path)
+                found = values_at(action.payload, steps)
+                present = (value for value in found if value is not MISSING and value is not WRONG_SHAPE)
+                if values := [self._value(steps, value) for value in islice(present, MAX_VALUES)]:
+                    recorded[path] = values if "*" in steps else values[0]
+        return recorded
+
+    def _value(self, steps: Sequence[str], value: Any) -> Any:
+        """Some values, such as nine digits under `ssn`, are known only by the name that they stand under."""
+        name = next((step for step in reversed(steps) if step != "*" and not step.isdecimal()), "")
+        text, label = text_of(value)[: MAX_NAME * 64], f"{name}: "
+        scrubbed = self.name(self._scrub(label + text).removeprefix(label))
+        is_plain = value is None or (type(value) in (bool, int, float) and abs(value) < 2**53)
+        return value if is_plain and scrubbed == text else scrubbed
 
     def _describe(self, signature: tuple[Any, ...], arguments: dict[Any, Any]) -> tuple[str, dict[str, str]]:
         shown = islice(arguments.items(), MAX_ARGUMENTS)

@@ -1,6 +1,6 @@
 """An audit entry as users read it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tealtiger.actions import GovernanceAction, GovernanceMode, Row
@@ -50,9 +50,11 @@ class AuditEntry:
     session: str
     policy_ids: list[str]
     labels: dict[str, str]
+    position: int | None = field(default=None, compare=False)
+    """In the trail. A hook's entry has none."""
 
     @classmethod
-    def from_row(cls, row: Row) -> "AuditEntry":
+    def from_row(cls, row: Row, position: int | None = None) -> "AuditEntry":
         actor = row.actor
         correlation_id = row.correlation_id or row.decision_id
         teec = TEEC(
@@ -93,4 +95,5 @@ class AuditEntry:
             session=actor.session,
             policy_ids=list(row.policy_ids),
             labels=dict(actor.labels),
+            position=position,
         )

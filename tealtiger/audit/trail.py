@@ -5,9 +5,10 @@ import os
 import shutil
 import tempfile
 from array import array
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar, overload
 
@@ -26,15 +27,23 @@ Progress = Callable[[int], object]
 """Called now and then with the number of entries done since its last call."""
 
 
+Page = list[tuple[int, bytes]]
+Export = Callable[[Iterator[Page]], Iterator[dict[str, Any]]]
+
+
+def read_pages(backend: Backend, span: range, progress: Progress | None = None) -> Iterator[Page]:
+    start = span.start
+    while start < span.stop and (page := backend.read_log(start, min(PAGE, span.stop - start))):
+        start = page[-1][0] + 1
+        yield page if start <= span.stop else [item for item in page if item[0] < span.stop]
+        if progress:
+            progress(len(page))
+
+
 def read_lines(
     backend: Backend, span: range, progress: Progress | None = None
 ) -> Iterator[tuple[int, bytes]]:
-    start = span.start
-    while start < span.stop and (page := backend.read_log(start, min(PAGE, span.stop - start))):
-        yield from (item for item in page if item[0] < span.stop)
-        start = page[-1][0] + 1
-        if progress:
-            progress(len(page))
+    return chain.from_iterable(read_pages(backend, span, progress))
 
 
 def unpruned(backend: Backend, read: Callable[[range], T]) -> T:
@@ -51,8 +60,8 @@ def missing(positions: range) -> str:
     return f"Entry {first} is missing" if first == last else f"Entries {first} to {last} are missing"
 
 
-def entry_of(line: bytes) -> AuditEntry:
-    return AuditEntry.from_row(read_row(line))
+def entry_of(position: int, line: bytes) -> AuditEntry:
+    return AuditEntry.from_row(read_row(line), position)
 
 
 class AuditTrail(Sequence[AuditEntry]):
@@ -99,12 +108,7 @@ class AuditTrail(Sequence[AuditEntry]):
                 near = [other for other in positions[index : index + PAGE] if abs(other - position) < PAGE]
                 page = dict(self._backend.read_log(min(near), max(near) - min(near) + 1))
             if position in page:  # unless it was pruned meanwhile
-                yield entry_of(page[position])
-
-    async def follow(self, start: int | None = None) -> AsyncIterator[tuple[int, AuditEntry]]:
-        """Entries with their positions, from `start` or else from now on, for ever."""
-        async for position, line in self._backend.follow_log(start or self._backend.log_span().stop):
-            yield position, entry_of(line)
+                yield entry_of(position, page[position])
 
 
 class AgentTrail(AuditTrail):
@@ -150,13 +154,28 @@ def summarize(entries: Iterable[AuditEntry]) -> dict[str, Any]:
 
 def exported(position: int, line: bytes) -> dict[str, Any]:
     """An entry's fields, with the stored line that they come from, which is what the chain covers."""
-    fields = msgspec.to_builtins(entry_of(line))
+    fields = msgspec.to_builtins(entry_of(position, line))
     if not fields["labels"]:  # Exports from before there were labels must still equal their stored lines.
         del fields["labels"]
-    return {**fields, "position": position, "sealed": line.decode()}
+    return {**fields, "sealed": line.decode()}
 
 
-def export(backend: Backend, path: str | os.PathLike[str], progress: Progress | None = None) -> int:
+def everything(pages: Iterator[Page]) -> Iterator[dict[str, Any]]:
+    return (exported(position, line) for page in pages for position, line in page)
+
+
+def export(backend: Backend, path: str | os.PathLike[str], select: Export, progress: Progress | None) -> int:
+    def pages(span: range, gaps: list[range]) -> Iterator[Page]:
+        due = span.start
+        for page in filter(None, read_pages(backend, span, progress)):
+            if page[-1][0] + 1 != due + len(page):
+                held = {position for position, _ in page}
+                first = next(at for at in range(due, span.stop) if at not in held)
+                gaps.append(range(first, min(at for at in held if at > first)))
+            due = page[-1][0] + 1
+            yield page
+        gaps.append(range(due, span.stop))
+
     def write(file: BinaryIO, span: range) -> tuple[int, range]:
         """Returns the number of entries, and the first positions that held none."""
         if spans and not file.seekable():
@@ -166,12 +185,13 @@ def export(backend: Backend, path: str | os.PathLike[str], progress: Progress | 
         if spans:
             file.truncate(file.seek(0))
         spans.append(span)
-        count, gap, due = 0, range(0), span.start
-        for position, line in read_lines(backend, span, progress):
+        count = 0
+        gaps: list[range] = []
+        for fields in select(pages(span, gaps)):
             # ASCII, because some readers split lines at Unicode's own separators.
-            file.write(json.dumps(exported(position, line)).encode() + b"\n")
-            count, gap, due = count + 1, gap or range(due, position), position + 1
-        return count, gap or range(due, span.stop)
+            file.write(json.dumps(fields).encode() + b"\n")
+            count += 1
+        return count, gaps[0]
 
     spans: list[range] = []
     with _replacing(Path(path)) as file:

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from tealtiger.actions import HASH_LENGTH, Row, read_row
+from tealtiger.audit.extract import proof_of
 from tealtiger.audit.trail import PAGE, Progress, exported, missing
 from tealtiger.store.chain import ChainHasher
 
@@ -28,6 +29,8 @@ class Verification:
     problem: str | None = None
     checkpoint: str | None = None
     """Stands for every entry so far, in order. Keep it elsewhere, and pass it to a later verification."""
+    filter: dict[str, Any] | None = None
+    """Set for a filtered export: the question that it answers."""
 
     def __bool__(self) -> bool:
         return self.ok
@@ -172,18 +175,49 @@ def verify_export(
 ) -> Verification:
     """Verify a file that `export_audit_trail` wrote. It needs no store."""
     try:
-        first, _ = next(_exported_lines(path))
+        first = next(_exported_fields(path))
     except StopIteration:  # which is also what a failed copy leaves
         return Verification(False, 0, 1, "The file holds no entries.")
     except Broken as broken:
         return Verification(False, 0, broken.position, broken.problem)
+    if "filter" in first:
+        return _verify_extract(_exported_fields(path, progress), ChainHasher(audit_key), checkpoint)
     lines = _exported_lines(path), _exported_lines(path, progress)
-    return verify(range(first, first), *lines, ChainHasher(audit_key), checkpoint)
+    return verify(range(first["position"], first["position"]), *lines, ChainHasher(audit_key), checkpoint)
+
+
+def _verify_extract(
+    lines: Iterator[dict[str, Any]], hasher: ChainHasher, checkpoint: str | None
+) -> Verification:
+    vouched = _parse_checkpoint(checkpoint) if checkpoint is not None else None
+    count, cut = 0, Cut()
+    try:
+        for fields in lines:
+            cut.position = fields["position"]
+            if "filter" not in fields or fields["proof"] != proof_of(hasher, cut.digest, fields):
+                raise Broken(cut.position, "A line was changed, removed or added, or the audit key differs.")
+            count, cut.digest = count + 1, fields["proof"]
+        if not fields["last"]:
+            raise Broken(cut.position + 1, "The file's last lines are missing.")
+        if vouched and vouched != cut:
+            raise Broken(cut.position, "The checkpoint was not made from this filtered export.")
+    except Broken as broken:
+        return Verification(False, count, broken.position, broken.problem)
+    return Verification(True, count, checkpoint=cut.as_checkpoint(), filter=fields["filter"])
 
 
 def _exported_lines(
     path: str | os.PathLike[str], progress: Progress | None = None
 ) -> Iterator[tuple[int, bytes]]:
+    for fields in _exported_fields(path, progress):
+        if "filter" in fields:
+            raise Broken(fields["position"], "This line is from a filtered export.")
+        yield fields["position"], fields["sealed"].encode()
+
+
+def _exported_fields(
+    path: str | os.PathLike[str], progress: Progress | None = None
+) -> Iterator[dict[str, Any]]:
     position = 0
     with open(path, encoding="utf-8-sig", errors="replace") as file:
         for number, text in enumerate(iter(lambda: file.readline(_MAX_LINE_BYTES), ""), 1):
@@ -192,7 +226,8 @@ def _exported_lines(
             try:
                 fields = json.loads(text, object_pairs_hook=_without_repeats)
                 line = fields["sealed"].encode()
-                unchanged = fields == exported(int(fields["position"]), line)
+                own = {name: fields[name] for name in ("filter", "last", "proof") if "filter" in fields}
+                unchanged = fields == exported(int(fields["position"]), line) | own
             except (
                 ValueError,
                 msgspec.DecodeError,
@@ -203,12 +238,12 @@ def _exported_lines(
                 RecursionError,
             ):
                 raise Broken(position + 1, f"Line {number} is not an exported entry in UTF-8.") from None
-            position = int(fields["position"])
+            position = fields["position"] = int(fields["position"])
             if not unchanged:
                 raise Broken(position, f"The fields on line {number} differ from the stored entry.")
             if progress and number % PAGE == 0:
                 progress(PAGE)
-            yield position, line
+            yield fields
 
 
 def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:

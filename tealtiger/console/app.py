@@ -1,7 +1,7 @@
 """The console's routes. The page asks for each of its panels again every few seconds."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import jinja2
 import msgspec
@@ -17,6 +17,7 @@ from starlette.staticfiles import StaticFiles
 
 from tealtiger.actions import EVERYONE
 from tealtiger.audit import search
+from tealtiger.audit.filter import Filter, Question
 from tealtiger.checks.referrals import ReferralError
 from tealtiger.console.access import HOSTS, Gate, Secrets
 from tealtiger.console.chart import spend_chart
@@ -95,7 +96,7 @@ class Views:
 
     def audit(self, request: Request) -> Response:
         query = request.query_params
-        wanted = search.Filter(0, **{name: query.get(name) for name in _FILTERS})
+        wanted = Filter(**cast(Question, {name: query.get(name) or None for name in _FILTERS}))
         before = int(query["before"]) if query.get("before") else None
         backend = self._controls.store.backend
         found = search.search(backend, wanted, AUDIT_ROWS, before=before, reach=AUDIT_REACH)

@@ -1,13 +1,18 @@
 """The operator's side of a guard: freezes, budgets, referrals and the trail."""
 
 import os
+from collections.abc import AsyncIterator
 from datetime import datetime
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from tealtiger.actions import EVERYONE, Actor
 from tealtiger.audit import trail
+from tealtiger.audit.entry import AuditEntry
+from tealtiger.audit.extract import extract
+from tealtiger.audit.filter import Filter, Question
 from tealtiger.audit.prune import prune
+from tealtiger.audit.search import search
 from tealtiger.audit.trail import AuditTrail, Progress, read_lines, unpruned
 from tealtiger.audit.verify import Verification, verify
 from tealtiger.checks import agents
@@ -80,10 +85,27 @@ class Controls(ReferralControls):
     def summary(self) -> dict[str, Any]:
         return trail.summarize(self.audit_trail)
 
-    def export_audit_trail(self, path: str | os.PathLike[str], *, progress: Progress | None = None) -> int:
-        """Write the trail as JSON lines, and return how many."""
+    def search_audit_trail(
+        self, *, limit: int | None = None, **question: Unpack[Question]
+    ) -> list[AuditEntry]:
+        """The entries that match, oldest first. With a `limit`, only that many of the newest."""
+        most = len(self.audit_trail) if limit is None else limit
+        return [hit.entry for hit in reversed(search(self.store.backend, Filter(**question), most).hits)]
+
+    def follow(self, *, after: int | None = None, **question: Unpack[Question]) -> AsyncIterator[AuditEntry]:
+        """Every process's entries, from now on or after a `position`, until this guard is closed."""
+        from tealtiger.audit.follow import follow  # asyncio is slow to import, and few commands need it
+
+        return follow(self.store, Filter(**question), after)
+
+    def export_audit_trail(
+        self, path: str | os.PathLike[str], *, progress: Progress | None = None, **question: Unpack[Question]
+    ) -> int:
+        """Write the trail, or the entries that match, as JSON lines, and return how many."""
+        wanted = Filter(exact_ids=True, **question)
         self.store.backlog.flush()
-        return trail.export(self.store.backend, path, progress)
+        select = partial(extract, self.store, wanted) if wanted.question else trail.everything
+        return trail.export(self.store.backend, path, select, progress)
 
     def verify_audit_trail(
         self, checkpoint: str | None = None, *, progress: Progress | None = None

@@ -68,7 +68,7 @@ def compile_policies(
         mode,
         enforcing,
         observing,
-        Describer(engine.scrub),
+        Describer(engine.scrub, engine.policies),
         budgets,
         settings.referral_seconds,
         checks,

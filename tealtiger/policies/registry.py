@@ -15,6 +15,7 @@ BUILT_IN = {
     "pii_block": "content:PiiBlock",
     "prompt_injection_block": "injection:PromptInjectionBlock",
     "rate_limit": "limits:RateLimit",
+    "record_arguments": "recording:RecordArguments",
     "require_trust": "context:RequireTrust",
     "secret_detection": "content:SecretDetection",
     "speaker": "names:Speaker",

@@ -48,6 +48,8 @@ class Store(Reader, ForkAware):
         self.mode = mode
         """For entries that name none."""
         self.closed = False
+        self.on_written: Callable[[list[bytes]], None] | None = None
+        """Told of the entries of each commit that applies."""
         self._file = file
         restore = partial(self._commit, restoring=True)
         self._recovery = None if backend.in_process else Recovery(self, restore, restorer, file)
@@ -212,6 +214,8 @@ class Store(Reader, ForkAware):
             if self._recovery:
                 self._recovery.note(tx, commit)
             self._idle_writers.append(writer)
+            if self.on_written is not None and lines:
+                self.on_written(lines)
         return commit
 
     def _refresh(self, conflict: Commit) -> None:

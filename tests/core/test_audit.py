@@ -28,6 +28,7 @@ def test_every_field_is_filled_in(store_url):
     assert abs(entry.pop("timestamp_ms") - time.time() * 1000) < 60_000
     assert entry.pop("evaluation_time_ms") > 0 and entry.pop("risk_score") > 0
     assert len(teec.pop("params_hash")) == 32 and teec.pop("idempotency_key")
+    assert entry.pop("position") == 3
     assert entry == {
         "correlation_id": decision.decision_id,
         "decision_id": decision.decision_id,

@@ -34,7 +34,7 @@ async def test_a_mutation_has_the_labels_of_its_scope():
 @pytest.mark.parametrize(
     ("labels", "error"),
     [
-        ({"user": 17}, "Label 'user' must be a non-empty string"),
+        ({"user": True}, "Label 'user' must be a non-empty string"),
         ({"": "x"}, "A label's name"),
         (["user"], "labels must be a dict"),
         ({str(number): "x" for number in range(17)}, "the limit is 16"),

@@ -1,6 +1,8 @@
+import json
 import sys
+from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 import msgspec
 import typer
@@ -8,13 +10,13 @@ import typer
 from tealtiger.actions import Kind
 from tealtiger.audit import search
 from tealtiger.audit.entry import AuditEntry
+from tealtiger.audit.filter import Filter, Question
 from tealtiger.audit.verify import Verification, verify_export
 from tealtiger.cli import output
 from tealtiger.cli.exits import ExitCode
 from tealtiger.cli.invocation import Invocation, command
 from tealtiger.display import counted, dollars, grounds, moment, read_time, verdict
 from tealtiger.operations.freezing import name_warnings
-from tealtiger.storage import Backend
 
 app = typer.Typer(help="Read, export, verify and prune the audit trail.", no_args_is_help=True)
 
@@ -22,66 +24,97 @@ EntryKind = Literal[Kind, "model_result", "freeze", "budget", "referral", "audit
 _TIME = "such as 2026-05-31T14:00 (UTC), or an age such as 12h or 30d"
 
 
+Agent = Annotated[str | None, typer.Option(help="Only this agent.")]
+Tool = Annotated[str | None, typer.Option(help="Only this tool.")]
+Verdict = Annotated[
+    Literal["allow", "deny", "refer", "modify"] | None,
+    typer.Option(case_sensitive=False, help="Only this verdict."),
+]
+OfKind = Annotated[
+    EntryKind | None,
+    typer.Option(case_sensitive=False, metavar="KIND", help="Only this kind, such as tool_call or freeze."),
+]
+Code = Annotated[str | None, typer.Option(help="Only with this reason code.")]
+Policy = Annotated[str | None, typer.Option(help="Only where the policy with this id objected.")]
+Label = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only with this label. May be repeated.")
+]
+Session = Annotated[str | None, typer.Option(help="Only this session.")]
+Conversation = Annotated[str | None, typer.Option(help="Only this conversation.")]
+DecisionId = Annotated[str | None, typer.Option(help="Only this decision, and what it led to.")]
+Since = Annotated[str | None, typer.Option(help=f"Only from this time on, {_TIME}.")]
+Until = Annotated[str | None, typer.Option(help="Only before this time.")]
+
+
+def _question(
+    now_ms: int, label: list[str] | None, since: str | None, until: str | None, **values: str | None
+) -> Question:
+    pairs = [text.partition("=") for text in label or ()]
+    labels = {name: value for name, equals, value in pairs if equals}
+    if len(labels) != len(pairs):
+        raise ValueError("Give each label once, as NAME=VALUE, such as --label user=u-17.")
+    start, stop = (None if text is None else read_time(text, now_ms) for text in (since, until))
+    return cast(Question, {**values, "labels": labels or None, "since": start, "until": stop})
+
+
 @command(app)
 def tail(
     invocation: Invocation,
     lines: Annotated[int, typer.Option("--lines", "-n", min=0, help="How many entries.")] = 20,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on with new entries.")] = False,
-    agent: Annotated[str | None, typer.Option(help="Only this agent.")] = None,
-    tool: Annotated[str | None, typer.Option(help="Only this tool.")] = None,
-    action: Annotated[
-        Literal["allow", "deny", "refer", "modify"] | None,
-        typer.Option(case_sensitive=False, help="Only this verdict."),
-    ] = None,
-    kind: Annotated[
-        EntryKind | None,
-        typer.Option(
-            case_sensitive=False, metavar="KIND", help="Only this kind, such as tool_call or freeze."
-        ),
-    ] = None,
-    code: Annotated[str | None, typer.Option(help="Only with this reason code.")] = None,
-    session: Annotated[str | None, typer.Option(help="Only this session.")] = None,
-    conversation: Annotated[str | None, typer.Option(help="Only this conversation.")] = None,
-    decision: Annotated[str | None, typer.Option(help="Only this decision, and what it led to.")] = None,
-    since: Annotated[str | None, typer.Option(help=f"Only from this time on, {_TIME}.")] = None,
+    agent: Agent = None,
+    tool: Tool = None,
+    action: Verdict = None,
+    kind: OfKind = None,
+    code: Code = None,
+    policy: Policy = None,
+    label: Label = None,
+    session: Session = None,
+    conversation: Conversation = None,
+    decision: DecisionId = None,
+    since: Since = None,
+    until: Until = None,
 ) -> None:
     """Show the newest entries, oldest first. With --json, one object a line."""
     with invocation.controls() as controls:
-        wanted = search.Filter(
-            0 if since is None else int(read_time(since, controls.store.now()).timestamp() * 1000),
+        question = _question(
+            controls.store.now(),
+            label,
+            since,
+            until,
             agent=agent,
             tool=tool,
             action=action,
             kind=kind,
             code=code,
+            policy=policy,
             session=session,
             conversation=conversation,
             decision=decision,
         )
         with output.progress("Searching", len(controls.audit_trail)) as progress:
-            found = search.search(controls.store.backend, wanted, lines, progress=progress)
+            found = search.search(controls.store.backend, Filter(**question), lines, progress=progress)
         for hit in reversed(found.hits):
-            _print_hit(invocation, hit)
+            _print_entry(invocation, hit.entry)
         if follow:
             import asyncio
 
-            asyncio.run(_follow(invocation, controls.store.backend, wanted, found.searched.stop))
+            asyncio.run(_follow(invocation, controls.follow(after=found.searched.stop - 1, **question)))
         elif lines and not found.hits:
             output.tell("No entries match.")
             output.warn(name_warnings(controls, agent) if agent else [])
 
 
-async def _follow(invocation: Invocation, backend: Backend, wanted: search.Filter, start: int) -> None:
+async def _follow(invocation: Invocation, entries: AsyncIterator[AuditEntry]) -> None:
     sys.stdout.flush()
-    async for hit in search.follow(backend, wanted, start):
-        _print_hit(invocation, hit)
+    async for entry in entries:
+        _print_entry(invocation, entry)
         sys.stdout.flush()
 
 
-def _print_hit(invocation: Invocation, hit: search.Hit) -> None:
-    entry = hit.entry
+def _print_entry(invocation: Invocation, entry: AuditEntry) -> None:
     if invocation.as_json:
-        output.print_json({**msgspec.to_builtins(entry), "position": hit.position})
+        output.print_json(msgspec.to_builtins(entry))
     else:
         output.labelled(f"{moment(entry.timestamp_ms)} {verdict(entry):6} ", _describe(entry), entry.action)
 
@@ -94,12 +127,16 @@ def _describe(entry: AuditEntry) -> str:
         entry.tool_name and repr(entry.tool_name),
         dollars(entry.cost_tracked) if entry.cost_tracked else None,
         teec.approval_id and f"by {teec.approval_id!r}",
+        " ".join(f"{name!r}={value!r}" for name, value in entry.metadata.get("arguments", {}).items()),
         ",".join(entry.reason_codes),
+        teec.decision_source == "policy"
+        and entry.policy_ids
+        and f"policy {', '.join(map(repr, entry.policy_ids))}:",
         grounds(entry),
         # The model's denial line and a referral go by this id.
         f"({entry.decision_id})" if entry.action in ("DENY", "REFER") else None,
     ]
-    return " ".join(part for part in parts if part)
+    return " ".join(str(part) for part in parts if part)
 
 
 @command(app)
@@ -107,14 +144,41 @@ def export(
     invocation: Invocation,
     file: Annotated[Path, typer.Argument(dir_okay=False, help="Where to write.")],
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    agent: Agent = None,
+    tool: Tool = None,
+    action: Verdict = None,
+    kind: OfKind = None,
+    code: Code = None,
+    policy: Policy = None,
+    label: Label = None,
+    session: Session = None,
+    conversation: Conversation = None,
+    decision: DecisionId = None,
+    since: Since = None,
+    until: Until = None,
 ) -> None:
-    """Write the whole trail as JSON lines."""
+    """Write the trail, or the entries that match, as JSON lines that `verify` can check."""
     if file.exists() and not (force and file.is_file()):
         raise ValueError(f"{file} exists. Choose another name, or replace a regular file with --force.")
     if not file.parent.is_dir():
         raise ValueError(f"There is no folder {file.parent}.")
     with invocation.controls() as controls, output.progress("Exporting", len(controls.audit_trail)) as bar:
-        count = controls.export_audit_trail(file, progress=bar)
+        question = _question(
+            controls.store.now(),
+            label,
+            since,
+            until,
+            agent=agent,
+            tool=tool,
+            action=action,
+            kind=kind,
+            code=code,
+            policy=policy,
+            session=session,
+            conversation=conversation,
+            decision=decision,
+        )
+        count = controls.export_audit_trail(file, progress=bar, **question)
     invocation.report({"file": str(file), "entries": count}, f"Wrote {_entries(count)} to {file}.")
 
 
@@ -131,7 +195,8 @@ def verify(
     if invocation.as_json:
         output.print_json(result)
     elif result.ok:
-        output.say(f"The trail is whole: {_entries(result.entries)}.")
+        what = "trail" if result.filter is None else f"export for {json.dumps(result.filter)}"
+        output.say(f"The {what} is whole: {_entries(result.entries)}.")
         output.say(f"Checkpoint: {result.checkpoint}")
     else:
         output.say(f"The trail breaks at position {result.position}. {result.problem}")

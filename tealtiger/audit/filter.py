@@ -1,0 +1,119 @@
+"""An auditor's question. Most entries are ruled out by their bytes, without being decoded."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any, TypedDict, Unpack
+
+import msgspec
+
+from tealtiger.actions import HASH_LENGTH, Row, read_row
+from tealtiger.names import check_name, suggest
+from tealtiger.scope import LabelValues, check_labels
+from tealtiger.store.tables import DAY_MS
+
+
+class Question(TypedDict, total=False):
+    agent: str | None
+    tool: str | None
+    action: str | None
+    kind: str | None
+    code: str | None
+    policy: str | None
+    decision: str | None
+    session: str | None
+    conversation: str | None
+    labels: LabelValues | None
+    since: datetime | None
+    until: datetime | None
+
+
+_FIELDS: dict[str, Callable[[Row], Sequence[str | None]]] = {
+    "conversation": lambda row: (row.actor.conversation,),
+    "decision": lambda row: (row.decision_id, row.correlation_id),
+    "policy": lambda row: row.policy_ids,
+    "code": lambda row: row.codes,
+    "session": lambda row: (row.actor.session,),
+    "tool": lambda row: (row.tool,),
+    "agent": lambda row: (row.actor.agent,),
+    "kind": lambda row: (row.kind,),
+    "action": lambda row: (row.action,),
+}
+"""Those that rule out the most come first."""
+_IDS = ("session", "conversation")
+_TIME_AT = Row.__struct_fields__.index("timestamp_ms")
+_Timed = msgspec.defstruct(
+    "_Timed",
+    [*((f"_{at}", msgspec.Raw) for at in range(_TIME_AT)), ("ms", int, 0)],
+    array_like=True,
+    gc=False,
+)
+_read_time: Callable[[bytes], Any] = msgspec.json.Decoder(_Timed).decode
+
+
+class Filter:
+    """Keeps the entries that have every given value, in any letter case, from `since` and before `until`.
+
+    With `exact_ids`, case counts in a label's value, a session and a conversation: "Ann" may not be "ann".
+    """
+
+    def __init__(self, *, exact_ids: bool = False, **question: Unpack[Question]) -> None:
+        given: dict[str, Any] = {name: value for name, value in question.items() if value is not None}
+        for name in given.keys() - Question.__annotations__.keys():
+            raise ValueError(f"There is no filter {name!r}. {suggest(name, Question.__annotations__)}")
+        self._exact_ids = exact_ids
+        self._labels = check_labels(given.get("labels", {}))
+        self._values = {name: check_name(name, given[name]) for name in _FIELDS if name in given}
+        times = {name: _in_utc(name, given[name]) for name in ("since", "until") if name in given}
+        self._since, self._until = (
+            times[name].timestamp() * 1000 if name in times else limit
+            for name, limit in (("since", 0), ("until", float("inf")))
+        )
+        if self._since > self._until:
+            raise ValueError("`since` is later than `until`.")
+        if given.get("labels") == {}:
+            raise ValueError("labels is empty, which would select everyone's entries.")
+        self._is_timed = bool(times)
+        self._needles = [*map(_needle, self._labels), *map(_needle, self._values.values())]
+        self.question: dict[str, Any] = self._values | {name: at.isoformat() for name, at in times.items()}
+        """As JSON. It is empty if nothing is asked."""
+        if self._labels:
+            self.question["labels"] = dict(self._labels)
+
+    def matches(self, page: Sequence[tuple[int, bytes]]) -> Iterator[tuple[int, bytes, Row]]:
+        """An entry that cannot be read raises a ValueError, unless its bytes rule it out."""
+        for needle in self._needles:
+            if needle not in b"".join([line for _, line in page]).lower():
+                return
+            page = [item for item in page if needle in item[1].lower()]
+        if self._is_timed:
+            since, until = self._since, self._until
+            page = [item for item in page if since <= _read_time(item[1][HASH_LENGTH:]).ms < until]
+        for position, line in page:
+            if self._has_values(row := read_row(line)):
+                yield position, line, row
+
+    def is_long_before(self, page: Sequence[tuple[int, bytes]]) -> bool:
+        """Whether a search that goes backwards can end here. An outage has entries written late."""
+        earliest = self._since - DAY_MS
+        return earliest > 0 and all(_read_time(line[HASH_LENGTH:]).ms < earliest for _, line in page)
+
+    def _has_values(self, row: Row) -> bool:
+        as_id: Callable[[str], str] = str if self._exact_ids else str.lower
+        for name, value in self._values.items():
+            fold = as_id if name in _IDS else str.lower
+            if fold(value) not in map(fold, filter(None, _FIELDS[name](row))):
+                return False
+        labels = {(name.lower(), as_id(value)) for name, value in row.actor.labels}
+        return all((name.lower(), as_id(value)) in labels for name, value in self._labels)
+
+
+def _needle(value: object) -> bytes:
+    """Bytes that a matching line holds in lower case. Only ASCII has one lower case in bytes and in text."""
+    return max(re.split(rb"[\x80-\xff]+", msgspec.json.encode(value)), key=len).lower()
+
+
+def _in_utc(name: str, time: object) -> datetime:
+    if not isinstance(time, datetime):
+        raise ValueError(f"{name} must be a datetime, not a {type(time).__name__}.")
+    return time.astimezone(UTC)
