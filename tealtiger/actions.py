@@ -1,7 +1,7 @@
 """The model: an action, the policies' verdict on it, the decision, and the row that records it."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal, get_args
 
@@ -119,6 +119,18 @@ class Reply(Struct):
     """That left no text, or cut off a tool call or a structured answer."""
 
 
+class ToolFacts(Struct, frozen=True):
+    """What only an adapter knows of a call. It is asked for when a reviewer may be involved."""
+
+    exists: bool = True
+    fault: str | None = None
+    """Why the tool would refuse the arguments. It quotes none of them."""
+    is_checked: bool = False
+    """The tool's own validation gave `fault`, so its schema need not be consulted."""
+    injected: Mapping[str, Mapping[Any, Any]] = {}
+    """What the program gives the tool besides its arguments, by source and then by name."""
+
+
 class Action(Struct):
     kind: Kind
     actor: Actor
@@ -150,6 +162,9 @@ class Action(Struct):
     """This process saw a reviewer approve this content, and judges it again. It is not referred anew."""
     from_person: bool = False
     """It is a message that a person has just written, and not history or an automatic reply."""
+    follows_person: bool = False
+    """It is a model call whose request ends with a person's message."""
+    tool_facts: Callable[[], ToolFacts] | None = None
 
 
 class Violation(Struct, frozen=True, gc=False):
@@ -285,6 +300,9 @@ class EscalationReceipt:
     expires_at: int
     action_kind: str
     session: str
+    labels: dict[str, str] = field(default_factory=dict)
+    injected: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """What the program gives the tool besides its arguments, such as `{"variables": {"to": ...}}`."""
 
 
 HASH_LENGTH = 32
@@ -340,6 +358,12 @@ def read_row(line: bytes) -> Row:
     return _decode(line[HASH_LENGTH:])
 
 
+_WAITING = (
+    "This has NOT been done yet. It is waiting for approval. Do not call the tool again."
+    ' Tell the user: "Your request is waiting for approval."'
+)
+
+
 class Decision(Struct):
     """What happens to an action. It is on record before the caller sees it."""
 
@@ -364,6 +388,8 @@ class Decision(Struct):
     advice: str = ""
     receipt: EscalationReceipt | None = None
     """Of the referral that this decision opened."""
+    referral_id: str | None = None
+    """Of the referral that this decision opened, repeated or used."""
 
     def conclude(self, violations: Sequence[Violation]) -> None:
         """Take the verdict and its grounds from the objections. The strongest come first."""
@@ -383,7 +409,9 @@ class Decision(Struct):
         """The line that the conversation sees in place of an action that was not allowed."""
         label = "PENDING" if self.action is GovernanceAction.REFER else "DENIAL"
         name = (self.row and self.row.tool) or self.subject.kind
+        is_waiting_call = self.action is GovernanceAction.REFER and self.subject.kind == "tool_call"
+        reason = f"{self.reason} {_WAITING}" if is_waiting_call else self.reason
         return (
             f"[GOVERNANCE {label}] Tool: {name} | Action: {self.action} | Risk: {self.risk_score}"
-            f" | Reason: {self.reason} | Codes: {','.join(self.reason_codes)} | Decision: {self.decision_id}"
+            f" | Reason: {reason} | Codes: {','.join(self.reason_codes)} | Decision: {self.decision_id}"
         )

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar, Unpack, cast
 
 from tealtiger.actions import (
@@ -21,7 +22,7 @@ from tealtiger.actions import (
 )
 from tealtiger.audit import telemetry
 from tealtiger.audit.entry import AuditEntry
-from tealtiger.checks.approvals import Resumption
+from tealtiger.checks.resumption import Claim, Resumption
 from tealtiger.engine import TealEngine
 from tealtiger.forks import new_lock
 from tealtiger.hooks import Hooks
@@ -193,6 +194,10 @@ class Governor(Controls):
                 return attempt.request.pending
             await asyncio.sleep(attempt.seconds)
             attempt = await self._threads.run(self._pipeline.retry, attempt, undo=self._pipeline.abandon)
+
+    async def a_claim_referral(self, decision_id: str, agent: str) -> Claim:
+        undo = partial(self.release_referral, in_history=True)
+        return await self._threads.run(self.claim_referral, decision_id, agent, undo=undo)
 
     def as_sent(self, call: Decision, request: ModelRequest) -> Decision | None:
         """For a model call whose request turns out to differ from the one that was judged.

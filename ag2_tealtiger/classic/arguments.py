@@ -48,12 +48,15 @@ def as_text(arguments: Any) -> str:
 
 def as_they_will_run(function: Callable[..., Any], given: Arguments) -> Arguments:
     """Arguments that the tool will refuse are returned as they are."""
-    function = getattr(function, "_origin", function)
     try:
-        convert = _converters.get(function) or _converters.put(function, _converter(function))
-        return convert(given)
+        return converted(function, given)
     except Exception:  # a user's validator can raise anything
         return given
+
+
+def converted(function: Callable[..., Any], given: Arguments) -> Arguments:
+    function = getattr(function, "_origin", function)
+    return (_converters.get(function) or _converters.put(function, _converter(function)))(given)
 
 
 def _converter(function: Callable[..., Any]) -> Converter:

@@ -8,6 +8,7 @@ from ag2_tealtiger.classic.call_style import CallStyle
 from ag2_tealtiger.classic.chats import (
     Agent,
     Chat,
+    ClassicTurn,
     current_turn,
     distinct,
     guard_of,
@@ -90,6 +91,17 @@ def _is_from_person(chat: Chat, author: Agent, text: str) -> bool:
     if author.human_input_mode == "NEVER" or text == author._default_auto_reply:
         return False
     return not has_model(author) or text in author._human_input[-1:]
+
+
+def follows_person(turn: ClassicTurn) -> bool:
+    """Whether a person spoke last. The message may have come with a history that the caller keeps."""
+    message, text = turn.last_message, text_in(turn.last_message)
+    if field_of(message, "role") not in ("user", None) or turn.chat.verdicts.standing_of(text):
+        return False
+    author = author_in(turn.chat, message, turn.agent, turn.sender)
+    is_automatic = text in ("", getattr(author, "_default_auto_reply", "")) or text.startswith("exitcode: ")
+    is_ours = turn.chat.parent is not None or author is turn.chat.manager
+    return not (is_automatic or is_ours or has_model(author))
 
 
 def _first_reader(chat: Chat) -> str | None:

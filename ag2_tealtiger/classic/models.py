@@ -13,7 +13,7 @@ from ag2_tealtiger.billing import Bill, RequestRefused, pay_for
 from ag2_tealtiger.classic import providers
 from ag2_tealtiger.classic.arguments import as_text
 from ag2_tealtiger.classic.chats import ClassicTurn, bound_agents, current_turn, guard_of
-from ag2_tealtiger.classic.judging import Refused
+from ag2_tealtiger.classic.judging import Refused, follows_person
 from ag2_tealtiger.classic.lookup import turn_of
 from ag2_tealtiger.classic.messages import Message
 from ag2_tealtiger.classic.providers import Params
@@ -146,6 +146,7 @@ class _ModelCall:
         for identity in self.identities:
             action = identity.action("model_call")
             action.request, action.resumable = request, self.is_own_turn
+            action.follows_person = self.is_own_turn and follows_person(self.turn)
             decision = identity.guard.decide(action, wait_for_review=self.may_wait)
             if decision.resumed is not None or not decision.allowed:
                 _settle(holds, "cancelled")

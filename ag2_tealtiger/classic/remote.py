@@ -18,6 +18,7 @@ from ag2_tealtiger.classic.chats import Agent, Chat, ClassicTurn, during, guard_
 from ag2_tealtiger.classic.judging import Refused, check_history
 from ag2_tealtiger.classic.messages import Message, parts_of, text_in
 from ag2_tealtiger.patching import Original
+from ag2_tealtiger.serving import served_conversation
 from tealtiger.actions import Actor
 from tealtiger.governor import Governor
 from tealtiger.scope import Scope
@@ -52,6 +53,7 @@ def _texts(messages: list[Message]) -> list[str]:
 def _chat_of(agent: Agent, guard: Governor, request: Any) -> Chat:
     chat = Chat([agent])
     chat.is_async = True
+    chat.conversation = chat.scope.conversation or served_conversation() or chat.conversation
     signature, _, place = str((request.context or {}).pop(_KEY, "")).partition(" ")
     if hmac.compare_digest(ascii(signature), ascii(_signature(guard, place, request.messages))):
         actor, rules = msgspec.json.decode(place, type=tuple[Actor, str])

@@ -20,6 +20,7 @@ from msgspec.structs import replace
 from ag2_tealtiger.classic import arguments
 from ag2_tealtiger.classic.call_style import ASYNC, CallStyle, run_now
 from ag2_tealtiger.classic.chats import Agent, Chat, ClassicTurn, Proposer, current_turn, name_of
+from ag2_tealtiger.classic.facts import facts_of
 from ag2_tealtiger.classic.lookup import proposal_of, turn_of
 from ag2_tealtiger.classic.messages import Message, field_of, text_in, text_of
 from ag2_tealtiger.classic.specs import runnable_by, specs_of
@@ -172,7 +173,9 @@ class _FunctionCall(Struct):
         proposed, fault = arguments.read(self.call.get("arguments", "{}"))
         action = proposer.identities[0].action("tool_call", tool, proposed)
         action.call_id = self.call_id
-        if (function := turn.agent.function_map.get(tool)) is not None:
+        function = turn.agent.function_map.get(tool)
+        action.tool_facts = partial(facts_of, function, proposed)
+        if function is not None:
             self.fault = fault
             for identity in proposer.identities:
                 if identity.guard.tools.get(identity.actor.agent, tool) is None:  # no model was offered it

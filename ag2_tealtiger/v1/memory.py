@@ -42,10 +42,11 @@ class Memory:
 
 def memory_of(guard: Governor, actor: Actor) -> Memory:
     # Kept on the guard, to be freed with it.
-    memories: BoundedCache[tuple[str, ...], Memory] = vars(guard).setdefault(
+    memories: BoundedCache[tuple[object, ...], Memory] = vars(guard).setdefault(
         "_v1_memories", BoundedCache(MAX_CONVERSATIONS)
     )
-    key, policy_set = (actor.agent, actor.role, actor.session, actor.conversation), guard.policy_set
+    key = (actor.agent, actor.role, actor.session, actor.conversation, actor.labels)
+    policy_set = guard.policy_set
     memory = memories.get(key) or Memory(policy_set)
     return memories.put(key, memory if memory.policy_set is policy_set else Memory(policy_set, memory.turns))
 

@@ -13,6 +13,7 @@ from ag2.events import (
     ModelMessage,
     ModelMessageChunk,
     ModelReasoning,
+    ModelRequest,
     ModelResponse,
     TextInput,
     ToolCallEvent,
@@ -65,7 +66,9 @@ class ModelCallMiddleware(TurnMiddleware):
         model = model_behind(bound.func, context.dependencies.get(CONFIG_KEY) or turn.agent_config)
         options = {**bound.keywords, "tools": await _permitted(turn, bound.keywords["tools"])}
         request, is_own = request_for(model, live.items, options), turn.actor.role != "subtask"
-        call = await turn.guard.a_decide(turn.action("model_call", request=request, resumable=is_own))
+        action = turn.action("model_call", request=request, resumable=is_own)
+        action.follows_person = turn.parent is None and turn.channel is None and _ends_with_words(events)
+        call = await turn.guard.a_decide(action)
         if call.resumed is not None:
             resumed = _within_reach(call.resumed, options["tools"])
             turn.remember_resumed(resumed)
@@ -182,6 +185,16 @@ async def _permitted(turn: Turn, schemas: list[ToolSchema]) -> list[ToolSchema]:
         await turn.note("tool_call", "TOOL_NOT_ALLOWED", reason, name, denied=True)
         turn.memory.removed_tools.add(name)
     return [schema for schema in schemas if schema.type not in forbidden]
+
+
+def _ends_with_words(events: list[BaseEvent]) -> bool:
+    """Whether the user spoke last. The message may have come with the history, and not with this turn."""
+    for event in reversed(events):
+        if isinstance(event, (ModelResponse, DrainedModelRequest)):
+            break
+        if isinstance(event, ModelRequest) and any(getattr(part, "content", part) for part in event.parts):
+            return True
+    return False
 
 
 async def _say(text: str, context: Context) -> ModelResponse:

@@ -51,4 +51,4 @@ def _kept_on(guard: Governor) -> BoundedCache[int, Standing]:
 
 
 def _key(actor: Actor, texts: Sequence[str], call_id: str | None) -> int:
-    return hash((actor.session, actor.conversation, call_id, *texts))
+    return hash((actor.session, actor.conversation, actor.labels, call_id, *texts))

@@ -20,7 +20,7 @@ from ag2.events import (
 
 from ag2_tealtiger.v1 import messages
 from ag2_tealtiger.v1.parts import changed, sendable, text_in, with_parts
-from ag2_tealtiger.v1.tool_calls import ToolCallMiddleware, was_judged
+from ag2_tealtiger.v1.tool_calls import UnknownToolMiddleware, was_judged
 from ag2_tealtiger.v1.turn import Turn
 
 Send = Callable[[BaseEvent, Context], Awaitable[None]]
@@ -90,6 +90,6 @@ async def _judge_unknown_tool(turn: Turn, not_found: ToolResultEvent, context: C
         return not_found
 
     call = turn.proposed[not_found.parent_id]
-    result = await ToolCallMiddleware(call, context, turn=turn).on_tool_execution(fail, call, context)
+    result = await UnknownToolMiddleware(call, context, turn=turn).on_tool_execution(fail, call, context)
     assert isinstance(result, ToolResultEvent)
     return result

@@ -19,9 +19,9 @@ from ag2_tealtiger.v1.iterators import read_and_renewed, with_iterators_named
 from ag2_tealtiger.v1.memory import starts_with
 from ag2_tealtiger.v1.parts import going_on, payload_of, sendable, text_in, with_parts
 from ag2_tealtiger.v1.standing import keep_decided
-from ag2_tealtiger.v1.tools import profile_of
+from ag2_tealtiger.v1.tools import ToolProfile, profile_of
 from ag2_tealtiger.v1.turn import TurnMiddleware, delegating_tool
-from tealtiger.actions import Action, Decision, Outcome
+from tealtiger.actions import Action, Decision, Outcome, ToolFacts
 
 _JUDGED = "_tealtiger_judged"
 """Holds a result's call id and payload as it left this middleware, until it is sent to the stream."""
@@ -46,6 +46,7 @@ class ToolCallMiddleware(TurnMiddleware):
         differing = None if arguments is proposed else proposed
         action = Action("tool_call", turn.actor, name, arguments, None, call_id, differing, profile.plumbing)
         action.works_for, action.bound_by = turn.works_for, turn.bound_by
+        action.tool_facts = partial(self._facts, profile, proposed, context)
         call = await guard.a_decide(action)
         if not call.allowed:
             return self._in_place(ToolResultEvent.from_call(event, call.denial), call)
@@ -72,6 +73,9 @@ class ToolCallMiddleware(TurnMiddleware):
         if ending.allowed and not ending.modified and ending.approval_id is None:
             return result
         return self._in_place(with_parts(result, going_on(result.result.parts, ending)), ending)
+
+    def _facts(self, profile: ToolProfile, arguments: Any, context: Context) -> ToolFacts:
+        return profile.facts(arguments, context)
 
     async def _inside_own_middleware(
         self, hook: ToolMiddleware, inner: ToolExecution, event: ToolCallEvent, context: Context
@@ -110,6 +114,11 @@ class ToolCallMiddleware(TurnMiddleware):
         return turn.enforcing and any(
             turn.guard.engine.denies_name(agent, event.name, plumbing) for agent in turn.names
         )
+
+
+class UnknownToolMiddleware(ToolCallMiddleware):
+    def _facts(self, profile: ToolProfile, arguments: Any, context: Context) -> ToolFacts:
+        return ToolFacts(exists=False)
 
 
 def label_layer(original: Original, hook: ToolMiddleware, inner: ToolExecution) -> Any:

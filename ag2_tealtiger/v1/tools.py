@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from ag2 import Context
+from ag2.annotations import ContextField, Inject, Variable
+from ag2.context import strip_reserved_variables
 from ag2.tools.final import FunctionTool, FunctionToolSchema, Toolkit
 from ag2.tools.schemas import ToolSchema
 from fast_depends.core import CallModel
@@ -12,8 +15,11 @@ from pydantic import BaseModel, SecretStr, create_model
 from pydantic_core import to_jsonable_python
 
 from ag2_tealtiger.v1.iterators import SCALARS, with_iterators_named
+from ag2_tealtiger.validation import fault_in
+from tealtiger.actions import ToolFacts
 from tealtiger.policies.tools import ToolSpec
 
+VARIABLES = "variables"
 _MASKED = str(SecretStr("secret"))
 
 
@@ -25,6 +31,23 @@ class ToolProfile:
     """It passes its arguments to another agent as a message."""
     builds_agents: bool = False
     """That agent is made for this one call."""
+    injections: tuple[object, ...] = ()
+    """The markers of the parameters that the program fills in."""
+
+    def facts(self, arguments: Any, context: Context) -> ToolFacts:
+        variables: dict[Any, Any] = {}
+        dependencies: dict[Any, Any] = {}
+        for marker in self.injections:
+            if isinstance(marker, Variable):
+                variables |= _injected(marker, context.variables)
+            elif isinstance(marker, Inject):
+                dependencies |= _injected(marker, context.dependencies)
+            elif isinstance(marker, ContextField):  # The tool can read all of them.
+                variables |= strip_reserved_variables(context.variables, source="", warn=False)
+                dependencies |= {key: value for key, value in context.dependencies.items() if _is_users(key)}
+        fault = self.validate and fault_in(self.validate, arguments)
+        injected = {VARIABLES: variables, "dependencies": dependencies}
+        return ToolFacts(True, fault or None, self.validate is not None, injected)
 
     def effective(self, arguments: Any) -> Any:
         """`arguments` itself if nothing changes, or if the tool will refuse them."""
@@ -68,7 +91,27 @@ def _describe(tool: FunctionTool, signature: type[BaseModel]) -> ToolProfile:
         plumbing=runs_subtasks or module.startswith("ag2.network."),
         delegates=builds_agents or module.startswith("ag2.tools.subagents."),
         builds_agents=builds_agents,
+        injections=tuple(_injections(tool.model)),
     )
+
+
+def _injections(function: CallModel) -> Iterator[object]:
+    """Its own, and those of the functions that it `Depends` on."""
+    yield from function.custom_fields.values()
+    for key in (*function.dependencies.values(), *function.extra_dependencies):
+        yield from _injections(function.dependency_provider.get_dependant(key))
+
+
+def _injected(marker: Variable | Inject, values: dict[Any, Any]) -> dict[Any, Any]:
+    name = marker.name or marker.param_name
+    value = values.get(name, marker.default)
+    return {} if value is Ellipsis else {name: value}
+
+
+def _is_users(key: object) -> bool:
+    """AG2 and this adapter keep objects of their own among the dependencies."""
+    name = key.__module__ if isinstance(key, type) else key
+    return isinstance(name, str) and not name.strip("_").startswith(("ag2", "a2a:"))
 
 
 def schemas_in(tools: Iterable[object]) -> Iterator[ToolSchema]:

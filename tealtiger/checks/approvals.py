@@ -1,33 +1,20 @@
-"""Where referrals meet decisions: opening one, the check that uses its approval, and resuming a turn."""
+"""Where referrals meet decisions: opening one, and the check that uses its approval."""
 
 import json
 import uuid
-from collections.abc import Iterable
-from functools import partial
 
-from msgspec import Struct
-from msgspec.structs import replace
-
-from tealtiger.actions import (
-    Action,
-    Actor,
-    ApprovedCall,
-    Decision,
-    EscalationReceipt,
-    Resumed,
-    Row,
-    Violation,
-)
-from tealtiger.checks import referrals
-from tealtiger.checks.agents import agent_state
+from tealtiger.actions import Action, Decision, EscalationReceipt, Row, ToolFacts, Violation
+from tealtiger.checks import inboxes, injected, notices, referrals
 from tealtiger.checks.referrals import Referral, exact_text, identity_of
-from tealtiger.store.transaction import Step, Transaction
+from tealtiger.policies.tools import ToolSpec
+from tealtiger.store.transaction import Transaction
 from tealtiger.store.waiting import storable
 
 CALL_PREFIX = "okay_"
 """Starts the id of a resumed tool call. With the referral's id it fits OpenAI's 40 characters."""
 APPROVED = Violation("approval", "flag", "REFER_RESOLVED", "A reviewer approved this.", 0)
 UNANSWERED = Violation("approval", "refer", "REFER_PENDING", "A reviewer has yet to answer.", 70)
+_NOT_COVERED = "The approval has expired, has been used, or covers other arguments or injected values."
 
 
 class ApprovalCheck:
@@ -35,98 +22,111 @@ class ApprovalCheck:
 
     id = "approval"
 
-    def __init__(self) -> None:
+    def __init__(self, tool: ToolSpec | None = None, is_waiting: bool = False) -> None:
         self.referral: Referral | None = None
         """The live referral that covers exactly this action."""
+        self._tool = tool
+        self._is_waiting = is_waiting
+        self._facts = ToolFacts()
+        self._injected = injected.Injected()
 
     def check_state(self, action: Action, fingerprint: str, tx: Transaction) -> Violation | None:
         """A denial if the action can be neither run nor referred, and a flag if it is approved."""
-        self.referral = referral = _referral_for(tx, action)
+        if action.kind == "tool_call" and action.tool_facts is not None:
+            self._facts = action.tool_facts()
+            self._injected = injected.describe(self._facts.injected)
+        if not self._facts.exists:
+            return _denial(
+                "TOOL_CALL_INVALID", "There is no such tool. Use one of those that you were given."
+            )
+        self.referral = referral = self._covering(tx, action)
         if referral is None:
-            if is_resumed(action):
-                return _denial(
-                    "REFER_EXPIRED", "The approval has expired, has been used, or covers other arguments."
-                )
-            if not tx.has_room(referrals.OPEN_COUNT, 1, referrals.MAX_OPEN):
-                return _denial(
-                    "REFERRAL_LIMIT", f"{referrals.MAX_OPEN} referrals are open already, which is the limit."
-                )
-        elif referral.status == "rejected":
-            return _denial("REFER_DENIED", _rejection(referral))
-        elif referral.status == "approved":
-            return APPROVED
-        return None
+            return (
+                _denial("REFER_EXPIRED", _NOT_COVERED) if is_resumed(action) else self._obstacle(tx, action)
+            )
+        if referral.status == "rejected":
+            return notices.rejection(referral)
+        return APPROVED if referral.status == "approved" else None
 
     def record(self, action: Action, fingerprint: str, tx: Transaction, passed: bool) -> None:
         if (referral := self.referral) is None:
             return
         if passed:
-            referrals.close(tx, referral)
+            referrals.close(tx, referral, "ran", "The approved action was let through.")
+            if self._is_waiting and action.kind == "tool_call" and (referral.edited or referral.note):
+                referrals.tell(tx, referral, notices.has_run(referral))
         elif referral.status == "rejected":
-            referrals.mark_delivered(tx, referral.recipient, referral.request.decision_id)
+            inboxes.withdraw(tx, referral.actor, referral.recipient, referral.id)
+
+    def refer(
+        self, tx: Transaction, action: Action, request: Row, seconds: float, is_redacted: bool
+    ) -> EscalationReceipt:
+        actor, expires_at = action.actor, tx.now + int(seconds * 1000)
+        referral = Referral(
+            kind=action.kind,
+            actor=actor,
+            tool=action.tool,
+            payload=exact_text(action.payload),
+            fingerprint=self._identity(tx, action, action.payload),
+            recipient=action.recipient if action.recipient and action.kind == "message" else actor.agent,
+            request=request,
+            expires_at=expires_at,
+            counters=tuple(referrals.shares_of(actor)),
+            writings=inboxes.watch(tx, actor, expires_at),
+            schema=json.dumps(dict(self._tool.schema) if self._tool else {}, default=str),
+            injected=json.dumps(self._injected.shown),
+            injected_exact=self._injected.exact,
+            injected_digest=self._digest(tx),
+            is_redacted=is_redacted,
+            executor=action.executor,
+            works_for=action.works_for,
+            bound_by=action.bound_by,
+        )
+        referrals.open_referral(tx, referral)
+        return referral.receipt()
+
+    def _obstacle(self, tx: Transaction, action: Action) -> Violation | None:
+        """Why nobody should be asked about it."""
+        fault = self._facts.fault
+        if self._tool is not None and not self._facts.is_checked:
+            fault = self._tool.fault_in(action.payload)
+        if fault:
+            return _denial("TOOL_CALL_INVALID", f"{fault} Correct the arguments and call the tool again.")
+        for counter, (most, whose) in referrals.shares_of(action.actor).items():
+            if not tx.has_room(counter, 1, most):
+                reason = f"{most} referrals are pending or approved but unused {whose}, which is the limit."
+                return _denial("REFERRAL_LIMIT", reason)
+        return None
+
+    def _covering(self, tx: Transaction, action: Action) -> Referral | None:
+        # AG2 may convert or fill in what a reviewer typed, so the proposal counts as well.
+        forms = [action.payload] if action.proposed is None else [action.payload, action.proposed]
+        same = list(dict.fromkeys(self._identity(tx, action, form) for form in forms))
+        if not is_resumed(action):
+            return next(filter(None, (referrals.find(tx, identity) for identity in same)), None)
+        referral = referrals.live(tx, resumed_id(action))
+        return referral if referral is not None and referral.fingerprint in same else None
+
+    def _identity(self, tx: Transaction, action: Action, payload: object) -> str:
+        return identity_of(tx, action.kind, action.actor, action.tool, exact_text(payload), self._digest(tx))
+
+    def _digest(self, tx: Transaction) -> str:
+        return self._injected.digest and tx.keyed_hash(self._injected.digest.encode())
 
 
-class Resumption(Struct, frozen=True):
-    """Resolved referrals that take the place of an agent's model call."""
+class BlockedApproval(ApprovalCheck):
+    """For a resumed action that a freeze, a limit or a policy denies. That ends its approval."""
 
-    turn: Decision
-    referrals: list[Referral]
+    def __init__(self, decision: Decision) -> None:
+        super().__init__()
+        self._decision = decision
 
-    def deliveries(self) -> list[Action]:
-        """The approved messages and results. Each is decided once more before it is delivered."""
-        return [_approved_action(referral) for referral in self.referrals if self._is_delivered(referral)]
-
-    def decision(self, delivered: Iterable[Decision]) -> Decision:
-        """What the turn goes on with, given the decisions on the `deliveries`."""
-        resumed, decisions = Resumed(), iter(delivered)
-        for referral in self.referrals:
-            if self._is_delivered(referral):
-                resumed.notices.append(_delivery_notice(referral, next(decisions)))
-            elif referral.status == "rejected":
-                resumed.notices.append(_rejection_notice(referral))
-            elif referral.kind == "tool_call":
-                resumed.calls.append(approved_call(referral))
-            else:
-                resumed.reply = _own_reply(referral)
-        return replace(self.turn, resumed=resumed)
-
-    def offers(self) -> list[Step]:
-        """For a turn that could not take them up, so that the next one does."""
-        return [partial(referrals.announce_again, each.request.decision_id) for each in self.referrals]
-
-    def _is_delivered(self, referral: Referral) -> bool:
-        is_reply = len(self.referrals) == 1 and _own_reply(referral) is not None
-        return referral.status == "approved" and referral.kind != "tool_call" and not is_reply
-
-
-def take_resolved(tx: Transaction, actor: Actor) -> list[Referral]:
-    """The resolutions that wait for this conversation. Of many racing processes, one gets each."""
-    resolved = []
-    for referral_id, where in agent_state(tx, actor.agent).inbox.items():
-        if where == (actor.session, actor.conversation):
-            referrals.mark_delivered(tx, actor.agent, referral_id)
-            referral = referrals.live(tx, referral_id)
-            # An approved model call or speaker has nothing to deliver: the turn itself uses the approval.
-            if referral and not (
-                referral.status == "approved" and referral.kind in ("model_call", "speaker")
-            ):
-                resolved.append(referral)
-    return resolved
-
-
-def refer(tx: Transaction, action: Action, request: Row, seconds: float) -> EscalationReceipt:
-    referral = Referral(
-        kind=action.kind,
-        actor=action.actor,
-        tool=action.tool,
-        payload=exact_text(action.payload),
-        fingerprint=_identity(tx, action, action.payload),
-        recipient=action.recipient if action.recipient and action.kind == "message" else action.actor.agent,
-        request=request,
-        expires_at=tx.now + int(seconds * 1000),
-    )
-    referrals.open_referral(tx, referral)
-    return referral.receipt()
+    def record(self, action: Action, fingerprint: str, tx: Transaction, passed: bool) -> None:
+        self.check_state(action, fingerprint, tx)
+        if self.referral is not None and self.referral.status == "approved":
+            referrals.close(tx, self.referral, "blocked", self._decision.reason)
+            assert self._decision.row is not None
+            self._decision.row.correlation_id = self.referral.id
 
 
 @storable("close_unused")
@@ -134,59 +134,11 @@ def close_unused(referral_id: str, kind: str, agent: str, tool: str | None, tx: 
     """The action has gone ahead without its approval, which must not let it happen a second time."""
     referral = referrals.live(tx, referral_id)
     if referral is not None and (referral.kind, referral.actor.agent, referral.tool) == (kind, agent, tool):
-        referrals.close(tx, referral)
+        referrals.close(tx, referral, "ran", "The action went ahead, since its guard had left ENFORCE.")
 
 
 def call_id_for(referral_id: str) -> str:
     return CALL_PREFIX + referral_id.replace("-", "")
-
-
-def approved_call(referral: Referral) -> ApprovedCall:
-    return ApprovedCall(
-        call_id_for(referral.request.decision_id), referral.tool or "", json.loads(referral.payload)
-    )
-
-
-def _approved_action(referral: Referral) -> Action:
-    """The action again, to be judged once more before it is let through."""
-    payload = json.loads(referral.payload)
-    return Action(
-        referral.kind,
-        referral.actor,
-        referral.tool,
-        payload,
-        call_id=call_id_for(referral.request.decision_id),
-    )
-
-
-def _own_reply(referral: Referral) -> str | None:
-    """An approved message that its author can simply say again."""
-    payload = json.loads(referral.payload)
-    is_own = referral.kind == "message" and referral.recipient == referral.actor.agent
-    return payload if is_own and isinstance(payload, str) else None
-
-
-def _delivery_notice(referral: Referral, decision: Decision) -> str:
-    if not decision.allowed:
-        return decision.denial
-    what = f"Result of {referral.request.tool}" if referral.tool else f"Message from {referral.actor.agent}"
-    content = decision.payload if isinstance(decision.payload, str) else exact_text(decision.payload)
-    return f"[GOVERNANCE APPROVED] {what}: {content}"
-
-
-def _identity(tx: Transaction, action: Action, payload: object) -> str:
-    return identity_of(tx, action.kind, action.actor, action.tool, exact_text(payload))
-
-
-def _referral_for(tx: Transaction, action: Action) -> Referral | None:
-    """The live referral that covers exactly this action."""
-    own = _identity(tx, action, action.payload)
-    if not is_resumed(action):
-        return referrals.find(tx, own)
-    referral = referrals.live(tx, resumed_id(action))
-    # AG2 may convert or fill in what a reviewer typed, so the proposal counts as well.
-    same = {own} if action.proposed is None else {own, _identity(tx, action, action.proposed)}
-    return referral if referral is not None and referral.fingerprint in same else None
 
 
 def is_resumed(action: Action) -> bool:
@@ -203,14 +155,3 @@ def resumed_id(action: Action) -> str:
 
 def _denial(code: str, reason: str) -> Violation:
     return Violation("approval", "deny", code, reason, 70)
-
-
-def _rejection(referral: Referral) -> str:
-    return f"A reviewer rejected this. {referral.note}".strip()
-
-
-def _rejection_notice(referral: Referral) -> str:
-    action = Action(referral.kind, referral.actor)
-    decision = Decision(referral.request.decision_id, action, row=referral.request)
-    decision.conclude([_denial("REFER_DENIED", _rejection(referral))])
-    return decision.denial

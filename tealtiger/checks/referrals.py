@@ -7,18 +7,26 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tealtiger.actions import Actor, EscalationReceipt, GovernanceAction, Kind, Row, event
-from tealtiger.checks.agents import AGENTS, agent_state
+from tealtiger.checks import inboxes, statuses
+from tealtiger.checks.statuses import STATUSES, ReferralStatus, State
+from tealtiger.detect import scrub
+from tealtiger.names import MAX_NAME_LENGTH, suggest
 from tealtiger.payload import encode
+from tealtiger.policies.tools import ArgumentUse, ToolSpec
 from tealtiger.store.tables import Table
 from tealtiger.store.transaction import Transaction
 from tealtiger.store.waiting import storable
 
 MAX_OPEN = 1000
-OPEN_COUNT = "referrals"
+"""For one agent in a conversation without labels, and for one set of labels in all its conversations."""
+MAX_OPEN_LABELLED = 100
+"""For one agent in a conversation with labels. Those may be shared, as a tenant's are."""
+FORMAT_1_COUNT = "referrals"
+"""Counts the open referrals of format 1, which `APPROVED` may not list."""
 
 
 class ReferralError(ValueError):
-    """The referral is unknown, has expired, or was resolved already."""
+    """The referral is unknown, or not in a state that allows this. The message says how it stands."""
 
 
 class Referral(Struct, frozen=True):
@@ -38,6 +46,33 @@ class Referral(Struct, frozen=True):
     approval_id: str | None = None
     note: str = ""
     edited: bool = False
+    counters: tuple[str, ...] = (FORMAT_1_COUNT,)
+    """Those that count it until it is rejected or ends."""
+    writings: dict[str, int] = {}
+    """From `inboxes.watch`."""
+    schema: str = "{}"
+    """The tool's, as JSON, by which any process can check an edit."""
+    injected: str = "{}"
+    injected_exact: dict[str, list[str]] = {}
+    injected_digest: str = ""
+    """As in `Injected`. The first is raw JSON like `payload`, and the digest is keyed."""
+    is_redacted: bool = False
+    """A policy redacts something in the payload, so no notice may quote it."""
+    executor: str | None = None
+    works_for: tuple[str, ...] = ()
+    bound_by: tuple[str, ...] = ()
+    by: str | None = None
+    resolved_at: int | None = None
+    edited_arguments: tuple[str, ...] = ()
+    revoked_by: str | None = None
+    revoked_at: int | None = None
+    """A revoked referral stands as a rejected one does."""
+    claimed_until: int = 0
+    """Until then, a `resume` is about to run it."""
+
+    @property
+    def id(self) -> str:
+        return self.request.decision_id
 
     def receipt(self) -> EscalationReceipt:
         request, actor, payload = self.request, self.actor, json.loads(self.payload)
@@ -66,6 +101,37 @@ class Referral(Struct, frozen=True):
             expires_at=self.expires_at,
             action_kind=self.kind,
             session=actor.session,
+            labels=dict(actor.labels),
+            injected=json.loads(self.injected),
+        )
+
+    def summary(self, tx: Transaction, ending: State | None = None, reason: str = "") -> ReferralStatus:
+        """Its status as it stands, or as it now ends."""
+        ended_at = None if ending is None else tx.now
+        if self.status == "rejected":
+            ending, reason = "revoked" if self.revoked_by else "rejected", ""
+            ended_at = self.revoked_at or self.resolved_at
+        return ReferralStatus(
+            decision_id=self.id,
+            state=ending or self.status,
+            reason=reason,
+            agent_id=self.actor.agent,
+            tool_name=self.request.tool,
+            action_kind=self.kind,
+            session=self.actor.session,
+            conversation_id=self.actor.conversation,
+            labels=dict(self.actor.labels),
+            issued_at=self.request.timestamp_ms,
+            expires_at=self.expires_at,
+            by=self.by or self.approval_id,
+            approval_id=self.approval_id,
+            note=self.note,
+            resolved_at=self.resolved_at,
+            edited=self.edited,
+            edited_arguments=list(self.edited_arguments),
+            person_wrote=inboxes.has_written_since(tx, self.writings),
+            revoked_by=self.revoked_by,
+            ended_at=ended_at,
         )
 
     def entry(self, code: str, reason: str, **fields: Any) -> Row:
@@ -88,10 +154,11 @@ def exact_text(payload: Any) -> str:
         return json.dumps(json.loads(encode(payload)), sort_keys=True)
 
 
-def identity_of(tx: Transaction, kind: str, actor: Actor, tool: str | None, text: str) -> str:
+def identity_of(tx: Transaction, kind: str, actor: Actor, tool: str | None, text: str, injected: str) -> str:
     """What makes two actions the same action, as far as an approval goes."""
-    names = json.dumps([kind, actor.agent, actor.session, actor.conversation, tool])
-    return tx.keyed_hash((names + text).encode())
+    names: list[object] = [kind, actor.agent, actor.session, actor.conversation, tool]
+    names += [actor.labels, injected] if actor.labels or injected else []
+    return tx.keyed_hash((json.dumps(names) + text).encode())
 
 
 def find(tx: Transaction, identity: str) -> Referral | None:
@@ -104,76 +171,120 @@ def live(tx: Transaction, referral_id: str) -> Referral | None:
     return referral if referral is not None and referral.expires_at > tx.now else None
 
 
-def open_referral(tx: Transaction, referral: Referral) -> None:
-    referral_id = referral.request.decision_id
-    tx.put(REFERRALS, referral_id, referral)
-    tx.put(BY_FINGERPRINT, referral.fingerprint, referral_id)
-    tx.put(PENDING, referral_id, referral.expires_at)
-    tx.expire(REFERRALS, referral_id, referral.expires_at)
-    tx.add(OPEN_COUNT, 1)
+def status_of(referral_id: str, tx: Transaction) -> ReferralStatus:
+    if (referral := tx.fetch(REFERRALS, referral_id)) is not None:
+        return referral.summary(tx, None if referral.expires_at > tx.now else "expired")
+    if (ended := tx.fetch(STATUSES, referral_id)) is not None:
+        return ended.status
+    raise ReferralError(
+        f"There is no referral {referral_id!r}: it is unknown, or ended over {statuses.KEPT_DAYS} days ago."
+    )
 
 
-def pending(tx: Transaction, referral_id: str) -> Referral:
+def in_state(tx: Transaction, referral_id: str, *states: str) -> Referral:
     referral = live(tx, referral_id)
-    if referral is None:
-        raise ReferralError(
-            f"There is no referral {referral_id!r}: it is unknown, has expired or has been used."
-        )
-    if referral.status != "pending":
-        raise ReferralError(
-            f"Referral {referral_id!r} was already {referral.status} by {referral.approval_id!r}."
-        )
+    if referral is None or referral.status not in states:
+        raise ReferralError(str(status_of(referral_id, tx)))
     return referral
 
 
+def shares_of(actor: Actor) -> dict[str, tuple[int, str]]:
+    """The counters of open referrals, each with its limit and whose it is. Strangers share none."""
+    own = f"referrals:{inboxes.conversation_key(actor, actor.agent)}"
+    if not actor.labels:
+        return {own: (MAX_OPEN, "in this conversation")}
+    labels = f"referrals:{inboxes.key_of(actor.labels)}"
+    return {own: (MAX_OPEN_LABELLED, "in this conversation"), labels: (MAX_OPEN, "under these labels")}
+
+
+def open_referral(tx: Transaction, referral: Referral) -> None:
+    tx.put(REFERRALS, referral.id, referral)
+    tx.put(BY_FINGERPRINT, referral.fingerprint, referral.id)
+    tx.put(PENDING, referral.id, referral.expires_at)
+    tx.expire(REFERRALS, referral.id, referral.expires_at)
+    _count(tx, referral, 1)
+
+
 def resolve(
-    referral_id: str, allowed: bool, arguments: dict[str, Any] | None, answer: dict[str, str], tx: Transaction
+    referral_id: str, allowed: bool, arguments: dict[str, Any] | None, answer: dict[str, Any], tx: Transaction
 ) -> None:
-    """The `answer` holds an `approval_id` and a `note`. `arguments` replace those of an approved call."""
-    referral = pending(tx, referral_id)
+    """The `answer` holds `by`, `approval_id` and `note`. `arguments` replace those of an approved call."""
+    referral = replace(in_state(tx, referral_id, "pending"), resolved_at=tx.now, **answer)
     if allowed:
-        referral = _approve(tx, referral, arguments, **answer)
+        referral = _approve(tx, referral, arguments)
         row = referral.entry("REFER_RESOLVED", referral.note or "Approved.", outcome="approved")
     else:
-        referral = _reject(tx, referral, **answer)
+        _reject(tx, referral)
         row = referral.entry("REFER_DENIED", referral.note or "Rejected.", outcome="rejected")
         row.action = GovernanceAction.DENY
-    row.approval_id = referral.approval_id
+    row.approval_id, row.metadata = referral.approval_id, {"by": referral.by}
     if referral.edited:
         row.params_hash = tx.keyed_hash(encode(arguments))
-        row.metadata = {"edited_arguments": True}
+        row.metadata |= {"edited_arguments": True, "edited": list(referral.edited_arguments)}
     tx.log(row)
 
 
-def _approve(
-    tx: Transaction, referral: Referral, arguments: dict[str, Any] | None, **answer: Any
-) -> Referral:
-    approved = replace(referral, status="approved", **answer)
+def revoke(referral_id: str, by: str, note: str, tx: Transaction) -> None:
+    referral = in_state(tx, referral_id, "pending", "approved")
+    _reject(tx, replace(referral, revoked_by=by, revoked_at=tx.now, note=note))
+    fields = {"action": GovernanceAction.DENY, "approval_id": referral.approval_id, "metadata": {"by": by}}
+    tx.log(referral.entry("REFER_REVOKED", note or "Revoked.", outcome="revoked", **fields))
+
+
+def _approve(tx: Transaction, referral: Referral, arguments: dict[str, Any] | None) -> Referral:
+    approved = replace(referral, status="approved")
     if arguments is not None:
-        if referral.kind != "tool_call":
-            raise ReferralError(f"Only a tool call has arguments to edit, and this is a {referral.kind}.")
-        text = exact_text(arguments)
-        edited = identity_of(tx, referral.kind, referral.actor, referral.tool, text)
-        approved = replace(approved, payload=text, fingerprint=edited, edited=text != referral.payload)
+        changed, text = _changes(referral, arguments), exact_text(arguments)
+        edited = identity_of(tx, referral.kind, referral.actor, referral.tool, text, referral.injected_digest)
+        approved = replace(
+            approved,
+            payload=text,
+            fingerprint=edited,
+            edited=text != referral.payload,
+            edited_arguments=changed,
+        )
         _unindex(tx, referral)
-        tx.put(BY_FINGERPRINT, edited, referral.request.decision_id)
+        tx.put(BY_FINGERPRINT, edited, referral.id)
+    tx.put(APPROVED, referral.id, referral.expires_at)
     _announce(tx, approved)
     return approved
 
 
-def _reject(tx: Transaction, referral: Referral, **answer: Any) -> Referral:
+def _changes(referral: Referral, arguments: dict[str, Any]) -> tuple[str, ...]:
+    """The names of the arguments that an edit changes. It raises if the tool could not take the edit."""
+    if referral.kind != "tool_call":
+        raise ReferralError(f"Only a tool call has arguments to edit, and this is a {referral.kind}.")
+    before, after = json.loads(referral.payload), json.loads(exact_text(arguments))
+    before = before if isinstance(before, dict) else {}
+    tool = ToolSpec(referral.request.tool or "", schema=json.loads(referral.schema))
+    # AG2 drops an argument that a tool does not take, so a mistyped key would leave its default in force.
+    strays = filter(None, (tool.mismatch(ArgumentUse((name,))) for name in after if name not in before))
+    if (stray := next(strays, None)) is not None:
+        advice = suggest(stray.missing, stray.instead) if stray.instead else ""
+        raise ValueError(f"The edit was refused: tool {tool.name!r} {stray.reason}. {advice}".strip())
+    if fault := tool.fault_in(after):
+        raise ValueError(f"The edit was refused, since tool {tool.name!r} cannot take it. {fault}")
+    names = (name for name in before | after if before.get(name, ...) != after.get(name, ...))
+    return tuple(scrub(name)[:MAX_NAME_LENGTH] for name in names)
+
+
+def _reject(tx: Transaction, referral: Referral) -> None:
     """A rejection stands until the referral's expiry, so that repeating the call asks nobody again."""
-    rejected = replace(referral, status="rejected", payload="null", **answer)
-    tx.add(OPEN_COUNT, -1)
-    _announce(tx, rejected)
-    return rejected
+    _count(tx, referral, -1)
+    tx.delete(APPROVED, referral.id)
+    _announce(tx, replace(referral, status="rejected", payload="null", injected="{}", schema="{}"))
 
 
 def _announce(tx: Transaction, referral: Referral) -> None:
-    tx.put(REFERRALS, referral.request.decision_id, referral)
-    tx.delete(PENDING, referral.request.decision_id)
+    tx.put(REFERRALS, referral.id, referral)
+    tx.delete(PENDING, referral.id)
     tx.erase = tx.replicate = True
-    _put_in_inbox(tx, referral)
+    tell(tx, referral)
+
+
+def tell(tx: Transaction, referral: Referral, notice: str = "") -> None:
+    """Leave a notice, or else the referral's answer, for the next turn in its conversation."""
+    inboxes.post(tx, referral.actor, referral.recipient, referral.id, notice, referral.expires_at)
 
 
 @storable("announce_again")
@@ -181,64 +292,58 @@ def announce_again(referral_id: str, tx: Transaction) -> None:
     """The turn that took a resolution was cancelled or met an outage, so the next one gets it."""
     referral = live(tx, referral_id)
     if referral is not None and referral.status != "pending":
-        _put_in_inbox(tx, referral)
+        tx.put(REFERRALS, referral_id, replace(referral, claimed_until=0))
+        tell(tx, referral)
 
 
-def _put_in_inbox(tx: Transaction, referral: Referral) -> None:
-    referral_id, actor = referral.request.decision_id, referral.actor
-    # The agent's record is checked by each of its decisions, so it learns of this at no cost.
-    state = agent_state(tx, referral.recipient)
-    inbox = {**state.inbox, referral_id: (actor.session, actor.conversation)}
-    tx.put(AGENTS, referral.recipient, replace(state, inbox=inbox))
+def close(tx: Transaction, referral: Referral, ending: State, reason: str) -> None:
+    statuses.keep(tx, referral.summary(tx, ending, reason), referral.actor, referral.recipient)
+    erase(tx, referral)
 
 
-def mark_delivered(tx: Transaction, agent: str, referral_id: str) -> None:
-    state = agent_state(tx, agent)
-    if referral_id in state.inbox:
-        inbox = {other: where for other, where in state.inbox.items() if other != referral_id}
-        tx.put(AGENTS, agent, replace(state, inbox=inbox))
-
-
-def close(tx: Transaction, referral: Referral) -> None:
-    referral_id = referral.request.decision_id
-    tx.delete(REFERRALS, referral_id)
-    tx.delete(PENDING, referral_id)
-    tx.cancel_expiry(REFERRALS, referral_id, referral.expires_at)
+def erase(tx: Transaction, referral: Referral) -> None:
+    for table in (REFERRALS, PENDING, APPROVED):
+        tx.delete(table, referral.id)
+    tx.cancel_expiry(REFERRALS, referral.id, referral.expires_at)
     _unindex(tx, referral)
-    mark_delivered(tx, referral.recipient, referral_id)
+    inboxes.withdraw(tx, referral.actor, referral.recipient, referral.id)
     if referral.status != "rejected":
-        tx.add(OPEN_COUNT, -1)
+        _count(tx, referral, -1)
     tx.erase = tx.replicate = True
 
 
+def _count(tx: Transaction, referral: Referral, change: int) -> None:
+    for counter in referral.counters:
+        tx.add(counter, change)
+
+
 def _unindex(tx: Transaction, referral: Referral) -> None:
-    if tx.fetch(BY_FINGERPRINT, referral.fingerprint) == referral.request.decision_id:
+    if tx.fetch(BY_FINGERPRINT, referral.fingerprint) == referral.id:
         tx.delete(BY_FINGERPRINT, referral.fingerprint)
 
 
-def _end_unused(tx: Transaction, referral: Referral, reason: str) -> None:
-    close(tx, referral)
+def end_unused(tx: Transaction, referral: Referral, ending: State, code: str, reason: str) -> None:
+    close(tx, referral, ending, reason)
     if referral.status != "rejected":
         tx.log(
-            referral.entry(
-                "REFER_EXPIRED", reason, action=GovernanceAction.DENY, outcome="blocked", source="approval"
-            )
+            referral.entry(code, reason, action=GovernanceAction.DENY, outcome="blocked", source="approval")
         )
 
 
 def _on_expiry(tx: Transaction, _referral_id: str, referral: Referral) -> None:
-    _end_unused(tx, referral, f"The referral expired while {referral.status}, and its action did not run.")
+    reason = f"The referral expired while {referral.status}, and its action did not run."
+    end_unused(tx, referral, "expired", "REFER_EXPIRED", reason)
 
 
 def _on_loss(tx: Transaction, referral_id: str, last_seen_ms: int) -> None:
     referral = live(tx, referral_id)
     if referral and referral.status == "approved" and referral.request.timestamp_ms <= last_seen_ms:
-        _end_unused(
-            tx, referral, "The store lost data, so this approval, which may have been used, was ended."
-        )
+        reason = "The store lost data, so this approval, which may have been used, was ended."
+        end_unused(tx, referral, "expired", "REFER_EXPIRED", reason)
 
 
 REFERRALS = Table("referrals", Referral, cached=False, on_expiry=_on_expiry, on_loss=_on_loss)
 BY_FINGERPRINT = Table("referred", str, cached=False)
 PENDING = Table("pending", int, cached=False)
-"""When each unanswered referral expires. It lists the queue without loading any payload."""
+APPROVED = Table("approved", int, cached=False)
+"""When each unanswered referral, and each unused approval, expires. They list them without any payload."""

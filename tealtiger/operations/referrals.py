@@ -1,63 +1,177 @@
 """The reviewer's side of a guard."""
 
+from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import islice
 from typing import Any
 
-from tealtiger.actions import EscalationReceipt
-from tealtiger.checks import referrals
-from tealtiger.checks.referrals import PENDING, REFERRALS, pending
+from tealtiger.actions import Actor, EscalationReceipt
+from tealtiger.checks import inboxes, notices, referrals, resumption
+from tealtiger.checks.referrals import APPROVED, FORMAT_1_COUNT, PENDING, REFERRALS
+from tealtiger.checks.resumption import Claim
+from tealtiger.checks.statuses import STATUSES, ReferralStatus
 from tealtiger.names import check_name
 from tealtiger.operations import reports
 from tealtiger.operations.notes import clean_note
 from tealtiger.payload import encode
 from tealtiger.store.store import Store
+from tealtiger.store.tables import DAY_MS
+from tealtiger.store.transaction import Transaction
+
+PAGE = 1000
+_READ_AT_ONCE = 20
+"""A referral may hold megabytes."""
+
+LabelFilter = Mapping[str, str] | None
 
 
 class ReferralControls:
+    """A list is one page, oldest first. For the next page, give the last id as `after`."""
+
     store: Store
 
-    def pending_referrals(self) -> list[EscalationReceipt]:
-        """Oldest first."""
-        reports.catch_up(self.store)
-        return [
-            referral.receipt()
-            for _, referral in self.store.scan(REFERRALS, page_size=20)
-            if referral.status == "pending"
-        ]
+    def pending_referrals(
+        self, *, after: str = "", limit: int = PAGE, agent: str | None = None, labels: LabelFilter = None
+    ) -> list[EscalationReceipt]:
+        return list(islice(self._receipts("pending", after, agent, labels), _checked(limit)))
 
-    def pending_referral_ids(self) -> list[str]:
-        """Oldest first. Its cost does not depend on the size of the referred payloads."""
-        reports.catch_up(self.store)
-        return [referral_id for referral_id, _ in self.store.scan(PENDING)]
+    def approved_referrals(
+        self, *, after: str = "", limit: int = PAGE, agent: str | None = None, labels: LabelFilter = None
+    ) -> list[EscalationReceipt]:
+        """Those that are approved and have not run, with any edits."""
+        return list(islice(self._receipts("approved", after, agent, labels), _checked(limit)))
+
+    def pending_referral_ids(self, *, after: str = "", limit: int = PAGE) -> list[str]:
+        """Its cost does not depend on the size of the referred payloads."""
+        return list(islice(self._ids("pending", after), _checked(limit)))
+
+    def referral_counts(self) -> dict[str, int]:
+        """How many are `pending`, and how many `approved` and not yet run."""
+        return {state: sum(1 for _ in self._ids(state, "")) for state in ("pending", "approved")}
 
     def get_referral(self, decision_id: str) -> EscalationReceipt:
-        reports.catch_up(self.store)
-        return self.store.transact(lambda tx: pending(tx, decision_id)).receipt()
+        """One that is pending, or approved and not yet run."""
+        self._prepare(decision_id)
+        return self.store.transact(
+            lambda tx: referrals.in_state(tx, decision_id, "pending", "approved")
+        ).receipt()
+
+    def referral_status(self, decision_id: str) -> ReferralStatus:
+        """How a referral stands, or how it ended."""
+        self._prepare(decision_id)
+        return self.store.transact(partial(referrals.status_of, decision_id))
 
     def resolve_refer(
         self,
         decision_id: str,
         resolution: str,
-        approval_id: str,
+        approval_id: str | None = None,
         *,
+        by: str | None = None,
         note: str = "",
         arguments: dict[str, Any] | None = None,
     ) -> None:
         """Approve ("ALLOW") or reject ("DENY") a referral. `arguments` replace those of an approved call.
 
-        The first resolution wins. Any other, or an unknown or expired id, raises `ReferralError`.
+        Give `by`, an `approval_id` such as a ticket's, or both. The first resolution wins. Any other
+        raises a `ReferralError` that says how the referral stands.
         """
         allowed = {"ALLOW": True, "DENY": False}.get(str(resolution).upper())
         if allowed is None:
             raise ValueError(f"A resolution is 'ALLOW' or 'DENY', not {resolution!r}.")
         if arguments is not None and not (allowed and isinstance(arguments, dict)):
             raise ValueError("Edited arguments must be a dict, and go with the resolution 'ALLOW'.")
-        check_name("decision_id", decision_id)
-        answer = {"approval_id": check_name("approval_id", approval_id), "note": clean_note(note)}
+        if approval_id is None and by is None:
+            raise ValueError("Say who answers, with `by` or an `approval_id`.")
+        answer = {
+            "approval_id": check_name("by", by)
+            if approval_id is None
+            else check_name("approval_id", approval_id),
+            "by": check_name("by", approval_id if by is None else by),
+            "note": clean_note(note),
+        }
         encode(arguments)  # It refuses what is too large or too deep.
-        reports.catch_up(self.store)
+        self._prepare(decision_id)
         self.store.transact(partial(referrals.resolve, decision_id, allowed, arguments, answer))
+
+    def revoke_referral(self, decision_id: str, *, by: str, note: str = "") -> None:
+        """Withdraw a referral that is pending, or approved and not yet run. It then stands as rejected."""
+        step = partial(referrals.revoke, decision_id, check_name("by", by), clean_note(note))
+        self._prepare(decision_id)
+        self.store.transact(step)
 
     def referral_state(self, decision_id: str) -> str | None:
         """For adapters: pending, approved or rejected, or None once it has been used or has expired."""
         return next((referral.status for referral in self.store.read(REFERRALS, [decision_id])), None)
+
+    def claim_referral(self, decision_id: str, agent: str) -> Claim:
+        """For adapters: take an approval in order to resume it. End with `release_referral`."""
+        self._prepare(decision_id)
+        return self.store.transact(partial(resumption.claim, decision_id, agent))
+
+    def release_referral(self, claim: Claim, in_history: bool) -> None:
+        """Unless the resumed turn is `in_history`, the conversation's next one is told how it ended."""
+        referral = claim.referral
+        notice = "" if in_history or referral.kind != "tool_call" else notices.has_run(referral)
+        self.store.eventually(partial(resumption.end_claim, referral.id, notice, self.store.now() + DAY_MS))
+
+    def _prepare(self, decision_id: str) -> None:
+        check_name("decision_id", decision_id)
+        reports.catch_up(self.store)
+
+    def _ids(self, state: str, after: str) -> Iterator[str]:
+        if not isinstance(after, str):
+            raise ValueError(f"after must be a referral's id, not a {type(after).__name__}.")
+        reports.catch_up(self.store)
+        ids = (key for key, _ in self.store.scan(PENDING if state == "pending" else APPROVED, after=after))
+        if state == "pending" or not self.store.backend.counters([FORMAT_1_COUNT])[0]:
+            return ids
+        stored = self.store.scan(REFERRALS, after=after, page_size=_READ_AT_ONCE)
+        return (key for key, referral in stored if referral.status == state)
+
+    def _receipts(
+        self, state: str, after: str, agent: str | None, labels: LabelFilter
+    ) -> Iterator[EscalationReceipt]:
+        ids = self._ids(state, after)
+        while page := list(islice(ids, _READ_AT_ONCE)):
+            for referral in self.store.read(REFERRALS, page):
+                is_wanted = agent in (None, referral.actor.agent) and _has(referral.actor, labels or {})
+                if is_wanted and referral.status == state:
+                    yield referral.receipt()
+
+
+def forget_referrals(store: Store, labels: Mapping[str, str]) -> int:
+    """Remove every referral and status that has all these labels, and return how many."""
+    if not labels:
+        raise ValueError("Name at least one label to forget.")
+    # In this order, so that one which ends meanwhile is found among the statuses.
+    ids = [key for key, each in store.scan(REFERRALS, page_size=_READ_AT_ONCE) if _has(each.actor, labels)]
+    ids += [key for key, each in store.scan(STATUSES) if _has(each.actor, labels)]
+    pages = (ids[start : start + _READ_AT_ONCE] for start in range(0, len(ids), _READ_AT_ONCE))
+    return sum(store.transact(partial(_forget, page)) for page in pages)
+
+
+def _forget(ids: list[str], tx: Transaction) -> int:
+    tx.prefetch([(table.name, key) for key in ids for table in (REFERRALS, STATUSES)])
+    count = 0
+    for key in ids:
+        if (referral := tx.get(REFERRALS, key)) is not None:
+            referrals.erase(tx, referral)
+        if (ended := tx.get(STATUSES, key)) is not None:
+            tx.delete(STATUSES, key)
+            tx.cancel_expiry(STATUSES, key, ended.expires_at)
+        if (found := referral or ended) is not None:
+            inboxes.forget(tx, found.actor, found.recipient)
+            count += 1
+    tx.erase = tx.replicate = True
+    return count
+
+
+def _has(actor: Actor, labels: Mapping[str, str]) -> bool:
+    return labels.items() <= dict(actor.labels).items()
+
+
+def _checked(limit: int) -> int:
+    if type(limit) is not int or not 1 <= limit <= PAGE:
+        raise ValueError(f"limit must be a whole number from 1 to {PAGE}, not {limit!r}.")
+    return limit

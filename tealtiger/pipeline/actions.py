@@ -15,11 +15,11 @@ from tealtiger.actions import (
     Verdict,
     new_id,
 )
-from tealtiger.checks import approvals, holds
-from tealtiger.checks.approvals import Resumption
+from tealtiger.checks import approvals, holds, statuses
 from tealtiger.checks.context.check import ContextCheck
 from tealtiger.checks.holds import HoldKeeper, log_with_spend
 from tealtiger.checks.referrals import REFERRALS, announce_again
+from tealtiger.checks.resumption import Resumption, approved_call
 from tealtiger.pipeline.context import ContextPipeline
 from tealtiger.pipeline.policy_set import compile_policies
 from tealtiger.pipeline.settlement import Settler
@@ -142,7 +142,7 @@ class Pipeline:
         """A reviewer may have changed the arguments, and those are judged anew."""
         for referral in self.store.read(REFERRALS, [pending.decision_id]):
             if referral.edited and request.action.payload is pending.subject.payload:
-                arguments = approvals.approved_call(referral).arguments
+                arguments = approved_call(referral).arguments
                 action = replace(request.action, payload=arguments, proposed=None)
                 return replace(request, action=action, verdict=request.policies.verdict(action))
         return request
@@ -219,6 +219,8 @@ def _late_steps(request: Request, decision: Decision, offline: Transaction) -> l
     if charge is not None and charge.held:
         hold = holds.hold_for(action.actor, charge, offline)
         steps = [partial(holds.log_with_hold, row, hold, policies.budgets.lease_ms)]
+    if action.call is not None and (referral_id := action.call.referral_id):
+        steps.append(partial(statuses.call_ended, referral_id, action.outcome))
     if charge is not None and charge.limits:
         steps += policies.budgets.publishing()
     # The other modes let everything through, and so many payloads must not stay in memory.

@@ -1,6 +1,7 @@
 """The end of a call: its hold is released, and what it cost is charged and recorded."""
 
 import logging
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
@@ -17,7 +18,7 @@ from tealtiger.actions import (
     new_id,
 )
 from tealtiger.audit import telemetry
-from tealtiger.checks import holds
+from tealtiger.checks import holds, statuses
 from tealtiger.checks.accounts import budget_name, warn_if_near
 from tealtiger.checks.caps import NO_USABLE_REPLY
 from tealtiger.checks.holds import HoldKeeper
@@ -72,6 +73,8 @@ class Settler:
             self._store.eventually(holds.settlement(call.decision_id, charge, row, is_late=is_late))
         finally:  # If the call cannot be priced, its hold runs out and its estimate is charged.
             self._keeper.drop(call.decision_id)
+        if call.referral_id:
+            self._store.eventually(partial(statuses.call_ended, call.referral_id, outcome))
         self.after(call, row)
         if telemetry.active():
             telemetry.report(row)

@@ -19,13 +19,14 @@ from tealtiger.actions import (
     Violation,
     strongest,
 )
-from tealtiger.checks import Check, approvals, holds
+from tealtiger.checks import Check, approvals, holds, inboxes, statuses
 from tealtiger.checks.accounts import charge_for
 from tealtiger.checks.agents import FreezeCheck
-from tealtiger.checks.approvals import ApprovalCheck, Resumption
+from tealtiger.checks.approvals import ApprovalCheck, BlockedApproval
 from tealtiger.checks.context.check import ContextCheck
 from tealtiger.checks.holds import log_with_spend
 from tealtiger.checks.limits import PRICED_KINDS, LimitCheck
+from tealtiger.checks.resumption import Resumption, take_resolved
 from tealtiger.pipeline.policy_set import PolicySet
 from tealtiger.policies.plan import failure, well_formed
 from tealtiger.storage import BackendUnavailable
@@ -93,12 +94,14 @@ class DecisionStep:
         request, action, tx = self._request, self._action, self._tx
         enforcing = request.policies.enforcing
         decision = Decision(request.decision_id, action, payload=action.payload)
+        if (action.follows_person or (action.from_person and action.payload != "")) and not tx.offline:
+            inboxes.note_writing(tx, action.actor)
         if frozen := self._each(_FREEZES):
             self._conclude(decision, self._with_outage(frozen), binding=True)
             return self._record(decision, _FREEZES)
         may_resume = action.resumable and enforcing and not tx.offline
-        if may_resume and (resolved := approvals.take_resolved(tx, action.actor)):
-            return Resumption(decision, resolved)
+        if may_resume and (resumption := take_resolved(tx, decision)):
+            return resumption
         limits, checks = self._checks()
         violations = [*request.verdict.violations, *self._each(checks)]
         checks += _FREEZES
@@ -170,7 +173,9 @@ class DecisionStep:
 
     def _review(self, decision: Decision, violations: list[Violation], checks: list[Check]) -> Attempt:
         """The action needs a person's approval: use the one that it has, wait for one, or ask for one."""
-        approval = ApprovalCheck()
+        request, action = self._request, self._action
+        tool = request.policies.tools.get(action.actor.agent, action.tool or "")
+        approval = ApprovalCheck(tool if action.kind == "tool_call" else None, request.pending is not None)
         answer, referral = self._each([approval]), approval.referral
         if referral is not None and answer == [approvals.APPROVED]:
             decision.approval_id = referral.approval_id
@@ -190,8 +195,9 @@ class DecisionStep:
         if referral_id:
             decision.decision_id = referral_id
         elif decision.row is not None:
-            seconds = self._request.policies.referral_seconds
-            decision.receipt = approvals.refer(self._tx, self._action, decision.row, seconds)
+            seconds, is_redacted = request.policies.referral_seconds, request.verdict.redacted is not UNSET
+            decision.receipt = approval.refer(self._tx, action, decision.row, seconds, is_redacted)
+            decision.referral_id = decision.decision_id
         return decision
 
     def _conclude(self, decision: Decision, violations: list[Violation], *, binding: bool) -> None:
@@ -213,12 +219,17 @@ class DecisionStep:
         )
         row.timestamp_ms, row.mode = tx.now, policies.mode
         row.evaluation_us = int((monotonic() - request.started) * 1e6) + 1
-        row.correlation_id = referral_id or row.correlation_id
+        if referral_id:
+            row.correlation_id = decision.referral_id = referral_id
+        elif not decision.allowed and approvals.is_resumed(action):
+            checks = [*checks, BlockedApproval(decision)]
         if settled is not None and action.outcome == "executed":
             row.cost = settled.amount
         if not tx.offline:
             self._each(checks, decision)
             entry_step(action, row)(tx)
+            if action.call is not None and action.call.referral_id:
+                statuses.call_ended(action.call.referral_id, action.outcome, tx)
         return decision
 
 

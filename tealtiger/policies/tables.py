@@ -8,8 +8,10 @@ T = TypeVar("T")
 
 # Listed, since the modules that define these tables may not be loaded yet.
 _BUILT_IN = (
-    "agents contexts costlimits ended entries estimates exposures holds latest marks namespace pending"
-    " quotes rates referrals referred reminders resets seen slots streaks warned writers written"
+    "agents approved contexts costlimits ended entries estimates exposures holds inboxes latest marks"
+    " namespace pending"
+    " quotes rates referrals referred reminders resets seen slots statuses streaks warned writers"
+    " writings written"
 )
 
 

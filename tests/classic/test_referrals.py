@@ -29,7 +29,7 @@ def referred(lab):
         guard = guard_with(policy, **options)
         guard.attach(assistant)
         chat(user, assistant, message, pace)
-        return guard, lambda fresh=False: chat(user, assistant, "go on", pace, clear_history=fresh)
+        return guard, lambda fresh=False, said="": chat(user, assistant, said, pace, clear_history=fresh)
 
     return start
 
@@ -108,7 +108,7 @@ def test_an_approved_call_that_is_changed_on_its_way_never_runs(lab):
     chat(user, assistant)
     resolve(guard)
     user.register_hook("safeguard_tool_inputs", lambda call: {**call, "arguments": '{"amount": 999}'})
-    chat(user, assistant, clear_history=False)
+    chat(user, assistant, "", clear_history=False)
     assert (lab.ran, "REFER_EXPIRED" in lab.results()[-1]) == ([], True)
 
 
@@ -193,7 +193,7 @@ def test_approved_code_runs(lab):
     chat(user, assistant)
     assert not Path("ran").exists()
     resolve(guard)
-    chat(user, assistant, clear_history=False)
+    chat(user, assistant, "", clear_history=False)
     assert Path("ran").read_text() == "once\n"
 
 
@@ -221,7 +221,7 @@ def test_a_served_agent_resumes_in_its_callers_conversation(lab):
     remote = served(assistant)
     chat(user, remote, pace="async")
     resolve(guard)
-    chat(user, remote, pace="async", clear_history=False)
+    chat(user, remote, "", pace="async", clear_history=False)
     assert lab.ran == [("pay", 13)]
 
 
@@ -230,7 +230,7 @@ def continue_ticket(url, script):
     assistant, user = lab.pair(script)
     guard.attach(assistant)
     with guard.scope(conversation="ticket-7"):
-        chat(user, assistant, silent=True)
+        chat(user, assistant, "go" if script else "", silent=True)
     return lab.ran
 
 

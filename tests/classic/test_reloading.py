@@ -118,7 +118,7 @@ def test_approved_code_and_the_report_of_its_referral_stay(lab):
     say = talk(lab, assistant, user)
     say()
     resolve(guard)
-    before = say()
+    before = say("")
     assert "Code output: [GOVERNANCE PENDING]" in str(before) and "Code output: ok" in str(before)
 
     guard.engine = TealEngine([{**REFER_SSN, "patterns": {"word": "GOVERNANCE"}}])

@@ -28,7 +28,7 @@ def test_clearing_an_agents_history_starts_another_conversation(lab, forget):
 @both_paces
 @pytest.mark.parametrize("is_same", [True, False])
 def test_a_group_resumes_its_conversation_only_from_its_own_messages(lab, pace, is_same):
-    (assistant, user), guard = lab.pair([PAY]), guard_with(ASK_FIRST)
+    (assistant, user), guard = lab.pair([PAY, "done", PAY]), guard_with(ASK_FIRST)
     guard.attach(assistant)
     manager = manager_of(GroupChat([user, assistant], speaker_selection_method="round_robin"))
     chat(user, manager, pace=pace)

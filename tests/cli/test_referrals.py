@@ -24,7 +24,7 @@ def take_a_turn(script):
     paid = []
     with guard_with(REFER_PAYMENTS) as guard, guard.scope(conversation="invoice-7"):
         agent, model = clerk(guard, script, paid)
-        asyncio.run(agent.ask("Go on."))
+        asyncio.run(agent.ask("Go on." if script else ""))
     return paid, json.dumps(model.requests)
 
 

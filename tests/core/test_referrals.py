@@ -208,8 +208,7 @@ def test_a_waiting_call_that_a_new_mode_lets_run_ends_its_referral(store_url, mo
 
     guard.mode, referral_id = "ENFORCE", guard.audit_trail[0].decision_id
     assert guard.pending_referrals() == [] and guard.decide(model_call(guard)).resumed is None
-    assert guard.store.backend.counters([referrals.OPEN_COUNT]) == [0]
-    with pytest.raises(ReferralError):
+    with pytest.raises(ReferralError, match="ran"):
         guard.resolve_refer(referral_id, "ALLOW", "r")
 
 

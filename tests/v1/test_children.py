@@ -143,7 +143,7 @@ async def test_an_approval_for_a_tool_that_only_a_subtask_has_is_kept_for_the_ne
     tasks, desk.tools = TaskConfig(desk.config([pay, "asked", pay, pay]), extra_tools=desk.tools), []
     reply = await desk.agent([spawn, "waiting", spawn], guard, tasks=tasks).ask("go")
     guard.resolve_refer(guard.pending_referrals()[0].decision_id, resolution="ALLOW", approval_id="ann")
-    await reply.ask("and now?")
+    await reply.ask()
 
     assert "Have pay called again" in said(desk.models[1].requests[2], "user")[-1]
     assert desk.ran == [("pay", 5, "USD")]

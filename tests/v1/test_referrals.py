@@ -27,7 +27,7 @@ async def test_an_approved_call_runs_once_at_the_next_turn_without_the_model_ask
     assert guard.pending_referrals()[0].tool_arguments == {"amount": 500, "currency": "USD"}
 
     resolve(guard, arguments=edit)
-    await (await reply.ask("any news?")).ask("and now?")
+    await (await reply.ask()).ask("and now?")
     assert desk.ran == [("pay", paid, "USD")]
     assert said(desk.requests[3], "tool")[-1] == f"paid {paid}" and len(desk.requests) == 5
 
@@ -37,14 +37,14 @@ async def test_an_approval_waits_for_its_own_conversation(desk):
     agent = desk.agent([PAY], guard)
     await agent.ask("go")
     resolve(guard)
-    await agent.ask("I am someone else")
+    await agent.ask()
     assert desk.ran == []
 
 
 def continue_the_ticket(url):
     guard, desk = guard_with(LARGE, backend=url), Desk(ScriptedConfig)
     with guard.scope(conversation="ticket-7"):
-        asyncio.run(desk.agent([], guard).ask("any news?"))
+        asyncio.run(desk.agent([], guard).ask())
     return desk.ran
 
 
@@ -73,7 +73,7 @@ async def test_an_expired_approval_never_runs(desk, monkeypatch):
     reply = await desk.agent([PAY], guard).ask("go")
     resolve(guard)
     monkeypatch.setattr("tealtiger_backends.memory.time_ns", lambda: time.time_ns() + 61 * 10**9)
-    await reply.ask("any news?")
+    await reply.ask()
     assert desk.ran == []
 
 
@@ -94,7 +94,7 @@ async def test_an_approved_call_that_is_changed_on_its_way_never_runs(desk):
     guard = guard_with(LARGE)
     reply = await desk.agent([PAY], guard).ask("go")
     resolve(guard)
-    await reply.ask("any news?", middleware=[Inflate])
+    await reply.ask(middleware=[Inflate])
     assert desk.ran == [] and said(desk.requests[-1], "tool")[-1].startswith(DENIAL)
 
 
@@ -102,7 +102,7 @@ async def test_a_subtasks_approved_call_runs_at_its_parents_next_turn(desk):
     guard = guard_with(LARGE)
     reply = await desk.agent([Call("run_subtask", {"task": "pay"}), PAY], guard, tasks=TaskConfig()).ask("go")
     resolve(guard)
-    await reply.ask("any news?")
+    await reply.ask()
     assert desk.ran == [("pay", 500, "USD")]
 
 

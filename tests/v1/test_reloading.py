@@ -116,7 +116,7 @@ async def test_the_result_of_an_approved_call_stays(desk):
     guard = guard_with(policy)
     reply = await desk.agent([Call("wipe")], guard).ask("go")
     resolve(guard)
-    await reply.ask("more")
+    await reply.ask()
     guard.engine = TealEngine([policy])
     await reply.ask("again")
     assert said(desk.requests[-1], "tool")[-1] == "wiped"

@@ -1,51 +1,93 @@
+from functools import partial
 from typing import Annotated, Any
 
 import typer
 
 from tealtiger.actions import EscalationReceipt
+from tealtiger.checks.referrals import ReferralError
+from tealtiger.checks.statuses import ReferralStatus
 from tealtiger.cli import output
 from tealtiger.cli.exits import ExitCode
 from tealtiger.cli.invocation import Invocation, command
 from tealtiger.display import json_lines, moment, read_arguments
+from tealtiger.operations.referrals import PAGE
 
 app = typer.Typer(help="Review the actions that wait for a person.", no_args_is_help=True)
 
-Id = Annotated[
-    str,
-    typer.Argument(
-        metavar="ID", callback=lambda text: text.strip().lower(), help="As 'referrals list' shows it."
-    ),
-]
-By = Annotated[str, typer.Option(help="Who decides. It is recorded as the approval_id.")]
-Note = Annotated[str, typer.Option(help="Goes into the audit trail, and with a rejection to the agent.")]
+
+def _as_id(text: str) -> str:
+    return text.strip().lower()
+
+
+Id = Annotated[str, typer.Argument(metavar="ID", callback=_as_id, help="As 'referrals list' shows it.")]
+By = Annotated[str, typer.Option(help="Who decides. It is recorded as given.")]
+Note = Annotated[str, typer.Option(help="Goes into the audit trail, and to the agent.")]
 
 _LABEL_WIDTH = 14
 
 
 @command(app, "list")
-def list_pending(invocation: Invocation) -> None:
+def list_referrals(
+    invocation: Invocation,
+    approved: Annotated[
+        bool, typer.Option("--approved", help="List those approved but not yet run.")
+    ] = False,
+    agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only with this label.")
+    ] = None,
+    limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=PAGE, help="The page's size.")] = PAGE,
+    after: Annotated[
+        str, typer.Option(metavar="ID", callback=_as_id, help="The last id of the page before.")
+    ] = "",
+) -> None:
     """List the pending referrals, oldest first."""
+    labels = dict(map(_name_and_value, label or ()))
     with invocation.controls() as controls:
-        receipts = controls.pending_referrals()
+        listing = controls.approved_referrals if approved else controls.pending_referrals
+        page = partial(listing, agent=agent, labels=labels)
+        receipts = page(after=after, limit=limit)
+        has_more = len(receipts) == limit and page(after=receipts[-1].decision_id, limit=1)
     if invocation.as_json:
         output.print_json(receipts)
     elif not receipts:
-        output.say("No referrals are waiting.")
+        output.say("No approvals are unused." if approved else "No referrals are waiting.")
     else:
         rows = ([r.decision_id, r.human_readable_summary, moment(r.expires_at)] for r in receipts)
         output.print_table(["Id", "Request", "Expires"], rows, whole=["Id"])
+        if has_more:
+            output.say(f"There are more. For the next page, add: --after {receipts[-1].decision_id}")
         output.say("For a referral's arguments: tealtiger referrals show ID")
 
 
 @command(app)
 def show(invocation: Invocation, decision_id: Id) -> None:
-    """Show one referral, with all of its arguments."""
+    """Show a referral that has yet to run, with all of its arguments."""
     with invocation.controls() as controls:
-        receipt = controls.get_referral(decision_id)
+        receipt, standing = controls.get_referral(decision_id), controls.referral_status(decision_id)
     if invocation.as_json:
         output.print_json(receipt)
     else:
-        _print_receipt(receipt)
+        _print_receipt(receipt, standing)
+
+
+@command(app)
+def status(invocation: Invocation, decision_id: Id) -> None:
+    """Show how a referral stands, or how it ended."""
+    with invocation.controls() as controls:
+        standing = controls.referral_status(decision_id)
+    if invocation.as_json:
+        output.print_json(standing)
+        return
+    _print_fields(
+        {
+            "Referral": standing.decision_id,
+            "Agent": standing.agent_id,
+            "Tool": standing.tool_name,
+            "Asked": moment(standing.issued_at),
+            **_progress(standing),
+        }
+    )
 
 
 @command(app)
@@ -59,16 +101,18 @@ def approve(
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
 ) -> ExitCode | None:
-    """Show a referral and approve it. It runs once, at its agent's next turn."""
+    """Show a referral and approve it. It can then run once."""
     edited = None if arguments is None else read_arguments(arguments)
     with invocation.controls() as controls:
         if not invocation.as_json:
-            _print_receipt(controls.get_referral(decision_id))
+            if (standing := controls.referral_status(decision_id)).state != "pending":
+                raise ReferralError(str(standing))
+            _print_receipt(controls.get_referral(decision_id), standing)
             if edited is not None:
                 _print_value("Edited to", edited)
             if output.can_ask() and not (yes or output.confirm("Approve this?")):
                 return ExitCode.ANSWER_IS_NO
-        controls.resolve_refer(decision_id, "ALLOW", by, note=note, arguments=edited)
+        controls.resolve_refer(decision_id, "ALLOW", by=by, note=note, arguments=edited)
     outcome = {"decision_id": decision_id, "resolution": "ALLOW", "approval_id": by}
     invocation.report(outcome, f"Approved {decision_id}.")
     return None
@@ -78,12 +122,41 @@ def approve(
 def deny(invocation: Invocation, decision_id: Id, by: By, note: Note = "") -> None:
     """Reject a referral. Its agent is told, with the note."""
     with invocation.controls() as controls:
-        controls.resolve_refer(decision_id, "DENY", by, note=note)
+        controls.resolve_refer(decision_id, "DENY", by=by, note=note)
     outcome = {"decision_id": decision_id, "resolution": "DENY", "approval_id": by}
     invocation.report(outcome, f"Rejected {decision_id}.")
 
 
-def _print_receipt(receipt: EscalationReceipt) -> None:
+@command(app)
+def revoke(invocation: Invocation, decision_id: Id, by: By, note: Note = "") -> None:
+    """Withdraw an approval that has not run, or a pending referral."""
+    with invocation.controls() as controls:
+        controls.revoke_referral(decision_id, by=by, note=note)
+    invocation.report({"decision_id": decision_id, "state": "revoked", "by": by}, f"Revoked {decision_id}.")
+
+
+def _name_and_value(label: str) -> tuple[str, str]:
+    name, _, value = label.partition("=")
+    if not (name and value):
+        raise ValueError(f"A label is given as NAME=VALUE, not {label!r}.")
+    return name, value
+
+
+def _progress(standing: ReferralStatus) -> dict[str, str | None]:
+    return {
+        "Labels": ", ".join(f"{name}={value}" for name, value in standing.labels.items()) or None,
+        "State": f"{standing.state}. {standing.reason}" if standing.reason else standing.state,
+        "Answered by": standing.by,
+        "Answered": moment(standing.resolved_at) if standing.resolved_at else None,
+        "Edited": ", ".join(standing.edited_arguments) or None,
+        "Note": standing.note or None,
+        "Revoked by": standing.revoked_by,
+        "Ended": moment(standing.ended_at) if standing.ended_at else None,
+        "Since asked": "A person wrote in the conversation." if standing.person_wrote else None,
+    }
+
+
+def _print_receipt(receipt: EscalationReceipt, standing: ReferralStatus) -> None:
     fields = {
         "Referral": receipt.decision_id,
         "Request": receipt.human_readable_summary,
@@ -97,10 +170,16 @@ def _print_receipt(receipt: EscalationReceipt) -> None:
         "Asked": moment(receipt.issued_at),
         "Expires": moment(receipt.expires_at),
     }
+    _print_fields(fields | _progress(standing))
+    _print_value("Arguments", receipt.tool_arguments)
+    if receipt.injected:
+        _print_value("Injected", receipt.injected)
+
+
+def _print_fields(fields: dict[str, str | None]) -> None:
     for label, text in fields.items():
         if text is not None:
             output.labelled(label.ljust(_LABEL_WIDTH), text)
-    _print_value("Arguments", receipt.tool_arguments)
 
 
 def _print_value(label: str, value: Any) -> None:

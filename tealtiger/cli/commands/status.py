@@ -17,7 +17,8 @@ def status(invocation: Invocation) -> None:
     namespace = invocation.settings().namespace
     with invocation.controls() as controls:
         agents, all_frozen, today = controls.agents(), controls.is_frozen(EVERYONE), controls.day_spend()
-        referrals, entries = len(controls.pending_referral_ids()), len(controls.audit_trail)
+        counts, entries = controls.referral_counts(), len(controls.audit_trail)
+        referrals, approved = counts["pending"], counts["approved"]
         spending = recent_spending(controls.store)
     invocation.report(
         {
@@ -25,12 +26,14 @@ def status(invocation: Invocation) -> None:
             "all_frozen": all_frozen,
             "spend_today": today,
             "pending_referrals": referrals,
+            "approved_referrals": approved,
             "audit_entries": entries,
             "agents": agents,
             "spending": spending,
         },
         f"Namespace {namespace}: {dollars(today)} spent today, {counted(referrals, 'referral')} waiting,"
         f" {counted(entries, 'audit entry', 'audit entries')}."
+        + (f" {counted(approved, 'approval')} not yet used." if approved else "")
         + (" All agents are frozen." if all_frozen else ""),
     )
     if agents and not invocation.as_json:

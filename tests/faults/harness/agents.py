@@ -45,13 +45,14 @@ class AgentClerk(Clerk):
         return self.random.choice([self.process.session(), self.conversation])
 
     def converse(self):
-        """Three turns, which outgrow the context. A referred call is approved after the first."""
+        """Four turns, which outgrow the context. A referred call is approved after the first."""
         say = self.start_chat(WitnessedModel(self), self.tools())
         say(LONG_MESSAGE)
         with suppress(BackendUnavailable):
             for receipt in self.guard.pending_referrals():
                 if receipt.conversation_id == self.conversation:
                     self.resolve(receipt, "ALLOW")
+        say("")  # With no words from a person, an approved call runs by itself.
         say(LONG_MESSAGE + "again")
         say(LONG_MESSAGE + "once more")
 

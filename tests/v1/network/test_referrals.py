@@ -23,9 +23,8 @@ async def test_the_others_carry_on_and_the_approved_call_runs_at_the_next_turn(s
         return "Paid."
 
     chat = await start_chat(guard_with({"type": "tool_blocklist", "blocked": ["pay"], "action": "refer"}))
-    await chat.join(
-        "ann", [Call("pay", {"amount": 900}), "Asked.", "Still waiting.", "It is paid."], tools=[pay]
-    )
+    call = Call("pay", {"amount": 900})  # The user speaks in each round, so the model makes it again.
+    await chat.join("ann", [call, "Asked.", "Still waiting.", call, "It is paid."], tools=[pay])
     await chat.open(kind, team=("ann", "bob"))
     await chat.round()
     await chat.round()

@@ -1,0 +1,95 @@
+"""How each referral stands or ended. A status holds no arguments, so it is kept after they are erased."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from msgspec import Struct
+
+from tealtiger.actions import Actor, Outcome
+from tealtiger.store.tables import DAY_MS, Table
+from tealtiger.store.transaction import Transaction
+from tealtiger.store.waiting import storable
+
+KEPT_DAYS = 90
+
+State = Literal["pending", "approved", "rejected", "revoked", "expired", "ran", "failed", "blocked"]
+
+
+@dataclass(frozen=True, slots=True)
+class ReferralStatus:
+    """Times are in milliseconds since 1970."""
+
+    decision_id: str
+    state: State
+    reason: str
+    agent_id: str
+    tool_name: str | None
+    action_kind: str
+    session: str
+    conversation_id: str
+    labels: dict[str, str]
+    issued_at: int
+    expires_at: int
+    by: str | None
+    """Who approved or rejected it."""
+    approval_id: str | None
+    note: str
+    resolved_at: int | None
+    edited: bool
+    edited_arguments: list[str]
+    """The names of those that the reviewer changed."""
+    person_wrote: bool
+    """A person wrote in the conversation while the referral was open."""
+    revoked_by: str | None
+    ended_at: int | None
+
+    def __str__(self) -> str:
+        answer = "rejected" if self.state == "rejected" else "approved"
+        steps = [f"was already {answer} by {self.by!r}"] if self.by else []
+        if self.state == "revoked":
+            steps.append(f"was revoked by {self.revoked_by!r}")
+        elif self.state in _PHRASES:
+            steps.append(_PHRASES[self.state])
+        return f"Referral {self.decision_id!r} {' and '.join(steps)}. {self.reason}".strip()
+
+
+_PHRASES = {
+    "pending": "is pending",
+    "expired": "has expired",
+    "ran": "ran",
+    "failed": "failed",
+    "blocked": "was blocked",
+}
+
+
+class Ended(Struct, frozen=True):
+    status: ReferralStatus
+    actor: Actor
+    recipient: str
+    expires_at: int
+
+
+STATUSES = Table("statuses", Ended, cached=False)
+
+
+def keep(tx: Transaction, status: ReferralStatus, actor: Actor, recipient: str) -> None:
+    expires_at = tx.now + KEPT_DAYS * DAY_MS
+    tx.put(STATUSES, status.decision_id, Ended(status, actor, recipient, expires_at))
+    tx.expire(STATUSES, status.decision_id, expires_at)
+
+
+@storable("referred_call_ended")
+def call_ended(referral_id: str, outcome: Outcome, tx: Transaction) -> None:
+    ended = tx.fetch(STATUSES, referral_id)
+    if ended is not None and ended.status.state == "ran":
+        state, reason = _ENDINGS[outcome]
+        status = replace(ended.status, state=state, reason=reason, ended_at=tx.now)
+        tx.put(STATUSES, referral_id, Ended(status, ended.actor, ended.recipient, ended.expires_at))
+
+
+_ENDINGS: dict[Outcome, tuple[State, str]] = {
+    "executed": ("ran", "The call has finished."),
+    "cached": ("ran", "The call was answered from a cache."),
+    "failed": ("failed", "The call ended in an error."),
+    "cancelled": ("failed", "The call was cancelled, perhaps after it had taken effect."),
+}
