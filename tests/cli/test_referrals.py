@@ -108,3 +108,31 @@ def test_escaped_arguments_read_back_as_the_same_value():
 def test_json_stays_valid_around_a_number_that_json_lacks(local_guard):
     referral = refer(local_guard, {"amount": float("inf")})
     assert tealtiger("referrals", "show", referral, "--json").json["tool_arguments"] == {"amount": "Infinity"}
+
+
+def test_an_approval_is_listed_revoked_and_looked_up(local_guard):
+    with local_guard.scope(labels={"user": "u-17"}):
+        first, second = (refer(local_guard, {"amount": amount}) for amount in (500, 600))
+    assert f"--after {first}" in tealtiger("referrals", "list", "-n", 1).out
+    assert len(tealtiger("referrals", "list", "--after", first, "--label", "user=u-17", "--json").json) == 1
+    assert tealtiger("referrals", "list", "--label", "user=other", "--json").json == []
+
+    tealtiger("referrals", "approve", second, "--by", "ana")
+    assert "1 approval not yet used" in tealtiger("status").out
+    assert [each["decision_id"] for each in tealtiger("referrals", "list", "--approved", "--json").json] == [
+        second
+    ]
+    assert tealtiger("referrals", "revoke", second, "--by", "bo").code == 0
+
+    status = tealtiger("referrals", "status", second, "--json").json
+    assert (status["state"], status["by"], status["revoked_by"]) == ("revoked", "ana", "bo")
+    assert re.search(r"State +revoked", tealtiger("referrals", "status", second).out)
+    again = tealtiger("referrals", "approve", second, "--by", "ana")
+    assert again.code == 5 and "revoked by 'bo'" in again.err
+
+
+def test_an_edit_with_a_mistyped_key_is_refused(local_guard):
+    referral_id = referred_payment(local_guard)
+    ran = tealtiger("referrals", "approve", referral_id, "--by", "ana", "--arguments", '{"ammount": 50}')
+    assert ran.code != 0 and "Did you mean 'amount'?" in ran.err
+    assert local_guard.referral_status(referral_id).state == "pending"

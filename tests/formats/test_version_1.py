@@ -95,11 +95,13 @@ def test_freezes_budgets_and_windows_still_bind(guard):
 
 def test_referrals_go_on_from_where_they_were(guard):
     [pending] = guard.pending_referrals()
+    [unused] = guard.approved_referrals()
     [approved] = resumed_calls(guard, "clerk")
 
     assert guard.check_tool("clerk", "pay", {"amount": 1}).decision_id == pending.decision_id
     assert (approved.payload, guard.decide(approved).approval_id) == ({"amount": 20}, "ticket-2")
     assert "Too much." in guard.check_tool("clerk", "pay", {"amount": 3}).reason
+    assert guard.referral_status(unused.decision_id).state == "ran" and guard.approved_referrals() == []
 
 
 def test_context_keeps_its_entries_and_its_taint(guard):
