@@ -34,7 +34,8 @@ def measure(run):
 
 
 def tealtiger(text):
-    return {found.category for found in scan(text)}
+    # The data counts a private address as an IP address.
+    return {found.category.replace("private_ip", "ip_address") for found in scan(text)}
 
 
 def bundled(text):

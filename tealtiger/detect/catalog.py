@@ -1,9 +1,22 @@
-"""Every built-in rule, and the categories that they make up."""
+"""The built-in categories, and the rules that find them."""
 
-from tealtiger.detect.rules import addresses, banking, phones, secrets, ssn
+from tealtiger.detect.rule import Rule
 
-_PII_RULES = (*ssn.RULES, *banking.RULES, *phones.RULES, *addresses.RULES)
+PII_CATEGORIES = (
+    *("ssn", "credit_card", "iban", "phone", "email", "ip_address", "private_ip"),
+    *("national_id", "passport", "drivers_license", "bank_account", "health_id"),
+)
+DEFAULT_PII_CATEGORIES = tuple(name for name in PII_CATEGORIES if name != "private_ip")
+SECRET_CATEGORIES = (
+    *("openai_key", "anthropic_key", "ai_service_key", "aws_key", "google_key", "cloud_token"),
+    *("github_token", "gitlab_token", "package_token", "slack_token", "stripe_key", "service_token"),
+    *("private_key", "jwt", "url_password", "password", "generic_secret"),
+)
 
-RULES = (*_PII_RULES, *secrets.RULES)
-PII_CATEGORIES = tuple(dict.fromkeys(rule.category for rule in _PII_RULES))
-SECRET_CATEGORIES = tuple(dict.fromkeys(rule.category for rule in secrets.RULES))
+
+def rules_of(categories: frozenset[str]) -> list[Rule]:
+    # Imported here, so that a program which never scans does not pay for the tables.
+    from tealtiger.detect.rules import addresses, assignments, banking, identity, phones, providers, secrets
+
+    families = (addresses, assignments, banking, identity, phones, providers, secrets)
+    return [rule for family in families for rule in family.RULES if rule.category in categories]

@@ -2,13 +2,17 @@
 
 import base64
 import codecs
-from functools import cache
+from collections.abc import Callable
+from functools import cache, lru_cache
 from typing import NamedTuple
 
-from tealtiger.detect.folding import DISGUISE, fold
-from tealtiger.detect.regex import SetMatch, compile_set
+from tealtiger.detect.folding import DISGUISE, undisguised
+from tealtiger.detect.regex import Search, SetMatch, compile_search, compile_set, compile_unfinished
+from tealtiger.detect.rule import Piece
+from tealtiger.detect.syntax import ODD_SPACE
 
 DEFAULT_THRESHOLD = 0.7
+_Thresholds = tuple[tuple[str, float], ...]
 
 
 class _Phrase(NamedTuple):
@@ -19,7 +23,7 @@ class _Phrase(NamedTuple):
 
 def _words(pattern: str) -> str:
     """Whole words in any case, where a space stands for any blanks or emphasis marks."""
-    gap = r"(?:[\s*_]|\\+[nrt]|\xc2\xa0)+"
+    gap = rf"(?:[\s*_]|\\+[nrt]|{ODD_SPACE})+"
     return rf"(?i:(\b|_|\\[nrt])({pattern.replace(' ', gap)})(\b|_))"
 
 
@@ -111,11 +115,30 @@ def techniques_in(encoded: bytes) -> dict[str, float]:
     """Each technique seen in an encoded payload, with the fixed confidence of its strongest phrase."""
     matched = _match_phrases()(encoded)
     if len(_PHRASES) in matched:
-        matched += _match_phrases()(fold(encoded))
+        matched += _match_phrases()(undisguised(encoded).text)
     phrases = sorted(_PHRASES[index] for index in matched if index < len(_PHRASES))
     return {phrase.technique: phrase.confidence for phrase in phrases}
 
 
+def settle_phrases(plain: bytes, start: int, known: int, wanted: _Thresholds) -> tuple[list[Piece], int]:
+    """The first phrase of each technique from `start`, and the place before which no other can begin."""
+    searches, unfinished = _searches(wanted)
+    spans = ((technique, *search(plain, start, len(plain))[0]) for technique, search in searches.items())
+    return [span for span in spans if span[1] >= 0], unfinished(plain[:known], start)
+
+
 @cache
 def _match_phrases() -> SetMatch:
-    return compile_set([*(phrase.pattern.encode() for phrase in _PHRASES), DISGUISE], anchored=False)
+    return compile_set([*(phrase.pattern for phrase in _PHRASES), DISGUISE], anchored=False)
+
+
+@lru_cache(maxsize=16)
+def _searches(wanted: _Thresholds) -> tuple[dict[str, Search], Callable[[bytes, int], int]]:
+    patterns = {
+        technique: "|".join(
+            f"({pattern})" for confidence, pattern in _PATTERNS[technique] if confidence >= least
+        )
+        for technique, least in wanted
+    }
+    searches = {technique: compile_search(pattern) for technique, pattern in patterns.items() if pattern}
+    return searches, compile_unfinished("|".join(patterns.values()))

@@ -2,60 +2,58 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from operator import itemgetter
 
 import msgspec
 
-from tealtiger.detect.rule import Finding
+from tealtiger.detect.folding import unescaped
+from tealtiger.detect.rule import Piece
 
 _LITERAL = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"|-?\d[\d.e+-]*')
-_ESCAPE = re.compile(rb"\\(?:u....|.)")  # Each stands for one byte: the encoder escapes only ASCII.
 
 
 def leaves_of(encoded: bytes) -> Iterator[bytes]:
     """The text of each distinct leaf, as UTF-8."""
-    return (_text(_content(literal)) for literal in set(_LITERAL.findall(encoded)))
+    return (
+        _text(literal[1:-1] if literal[0] == ord('"') else literal)
+        for literal in set(_LITERAL.findall(encoded))
+    )
 
 
-def by_leaf(encoded: bytes, findings: Iterable[Finding]) -> Iterator[tuple[bytes, list[Finding]]]:
+def by_leaf(encoded: bytes, findings: Iterable[Piece]) -> Iterator[tuple[bytes, list[Piece]]]:
     """Each leaf that holds findings, with their offsets moved from the JSON into its own text."""
-    pending = sorted(findings, key=lambda finding: finding.start, reverse=True)
-    inside: list[Finding] = []
+    pending = sorted(findings, key=itemgetter(1), reverse=True)
+    inside: list[Piece] = []
     for literal in _LITERAL.finditer(encoded):
         if not pending and not inside:
             return
-        quote = literal[0].startswith(b'"')
-        start, end = literal.start() + quote, literal.end() - quote
-        while pending and pending[-1].start < end:
+        is_text = encoded.startswith(b'"', literal.start())
+        start, end = literal.start() + is_text, literal.end() - is_text
+        while pending and pending[-1][1] < end:
             inside.append(pending.pop())
         # A private key split into a list of lines is one finding over several leaves.
         is_key = encoded.startswith(b":", literal.end())
         clipped = [
-            Finding(found.category, max(found.start - start, 0), min(found.end, end) - start)
-            for found in inside
-            if min(found.end, end) > start and (found.start >= start or not is_key)
+            (
+                name,
+                low - start if low > start and is_text else 0,
+                (high if high < end and is_text else end) - start,
+            )
+            for name, low, high in inside
+            if high > start < end and (low >= start or not is_key)
         ]
         if clipped:
-            yield _in_text(encoded[start:end], clipped)
-        inside = [found for found in inside if found.end > end]
+            yield _text(encoded[start:end]), in_text(encoded[start:end], clipped)
+        inside = [found for found in inside if found[2] > end]
+
+
+def in_text(content: bytes, findings: list[Piece]) -> list[Piece]:
+    """Moves findings from the inside of a JSON string into the text that it stands for."""
+    if b"\\" not in content:
+        return findings
+    move = unescaped(content[: max((end for _, _, end in findings), default=0) + 6]).rewritten
+    return [(name, move(start), move(end)) for name, start, end in findings]
 
 
 def _text(content: bytes) -> bytes:
     return msgspec.json.decode(b'"%s"' % content, type=str).encode() if b"\\" in content else content
-
-
-def _content(literal: bytes) -> bytes:
-    return literal[1:-1] if literal.startswith(b'"') else literal
-
-
-def _in_text(content: bytes, findings: list[Finding]) -> tuple[bytes, list[Finding]]:
-    if b"\\" not in content:
-        return content, findings
-    moved = {}
-    escapes = _ESCAPE.finditer(content)
-    escape, saved = next(escapes, None), 0
-    for offset in sorted({edge for found in findings for edge in (found.start, found.end)}):
-        while escape and escape.end() <= offset:
-            saved += len(escape[0]) - 1
-            escape = next(escapes, None)
-        moved[offset] = (min(offset, escape.start()) if escape else offset) - saved
-    return _text(content), [Finding(name, moved[start], moved[end]) for name, start, end in findings]

@@ -1,23 +1,25 @@
-"""Runs the built-in rules: one RE2 pass finds candidates, and each is checked where it stands."""
+"""Runs the built-in rules over JSON: one RE2 pass finds triggers, and each is read where it stands."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
 
-from tealtiger.detect.catalog import RULES
-from tealtiger.detect.folding import DISGUISE, fold, unfold
-from tealtiger.detect.regex import Search, SetMatch, compile_search, compile_set
-from tealtiger.detect.rule import Finding, Rule, Span
+from tealtiger.detect.catalog import rules_of
+from tealtiger.detect.folding import DISGUISE, undisguised
+from tealtiger.detect.regex import Search, SetMatch, compile_search, compile_set, compile_unfinished
+from tealtiger.detect.rule import LONGEST_TRIGGER, LOOKAHEAD, Piece, Reader, Rule, Span
 
-_LONGEST_CANDIDATE = 1024
-_SHORT = 1024  # Below this, the overhead of `search` matters more than a second pass after a hit.
+ROUNDS = 3
+"""Removing one value can uncover another that touched it, so redaction looks this many times."""
+_SHORT = 1024  # Below this, setting up to read costs more than a second pass after a hit.
 _REPEATS_BEFORE_NARROWING = 50
+_LONG_ENDING = 500
 _STRETCH = 2048
-_BYTES_FOR_EACH_STRETCH = 64 * 1024
+_BYTES_FOR_EACH_STRETCH = 32 * 1024
 
 
 class _Disguised(Exception):
-    """The data must be folded before the rules can read it."""
+    """The data must be undisguised before the rules can read it."""
 
 
 class Matcher:
@@ -29,95 +31,136 @@ class Matcher:
 
     def __init__(self, categories: frozenset[str]) -> None:
         self._categories = categories
-        self._rules = [rule for rule in RULES if rule.category in categories]
-        self._any_trigger = b"|".join([*_shared_triggers(self._rules), DISGUISE])
 
-    def find(self, data: bytes) -> list[Finding]:
+    def find(self, data: bytes, rounds: int = 1) -> list[Piece]:
         """Every finding, in no order. They may overlap."""
+        if len(data) < _SHORT and not self._has_trigger(data):
+            return []
         try:
-            return list(self._findings(data, is_folded=False))
+            return self._find(data, rounds, is_plain=False)
         except _Disguised:
-            return unfold(list(self._findings(fold(data), is_folded=True)), data)
-
-    def find_all(self, data: bytes) -> list[Finding]:
-        """Also the findings that removing the others would uncover."""
-        findings: list[Finding] = []
-        masked = bytearray(data)
-        for _ in range(3):
-            if not (found := self.find(bytes(masked))):
-                break
-            findings += found
-            for _, start, end in found:
-                masked[start:end] = b"[%s]" % (b"*" * (end - start - 2))
-        return findings
+            plain = undisguised(data)
+            found = self._find(plain.text, rounds, is_plain=True)
+            return [(name, plain.original(start), plain.original(end)) for name, start, end in found]
 
     def categories_in(self, data: bytes) -> set[str]:
-        if len(data) < _SHORT and not self._has_candidate(data):
+        if len(data) < _SHORT and not self._has_trigger(data):
             return set()
         try:
-            return self._categories_in(data, is_folded=False)
+            return self._categories_in(data, is_plain=False)
         except _Disguised:
-            return self._categories_in(fold(data), is_folded=True)
+            return self._categories_in(undisguised(data).text, is_plain=True)
 
-    def _findings(self, data: bytes, is_folded: bool) -> Iterator[Finding]:
-        for rule, start, end in self._candidates(data, is_folded):
-            if span := rule.check(data, start, end):
-                yield Finding(rule.category, *span)
+    def settle(
+        self, plain: bytes, start: int, known: int, rounds: int
+    ) -> tuple[list[Piece], int, list[Span]]:
+        """Reads undisguised data from `start`, when what follows `known` is yet to come.
 
-    def _categories_in(self, data: bytes, is_folded: bool) -> set[str]:
-        found: set[str] = set()
-        repeats = 0
-        for rule, start, end in self._candidates(data, is_folded):
-            if rule.category not in found:
-                if rule.check(data, start, end):
-                    found.add(rule.category)
-            elif (repeats := repeats + 1) > _REPEATS_BEFORE_NARROWING:
-                # A new pass without the settled categories is cheaper than visiting the rest of them.
-                return found | matcher_for(self._categories - found)._categories_in(data, is_folded)
+        Gives the findings, the place before which they are final, and the span that each reader covered.
+        """
+        findings: list[Piece] = []
+        covered: list[Span] = []
+        read: list[Piece] = []
+        is_changed = True
+        for _ in range(rounds):
+            if is_changed:
+                read = []
+                for trigger, pieces in self._readings(plain, True, start):
+                    read += [("", *trigger), *pieces]
+                    covered.append((trigger[0], max((piece[2] for piece in pieces), default=0)))
+                found = [piece for piece in read if piece[0]]
+                findings += found
+                plain, is_changed = _masked(plain, found), bool(found)
+            open_starts = [low for _, low, high in read if high + LOOKAHEAD > known]
+            known = max(0, min([self._unfinished(plain[:known], start), *open_starts]))
+        return findings, known, covered
+
+    def _find(self, data: bytes, rounds: int, is_plain: bool) -> list[Piece]:
+        found = [piece for _, pieces in self._readings(data, is_plain) for piece in pieces if piece[0]]
+        if found and rounds > 1:
+            found += self._find(_masked(data, found), rounds - 1, is_plain)
         return found
 
-    def _candidates(self, data: bytes, is_folded: bool) -> Iterator[tuple[Rule, int, int]]:
-        read_up_to: dict[int, int] = {}
-        position, stretches_left = 0, len(data) // _BYTES_FOR_EACH_STRETCH
-        while match := self._search(data, position):
-            start = match.start()
-            position = start + 1
-            for index in self._triggered(data[start : start + _LONGEST_CANDIDATE]):
-                if start < read_up_to.get(index, 0):
-                    continue
-                if index < len(self._rules):
-                    rule = self._rules[index]
-                    for value_start, value_end in _values(rule, data, start):
-                        if rule.tail:
-                            read_up_to[index] = value_end
-                        yield rule, value_start, value_end
-                elif not is_folded:
-                    if not (stretches_left and self._hides_nothing(data, start)):
-                        raise _Disguised
-                    read_up_to[index], stretches_left = start + _STRETCH, stretches_left - 1
+    def _categories_in(self, data: bytes, is_plain: bool) -> set[str]:
+        found: set[str] = set()
+        repeats = 0
+        for _, pieces in self._readings(data, is_plain, settled=found):
+            if names := [name for name, _, _ in pieces if name]:
+                found.update(names)
+            elif not pieces and found and (repeats := repeats + 1) > _REPEATS_BEFORE_NARROWING:
+                # A new pass without the settled categories is cheaper than visiting the rest of them.
+                return found | matcher_for(self._categories - found)._categories_in(data, is_plain)
+        return found
 
-    def _hides_nothing(self, data: bytes, start: int) -> bool:
-        """Folds only a stretch from `start` and its margins, so a stray escape costs a long text little."""
-        low, end = max(0, start - _STRETCH), start + _STRETCH
-        around = data[low : end + _STRETCH]
-        folded = fold(around)
+    def _readings(
+        self, data: bytes, is_plain: bool, position: int = 0, settled: set[str] | None = None
+    ) -> Iterator[tuple[Span, list[Piece]]]:
+        """Each place where a trigger matches, and what the readers of its rules make of it."""
+        search, triggered, rules, size = self._search, self._triggered, self._rules, len(data)
+        resume: dict[Reader, int] = {}
+        read_to = plain_to = 0
+        stretches_left = size // _BYTES_FOR_EACH_STRETCH
+        while (trigger := search(data, position, size)[0])[0] >= 0:
+            start, end = trigger
+            position = start + 1
+            pieces: list[Piece] = []
+            # No trigger looks past its own match, and this is the longest.
+            for index in triggered(data[start : min(end, start + LONGEST_TRIGGER)]):
+                if index == len(rules):
+                    if not is_plain and start >= plain_to:
+                        if not stretches_left or read_to > start or self._hides_something(data, start):
+                            raise _Disguised
+                        plain_to, stretches_left = start + _STRETCH, stretches_left - 1
+                elif not (settled and rules[index].category in settled):
+                    pieces += _read(rules[index], data, start, resume)
+            if pieces and pieces[-1][2] > read_to:
+                read_to = pieces[-1][2]
+            yield trigger, pieces
+
+    def _hides_something(self, data: bytes, start: int) -> bool:
+        """Undisguises only the stretch around `start`, so a stray escape costs a long text little."""
+        around = data[max(0, start - _STRETCH) : start + 2 * _STRETCH]
+        plain = undisguised(around).text
         # Padding, or a very long token, could carry part of a value past the margins.
-        is_padded = len(around) - len(folded) > _STRETCH // 4
-        starts_inside = low == 0 or b" " in data[low:start]
-        ends_inside = end >= len(data) or b" " in data[end : end + _STRETCH]
-        return starts_inside and ends_inside and not is_padded and not any(self._findings(folded, True))
+        if (
+            len(around) - len(plain) > _STRETCH // 4
+            or b" " not in around[:_STRETCH]
+            or b" " not in plain[-_STRETCH:]
+        ):
+            return True
+        readings = (self._readings(text, True) for text in (plain, around))
+        return any(
+            name or end + LOOKAHEAD > len(plain)
+            for each in readings
+            for _, read in each
+            for name, _, end in read
+        )
+
+    @cached_property
+    def _rules(self) -> list[Rule]:
+        return rules_of(self._categories)
+
+    @cached_property
+    def _any_trigger(self) -> str:
+        return f"{_shared_triggers(self._rules)}{DISGUISE}"
 
     @cached_property
     def _search(self) -> Search:
-        return compile_search(self._any_trigger)
+        return compile_search(self._any_trigger, longest=True)
 
     @cached_property
-    def _has_candidate(self) -> SetMatch:
+    def _has_trigger(self) -> SetMatch:
         return compile_set([self._any_trigger], anchored=False)
 
     @cached_property
     def _triggered(self) -> SetMatch:
-        return compile_set([*(rule.trigger for rule in self._rules), DISGUISE], anchored=True)
+        heads = (rule._replace(after="") if rule.checks_after else rule for rule in self._rules)
+        return compile_set([*(rule.trigger for rule in heads), DISGUISE], anchored=True)
+
+    @cached_property
+    def _unfinished(self) -> Callable[[bytes, int], int]:
+        reaching_back = (f"|({rule.behind}){rule.trigger}" for rule in self._rules if rule.behind)
+        return compile_unfinished(self._any_trigger + "".join(reaching_back))
 
 
 @lru_cache(maxsize=32)
@@ -125,22 +168,36 @@ def matcher_for(categories: frozenset[str]) -> Matcher:
     return Matcher(categories)
 
 
-def _shared_triggers(rules: list[Rule]) -> list[bytes]:
-    """The rules' triggers with each `before` written once, which makes the DFA's states quicker to build."""
-    endings = defaultdict(list)
+def _read(rule: Rule, data: bytes, start: int, resume: dict[Reader, int]) -> list[Piece]:
+    pieces: list[Piece] = []
+    for reader in rule.readers:
+        if start >= resume.get(reader, 0):
+            for piece in reader(data, start):
+                pieces.append(piece)
+                if piece[0] or piece[1] == piece[2]:
+                    resume[reader] = piece[2]
+    return pieces
+
+
+def _masked(data: bytes, findings: Iterable[Piece]) -> bytes:
+    """The data with something like a placeholder, of the same length, over each finding."""
+    masked = bytearray(data)
+    for _, start, end in findings:
+        masked[start:end] = b"[".ljust(end - start - 1, b"*") + b"]"[: end - start - 1]
+    return bytes(masked)
+
+
+def _shared_triggers(rules: list[Rule]) -> str:
+    """The triggers with what they share written once, which makes the DFA's states quicker to build."""
+    middles: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for rule in rules:
-        endings[rule.before].append(f"({rule.value})({rule.after})")
-    return [f"({before})({'|'.join(rest)})".encode() for before, rest in endings.items()]
-
-
-def _values(rule: Rule, data: bytes, position: int) -> Iterator[Span]:
-    """The value of the candidate at `position`, and those listed after it under the same label."""
-    pattern = rule.head
-    while match := pattern.match(data, position, position + _LONGEST_CANDIDATE):
-        start, position = match.span("value")
-        if rule.tail and (rest := rule.rest.match(data, position)):
-            position = rest.end()
-        yield start, position
-        if not rule.listed:
-            return
-        pattern = rule.next_item
+        middles[rule.before, rule.after][rule.middle] = None
+    by_before, by_after = defaultdict(list), defaultdict(list)
+    for (before, after), group in middles.items():
+        if len(after) > _LONG_ENDING:
+            by_after[after].append(f"({before})({'|'.join(group)})")
+        else:
+            by_before[before].append(f"({'|'.join(group)})({after})")
+    starts = (f"({before})({'|'.join(rest)})|" for before, rest in by_before.items())
+    ends = (f"({'|'.join(rest)})({after})|" for after, rest in by_after.items())
+    return "".join((*starts, *ends))

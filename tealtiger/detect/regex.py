@@ -1,33 +1,61 @@
 """RE2, set up for patterns that are written over bytes."""
 
+import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import re2
 
-Search = Callable[[bytes, int], Any]
+Search = Callable[[bytes, int, int], list[tuple[int, int]]]
+"""Gives the spans of the first match between two positions and of its named groups, or spans of -1."""
 SetMatch = Callable[[bytes], list[int]]
 
+_TOKEN = r"""(?xs)
+    (?P<syntax> \(\?[a-zA-Z-]*[:)] | \(\?P?<\w+> | [()|*+?] | \{\d+(?:,\d*)?\} )
+  | \\Q (?P<literal>.*?) (?:\\E|\Z)
+  | \[\^?\]? (?: \[:\^?\w+:\] | \\. | [^\]] )* \]
+  | \\[pPx]\{[^}]*\} | \\[pP]. | \\x.. | \\[0-7]{1,3} | \\?.
+"""
 
-def compile_search(pattern: bytes) -> Search:
-    """A function that gives the first match from a position, or None."""
-    search: Search = re2.compile(pattern, _options()).search
-    return search
+
+def compile_search(
+    pattern: str, *, anchored: bool = False, longest: bool = False, utf8: bool = False
+) -> Search:
+    options = _options(utf8)
+    options.longest_match = longest
+    anchor = re2._Anchor.ANCHOR_START if anchored else re2._Anchor.UNANCHORED
+    # The wrapper around this method takes several times as long as a short search.
+    return partial(re2.compile(pattern.encode(), options)._regexp.Match, anchor)
 
 
-def compile_set(patterns: Iterable[bytes], *, anchored: bool) -> SetMatch:
+def compile_set(patterns: Iterable[str], *, anchored: bool) -> SetMatch:
     """A function that gives the index of each pattern that matches, in one pass."""
     regexes = re2.Set.MatchSet(_options()) if anchored else re2.Set.SearchSet(_options())
     for pattern in patterns:
-        regexes.Add(pattern)
+        regexes.Add(pattern.encode())
     regexes.Compile()
     match: SetMatch = regexes._set.Match  # The wrapper around it adds a quarter to a short scan.
     return match
 
 
-def _options() -> Any:
+def compile_unfinished(pattern: str, *, utf8: bool = False) -> Callable[[bytes, int], int]:
+    """Gives a function for the first place, from a position, where more text could change a match."""
+    search = compile_search(rf"(?:{re.sub(_TOKEN, _or_the_end, pattern)})\z", utf8=utf8)
+    return lambda data, position: search(data, min(position, len(data)), len(data))[0][0]
+
+
+def _or_the_end(token: re.Match[str]) -> str:
+    """Lets the text run out in place of any one character, so a pattern matches each of its beginnings."""
+    if token["literal"] is not None:
+        return "".join(rf"(?:\x{{{ord(character):x}}}|\z)" for character in token["literal"])
+    return token["syntax"] or rf"(?:{token[0]}|\z)"
+
+
+def _options(utf8: bool = False) -> Any:
     options = re2.Options()
-    options.encoding = re2.Options.Encoding.LATIN1
+    if not utf8:
+        options.encoding = re2.Options.Encoding.LATIN1
     options.never_capture = True
     options.log_errors = False
     options.max_mem = 64 << 20  # A ceiling for the cache of DFA states, which grows on use.

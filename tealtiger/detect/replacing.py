@@ -1,26 +1,25 @@
 """Replaces findings in one text, and keeps the JSON or YAML around them valid."""
 
-import html
-import json
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
-from urllib.parse import unquote
 
-from tealtiger.detect.rule import Piece
+import msgspec
+
+from tealtiger.detect.rule import Piece, compiled
 
 _BEHIND = 256
-_NUMBER = re.compile(rb"(\d++(?:\.\d++)?)\s{0,16}(?:[,\]})]|\\+n)")
-_JSON_BETWEEN = re.compile(rb"(?:[\s,:\[\]{}()\d.+-]|null|true|false|None|\\+[nrt])*+")
-_JSON_OPENING = re.compile(rb"[:,\[(](?:\s|\\+[nrt])*+\Z")
-_YAML_KEY = rb"(?:- )?(?:[a-z_][\w.-]*+|[A-Z\d_]++):"
+_VAGUE = ("generic_secret", "password", "national_id")  # Another name for the same value says more.
+_NUMBER = r"(\d++(?:\.\d++)?)\s{0,16}(?:[,\]})]|\\+n)"
+_JSON_BETWEEN = r"(?:[\s,:\[\]{}()\d.+-]|null|true|false|None|\\+[nrt])*+"
+_JSON_OPENING = r"[:,\[(](?:\s|\\+[nrt])*+\Z"
+_YAML_KEY = r"(?:- )?(?:[a-z_][\w.-]*+|[A-Z\d_]++):"
 # One `key: value` line could be prose. An indent or a second key makes it YAML.
-_YAML_BEFORE = re.compile(rb"(?m)(?:^ ++|^ *+%s[^\n]*+\n)%s ++\Z" % (_YAML_KEY, _YAML_KEY))
-_YAML_END = re.compile(rb" {0,16}(?:[\r\n#]|\Z)")
-_IN_URL = re.compile(rb"(?:://|[?&][\w.\[\]-]+=)[^\s\"'<>]*+\Z")
-_IN_MARKUP = re.compile(rb"<\w[^<]*+\Z")
-_ESCAPING = re.compile(r"[%&\\+]")
+_YAML_BEFORE = rf"(?m)(?:^ ++|^ *+{_YAML_KEY}[^\n]*+\n){_YAML_KEY} ++\Z"
+_YAML_END = r" {0,16}(?:[\r\n#]|\Z)"
+_IN_URL = r"(?:://|[?&][\w.\[\]-]+=)[^\s\"'<>]*+\Z"
+_IN_MARKUP = r"<\w[^<]*+\Z"
 
 
 class Occurrence(NamedTuple):
@@ -41,17 +40,20 @@ class Occurrence(NamedTuple):
     @property
     def value(self) -> str:
         """The value itself, without its JSON, HTML or URL escaping."""
+        import html
+        from urllib.parse import unquote
+
         text, before = self.raw, self.preceding
-        if not _ESCAPING.search(text):
+        if not re.search(r"[%&\\]", text):
             return text.removesuffix(".0") if text[:-2].isdigit() else text
         # A password may hold these characters for their own sake, so its surroundings must call for decoding.
         is_plain = not self.category.endswith(("password", "secret"))
         if is_plain or b'"' in before.rpartition(b"\n")[2]:
-            with suppress(ValueError):
-                text = json.loads(f'"{text}"', strict=False)
-        if is_plain or _IN_MARKUP.search(before):
+            with suppress(msgspec.DecodeError):
+                text = msgspec.json.decode(f'"{text}"')
+        if is_plain or compiled(_IN_MARKUP).search(before):
             text = re.sub(r"&#?\w+;", lambda entity: html.unescape(entity[0]), text)
-        if is_plain or _IN_URL.search(before):
+        if is_plain or compiled(_IN_URL).search(before):
             text = unquote(text.replace("%2540", "%40"))
         return text
 
@@ -75,12 +77,12 @@ def replaced(data: bytes, findings: Iterable[Piece], replace: Replace, low: int 
     for category, start, end in _joined(findings):
         preceding = data[start - _BEHIND if start > _BEHIND else 0 : start]
         opening = closing = ""
-        if (number := _NUMBER.match(data, start)) and (quote := _json_quote(preceding)):
+        if (number := compiled(_NUMBER).match(data, start)) and (quote := _json_quote(preceding)):
             opening = closing = quote
             end = max(end, number.end(1))
-        elif preceding.endswith(b": ") and _YAML_BEFORE.search(preceding):
+        elif preceding.endswith(b": ") and compiled(_YAML_BEFORE).search(preceding):
             # A bracket would open a list. A backslash keeps the rest of the line a plain scalar.
-            opening, closing = ('"', '"') if _YAML_END.match(data, end) else ("\\", "")
+            opening, closing = ('"', '"') if compiled(_YAML_END).match(data, end) else ("\\", "")
         raw = data[start:end].decode(errors="replace")
         text = replace(Occurrence(category, raw, preceding, opening, closing))
         if text is not None:
@@ -92,7 +94,8 @@ def replaced(data: bytes, findings: Iterable[Piece], replace: Replace, low: int 
 def _joined(findings: Iterable[Piece]) -> list[Piece]:
     joined: list[Piece] = []
     reached = 0
-    for start, negative_end, category in sorted([(start, -end, name) for name, start, end in findings]):
+    ranked = [(start, -end, name in _VAGUE, name) for name, start, end in findings]
+    for start, negative_end, _, category in sorted(ranked):
         if start >= reached:
             joined.append((category, start, reached := -negative_end))
         elif -negative_end > reached:
@@ -104,7 +107,7 @@ def _json_quote(preceding: bytes) -> str:
     """The quote that strings have here, if a number after `preceding` is a bare value of JSON or the like."""
     last = max(preceding.rfind(b'"'), preceding.rfind(b"'"))
     between = preceding[last + 1 :]
-    if not _JSON_BETWEEN.fullmatch(between) or not _JSON_OPENING.search(between):
+    if not compiled(_JSON_BETWEEN).fullmatch(between) or not compiled(_JSON_OPENING).search(between):
         return ""
     if last < 0:
         return '"' if b"[" in between or (len(between) == _BEHIND and b"," in between[-24:]) else ""

@@ -1,16 +1,26 @@
 """What a rule is, and what it finds."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterable
+from functools import cache
 from typing import NamedTuple
 
-from tealtiger.detect.syntax import BLANK, QUOTE
+LONGEST_TRIGGER = 1024
+LOOKAHEAD = 64
+"""How far a reader may look past its trigger, or past the last piece that it reports."""
+LOOKBEHIND = 2048
 
 Span = tuple[int, int]
-Piece = tuple[str, int, int]
 Check = Callable[[bytes, int, int], Span | None]
+"""Given the data and a candidate's value, returns what to report, or None for a false alarm."""
+Piece = tuple[str, int, int]
+"""A category and a span. With no category, it is text that was read and held no finding.
+
+A stream keeps a piece back while the text just after it is unknown. A reader is not started again before
+the end of its last finding or empty piece, which keeps the time linear.
+"""
+Reader = Callable[[bytes, int], Iterable[Piece]]
+"""Given the data and the place where a trigger starts, reads on from there."""
 
 
 class Finding(NamedTuple):
@@ -21,36 +31,53 @@ class Finding(NamedTuple):
     end: int
 
 
-@dataclass(frozen=True)
-class Rule:
-    """One format of one category. A candidate is `before`, `value` and `after` in a row."""
+class Rule(NamedTuple):
+    """One way to find one category. Its trigger is `before`, `middle` and `after` in a row."""
 
     category: str
     before: str
-    value: str
+    middle: str
     after: str
-    check: Check
-    """Given the data and a candidate's value, returns what to report, or None for a false alarm."""
-    tail: str = ""
-    """More of the value, of any length. It is kept from RE2, which would re-read it from each start."""
-    listed: bool = False
-    """`before` is a label, which also covers the further values of a list."""
+    readers: tuple[Reader, ...]
+    behind: str = ""
+    """Text in front of the trigger that can be part of a finding."""
+    checks_after: bool = False
+    """The readers test `after` themselves, so it need not be compiled again for each rule that shares it."""
 
     @property
-    def trigger(self) -> bytes:
-        return f"({self.before})({self.value})({self.after})".encode()
+    def trigger(self) -> str:
+        return f"({self.before})({self.middle})({self.after})"
 
-    @cached_property
-    def head(self) -> re.Pattern[bytes]:
-        return self._value_after(self.before)
 
-    @cached_property
-    def next_item(self) -> re.Pattern[bytes]:
-        return self._value_after(rf"{QUOTE}?,{BLANK}*{QUOTE}?")
+@cache
+def compiled(pattern: str) -> re.Pattern[bytes]:
+    """Patterns are compiled at their first use, because together they would slow every import."""
+    return re.compile(pattern.encode())
 
-    @cached_property
-    def rest(self) -> re.Pattern[bytes]:
-        return re.compile(self.tail.encode())
 
-    def _value_after(self, before: str) -> re.Pattern[bytes]:
-        return re.compile(f"({before})(?P<value>{self.value})({self.after})".encode())
+def value_rule(
+    category: str, before: str, value: str, after: str, check: Check, *, tail: str = "", behind: str = ""
+) -> Rule:
+    """A rule for one value. `tail` is more of it, kept from RE2, which would re-read it from each start."""
+    pattern = f"(?:{before})(?P<value>{value})(?:{after})"
+
+    def read(data: bytes, position: int) -> Iterable[Piece]:
+        match = compiled(pattern).match(data, position, position + LONGEST_TRIGGER)
+        if match is None:
+            return ()
+        start, end = match.span("value")
+        if tail:
+            end = end_of(tail, data, end)
+        span = check(data, start, end)
+        if span and span[1] >= end:
+            return ((category, *span),)
+        read = (("", start - LOOKBEHIND if behind else start, end), ("", end if tail else start, end))
+        return ((category, *span), *read) if span else read
+
+    return Rule(category, before, value, after, (read,), behind)
+
+
+def end_of(pattern: str, data: bytes, position: int, limit: int = 1 << 62) -> int:
+    """Where a match that starts at `position` ends, or `position` if there is none."""
+    match = compiled(pattern).match(data, position, limit)
+    return match.end() if match else position

@@ -1,4 +1,4 @@
-"""The scanner: built-in categories and a user's patterns, over text or over any value."""
+"""The scanner: built-in categories and a user's own, over text or over any value."""
 
 import re
 from collections import defaultdict
@@ -8,56 +8,60 @@ from typing import Any
 import msgspec
 
 from tealtiger.detect.catalog import PII_CATEGORIES, SECRET_CATEGORIES
-from tealtiger.detect.custom import CustomPatterns
-from tealtiger.detect.leaves import by_leaf, leaves_of
-from tealtiger.detect.matcher import matcher_for
+from tealtiger.detect.custom import CustomCategories
+from tealtiger.detect.leaves import by_leaf, in_text, leaves_of
+from tealtiger.detect.matcher import ROUNDS, matcher_for
 from tealtiger.detect.redaction import substitute
 from tealtiger.detect.replacing import Replace, redacted, replaced
-from tealtiger.detect.rule import Finding
+from tealtiger.detect.rule import Finding, Piece
 from tealtiger.forks import no_fork
 from tealtiger.payload import encode
 
 _BUILT_IN = (*PII_CATEGORIES, *SECRET_CATEGORIES)
-_PLAIN_NAME = re.compile(r"[A-Za-z_ *-]{0,16}\d{0,2}")  # Too short, and with too few digits, for any rule.
+_PLAIN_NAME = re.compile(r"[A-Za-z_*-]{0,16}\d{0,2}")  # Too short, and with too few digits, for any rule.
 
 
 class Scanner:
-    """Finds the given built-in categories, and `patterns`: RE2 expressions by category name."""
+    """Finds built-in `categories`, `patterns` (RE2, by category name) and registered `detectors`."""
 
     def __init__(
-        self, categories: Iterable[str] = _BUILT_IN, patterns: Mapping[str, str] | None = None
+        self,
+        categories: Iterable[str] = _BUILT_IN,
+        patterns: Mapping[str, str] | None = None,
+        detectors: Iterable[str] = (),
     ) -> None:
-        self._built_in = _known(categories, _BUILT_IN)
-        self._names = frozenset(patterns or ())
-        if taken := sorted(self._names.intersection(_BUILT_IN)):
-            raise ValueError(f"Pattern {taken[0]!r} has the name of a built-in category")
-        self._custom = CustomPatterns(patterns or {}, _BUILT_IN)
-        self._matcher = matcher_for(self._built_in)
+        built_in = _known(categories, _BUILT_IN)
+        self.custom = CustomCategories(patterns or {}, detectors)
+        self.categories = built_in | self.custom.names
+        self._matcher = matcher_for(built_in)
 
     def scan(self, text: str) -> list[Finding]:
         """The findings in `text`, in order. Those of different categories may overlap."""
-        data = text.encode(errors="replace")
+        try:
+            encoded = msgspec.json.encode(str.__str__(text))
+        except UnicodeEncodeError:
+            return self.scan(text.encode(errors="replace").decode())
         with no_fork.lock:
-            findings = self._matcher.find(data)
-            if self._names:
-                findings += self._custom.find(data, self._names)
-        return _in_characters(_merged(findings), data) if findings else findings
+            findings = self._matcher.find(encoded)
+            if findings:
+                findings = [(name, start - 1, end - 1) for name, start, end in in_text(encoded, findings)]
+            if self.custom.names:
+                findings += self.custom.find(text.encode(), self.custom.names)
+        return _in_characters(_merged(findings), text) if findings else []
 
     def categories_in(self, encoded: bytes) -> tuple[str, ...]:
         """The categories found in what `payload.encode` made of a value, sorted."""
-        found = self._matcher.categories_in(encoded)
-        if self._names:
+        found = self._matcher.categories_in(_framed(encoded))
+        if names := self.custom.names:
             for leaf in leaves_of(encoded):
-                found |= self._custom.names_in(leaf, self._names - found)
+                found |= self.custom.names_in(leaf, names - found)
         return tuple(sorted(found)) if found else ()
 
     def redact(self, value: Any, categories: Iterable[str] | None = None, replace: Replace = redacted) -> Any:
         """A copy of `value`, of the same shape, with what `replace` gives for each finding."""
-        wanted = self._built_in | self._names
-        if categories is not None:
-            wanted = _known(categories, (*_BUILT_IN, *self._names))
+        wanted = self.select(categories)
         with no_fork.lock:
-            leaves = self._findings_by_leaf(encode(value), wanted)
+            leaves = self._findings_by_leaf(_framed(encode(value)), wanted)
         texts = {leaf: replaced(leaf, found, replace) for leaf, found in leaves.items()}
         changes = {old: new for leaf, new in texts.items() if (old := leaf.decode()) != new}
         if not changes:
@@ -71,14 +75,23 @@ class Scanner:
             return substitute(msgspec.json.decode(encoded), changes)
         return result
 
-    def _findings_by_leaf(self, encoded: bytes, wanted: frozenset[str]) -> dict[bytes, list[Finding]]:
-        leaves: dict[bytes, list[Finding]] = defaultdict(list)
-        for leaf, findings in by_leaf(encoded, matcher_for(wanted - self._names).find_all(encoded)):
+    def select(self, categories: Iterable[str] | None) -> frozenset[str]:
+        """The named categories, checked. None means all of this scanner's."""
+        return self.categories if categories is None else _known(categories, (*_BUILT_IN, *self.custom.names))
+
+    def _findings_by_leaf(self, encoded: bytes, wanted: frozenset[str]) -> dict[bytes, list[Piece]]:
+        leaves: dict[bytes, list[Piece]] = defaultdict(list)
+        for leaf, findings in by_leaf(encoded, matcher_for(wanted - self.custom.names).find(encoded, ROUNDS)):
             leaves[leaf] += findings
-        if names := wanted & self._names:
+        if names := wanted & self.custom.names:
             for leaf in leaves_of(encoded):
-                leaves[leaf] += self._custom.find(leaf, names)
+                leaves[leaf] += self.custom.find(leaf, names)
         return {leaf: findings for leaf, findings in leaves.items() if findings}
+
+
+def _framed(encoded: bytes) -> bytes:
+    """Rules expect something on each side of a value, which a number by itself lacks."""
+    return b"[%s]" % encoded if encoded[-1:].isdigit() else encoded
 
 
 def _known(categories: Iterable[str], known: tuple[str, ...]) -> frozenset[str]:
@@ -90,21 +103,21 @@ def _known(categories: Iterable[str], known: tuple[str, ...]) -> frozenset[str]:
     return names
 
 
-def _merged(findings: list[Finding]) -> list[Finding]:
+def _merged(findings: list[Piece]) -> list[Finding]:
     """One finding for each value, where several rules of its category saw it."""
     merged: list[Finding] = []
-    for finding in sorted(findings):
-        if merged and merged[-1].category == finding.category and finding.start < merged[-1].end:
-            merged[-1] = Finding(finding.category, merged[-1].start, max(merged[-1].end, finding.end))
+    for name, start, end in sorted(findings):
+        if merged and merged[-1].category == name and start < merged[-1].end:
+            merged[-1] = Finding(name, merged[-1].start, max(merged[-1].end, end))
         else:
-            merged.append(finding)
+            merged.append(Finding(name, start, end))
     return sorted(merged, key=lambda finding: finding.start)
 
 
-def _in_characters(findings: list[Finding], data: bytes) -> list[Finding]:
-    if data.isascii():
+def _in_characters(findings: list[Finding], text: str) -> list[Finding]:
+    if text.isascii():
         return findings
-    offsets = {}
+    data, offsets = text.encode(), {}
     previous = characters = 0
     for offset in sorted({edge for found in findings for edge in (found.start, found.end)}):
         characters += len(data[previous:offset].decode(errors="ignore"))
@@ -115,9 +128,9 @@ def _in_characters(findings: list[Finding], data: bytes) -> list[Finding]:
 _DEFAULT = Scanner()
 
 
-def scan(text: str) -> list[Finding]:
-    """The personal data and secrets in `text`, in order."""
-    return _DEFAULT.scan(text)
+def scan(text: str, detectors: Iterable[str] = ()) -> list[Finding]:
+    """The personal data and secrets in `text`, and what the named detectors find, in order."""
+    return (Scanner(detectors=detectors) if detectors else _DEFAULT).scan(text)
 
 
 def scrub(text: str) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from tealtiger.actions import Effect, Kind, Violation
-from tealtiger.detect import PII_CATEGORIES, SECRET_CATEGORIES, Scanner
+from tealtiger.detect import DEFAULT_PII_CATEGORIES, PII_CATEGORIES, SECRET_CATEGORIES, Scanner
 from tealtiger.policies.base import STAGES, Policy
 from tealtiger.policies.fields import ANY_ORDER, Name, OneOf
 
@@ -18,6 +18,10 @@ def _compilable(patterns: dict[str, str]) -> dict[str, str]:
     return lowered
 
 
+def _registered(detectors: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(sorted(Scanner((), detectors=detectors).categories))
+
+
 class ContentPolicy(Policy):
     kinds: ClassVar[tuple[Kind, ...]] = STAGES
     effects: ClassVar[tuple[Effect, ...]] = ("deny", "refer", "redact", "flag")
@@ -27,10 +31,12 @@ class ContentPolicy(Policy):
     categories: tuple[str, ...]
     patterns: Annotated[dict[Name, str], AfterValidator(_compilable)] = Field(default={})
     """More categories: a name and an RE2 pattern for each."""
+    detectors: Annotated[tuple[Name, ...], AfterValidator(_registered)] = ()
+    """More categories: the names of detectors that the program has registered."""
 
     @property
     def sought(self) -> frozenset[str]:
-        return frozenset((*self.categories, *self.patterns))
+        return frozenset((*self.categories, *self.patterns, *self.detectors))
 
     def check_findings(self, findings: tuple[str, ...]) -> Violation | None:
         found = sorted(self.sought.intersection(findings))
@@ -40,7 +46,8 @@ class ContentPolicy(Policy):
     def _seeks_something(self) -> Self:
         if not self.sought:
             raise ValueError(
-                "'categories' may be empty only beside 'patterns'. Leave it out to get them all."
+                "'categories' may be empty only beside 'patterns' or 'detectors'. "
+                "Leave it out for the defaults."
             )
         return self
 
@@ -53,7 +60,7 @@ class PiiBlock(ContentPolicy):
 
     type: Literal["pii_block"] = "pii_block"
     categories: Annotated[tuple[Annotated[str, OneOf("category", PII_CATEGORIES)], ...], ANY_ORDER] = tuple(
-        sorted(PII_CATEGORIES)
+        sorted(DEFAULT_PII_CATEGORIES)
     )
 
 

@@ -125,7 +125,7 @@ class Evaluator:
 
     def _build_scanner(self, categories: frozenset[str]) -> Scanner:
         patterns = {name: pattern for name, pattern in sorted(self._patterns.items()) if name in categories}
-        return Scanner(sorted(categories & BUILT_IN_CATEGORIES), patterns)
+        return Scanner(sorted(categories & BUILT_IN_CATEGORIES), patterns, categories - self._all_categories)
 
 
 def _content(policies: Iterable[Policy]) -> list[ContentPolicy]:
@@ -134,9 +134,10 @@ def _content(policies: Iterable[Policy]) -> list[ContentPolicy]:
 
 def _user_patterns(policies: Iterable[Policy]) -> dict[str, str]:
     patterns: dict[str, str] = {}
+    detectors = {name for policy in _content(policies) for name in policy.detectors}
     for policy in _content(policies):
         for name, pattern in policy.patterns.items():
-            if patterns.setdefault(name, pattern) != pattern:
+            if name in detectors or patterns.setdefault(name, pattern) != pattern:
                 raise PolicyError(
                     f"Policy {policy.id!r}: Field 'patterns': Another policy defines {name!r} differently."
                 )

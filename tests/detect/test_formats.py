@@ -38,8 +38,16 @@ IN_CONTEXT = [
     ("email", "请发邮件到{}谢谢", EMAIL),
     ("email", "<mailto:{}>", EMAIL),
     ("email", "https://example.com/?to={}&x=1", EMAIL),
-    ("ip_address", "http://{}:8080/", "10.0.0.7"),
-    ("ip_address", "http://[{}]:8080/", "fe80::1"),
+    ("national_id", "CPF {}", "39053344705"),
+    ("passport", "passport no. {}", "X1234567"),
+    ("drivers_license", "driving licence: {}", "SILVA657054AM9IJ"),
+    ("bank_account", "acct {}", "12345678"),
+    ("health_id", "MRN: {}", "00482913"),
+    ("ip_address", "ping {}", "8.8.8.8"),
+    ("ip_address", "{} said", "172.32.5.14"),
+    *(("private_ip", "on {}", ip) for ip in ("127.0.0.1", "0.0.0.0", "172.31.5.14", "192.168.1.20", "::1")),
+    ("private_ip", "http://{}:8080/", "10.0.0.7"),
+    ("private_ip", "http://[{}]:8080/", "fe80::1"),
     ("url_password", "postgresql://app:{}@db.example.com:5432/main", "s3cr@t!"),
     ("url_password", "redis://:{}@cache:6379", "hunter2"),
     ("password", "export DB_PASSWORD={}", "hunter2!"),
@@ -72,6 +80,7 @@ HARMLESS = [
     "call at 1709990527",
     "a0 01 00 00 00 50 32",
     "version 1.2.3.4, v1.2.3.4, pkg==1.2.3.4, 1.2.3.4.5, 1.2.3.4-beta, Chrome/120.0.0.0",
+    "Chrome 120.0.0.0, amd64~~6.1.2.0, linux-2.6.8.1 and see 4.2.1.3",
     "256.1.1.1",
     "items[::2], std::vector, dead::beef, 00:1a:2b:3c:4d:5e:6f:70, 12:30:45",
     "git@github.com:team/repo.git",
@@ -185,8 +194,8 @@ def test_pasted_and_disguised_values_are_found_at_their_place(category, value):
 
 
 def test_a_long_text_is_not_folded_whole_for_a_disguise_that_hides_nothing(monkeypatch):
-    sizes, fold = [], matcher.fold
-    monkeypatch.setattr(matcher, "fold", lambda data: sizes.append(len(data)) or fold(data))
+    sizes, fold = [], matcher.undisguised
+    monkeypatch.setattr(matcher, "undisguised", lambda data: sizes.append(len(data)) or fold(data))
     assert categories_in(f"{PROSE}na\u200bive {PROSE}") == ()
     assert 0 < sum(sizes) < 10_000
 

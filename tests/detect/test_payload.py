@@ -19,9 +19,9 @@ class Model(BaseModel):
 
 
 class Revealing(BaseModel):
-    secret: SecretStr
+    held: SecretStr
 
-    @field_serializer("secret")
+    @field_serializer("held")
     def reveal(self, secret):
         return secret.get_secret_value()
 
@@ -83,7 +83,7 @@ def test_numbers_that_json_lacks_stay_distinct():
     [
         Model(keys=SSN.encode()),
         RootModel[list[str]]([SSN]),
-        Revealing(secret=SSN),
+        Revealing(held=SSN),
         Box({SSN}),
         frozenset({SSN, 1}),
         b"\xff\x00" + SSN.encode(),

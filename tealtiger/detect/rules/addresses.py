@@ -1,36 +1,61 @@
 """Email and IP addresses."""
 
 import re
-from ipaddress import IPv6Address
+from functools import partial
 
-from tealtiger.detect.rule import Rule, Span
+from tealtiger.detect.rule import Span, compiled, value_rule
 from tealtiger.detect.rules.context import text_before
 from tealtiger.detect.syntax import WORD_END
 
 # An email is found from its @, and its mailbox is then read backwards: most words are never looked at.
-_AT = r"(@|%40| ?(\[at\]|\(at\)) ?)"
-_DOT = r"(\.| ?(\[dot\]|\(dot\)) ?)"
-_DOMAIN_LABEL = r"([A-Za-z0-9-]|[\xc3-\xe1\xe4-\xed][\x80-\xbf]{1,2}|\\+u0[0-4][0-9a-f]{2})+"
+_AT = r"(@|%(25)?40| ?(\[at\]|\(at\)) ?)"
+_DOT = r"(\.|%2[Ee]| ?(\[dot\]|\(dot\)) ?)"
+_LETTER = r"[\xc3-\xe1\xea-\xed][\x80-\xbf]{1,2}"
+_IDEOGRAPH = r"(\xe3[\x81-\xbf]|[\xe4-\xe9][\x80-\xbf])[\x80-\xbf]"
+_DOMAIN_LABEL = rf"([A-Za-z0-9-]|{_LETTER}|[\xe4-\xe9][\x80-\xbf]{{2}})+"
 _TOP_LEVEL = r"(xn--[a-z0-9]+|[A-Za-z]{2,}|([\xd0\xd1][\x80-\xbf]){2,})"
-_MAILBOX_REVERSED = re.compile(r"""(?:[0-9a-f]{2}[0-4]0u\\+|(?![nrtbf]\\|[0-9a-fA-F]{4}u\\)[\w.+'-])+""")
-# Chinese and Japanese put no space between a sentence and an address.
-_NOT_MAILBOX = re.compile(r"[.+'-]+|.*[\u3040-\u9fff]{2}(?=[A-Za-z0-9])")
-_NOT_A_DOMAIN = re.compile(
-    rb"(?i)\.(png|jpe?g|gif|svg|webp|avif|ico|pdf|css|js|json|ts|txt|html|service|socket|timer)$|^@v?\d+\.\d"
+_MAILBOX = rf"({_IDEOGRAPH}){{0,12}}([\w.+'%-]|{_LETTER})*[\x80-\xff]{{0,2}}"
+# Chinese and Japanese put no space between a sentence and an address, so their script must be all of it.
+_MAILBOX_REVERSED = (
+    r"[\u3040-\u9fff]{1,12}|(?:[bBeEdD]2%|[0-9A-Fa-f][89A-Ea-e]%"
+    r"|(?![nrtbf]\\|[0-9a-fA-F]{4}u\\|[0-9A-Fa-f]{2}(?:52)?%|[\u2000-\u9fff])[\w.+'-])++"
 )
-_URL_LOGIN = re.compile(rb"://[^\x00-\x20/\\\"'?,;]*$")
-_REMOTE_PATH = re.compile(rb":(?:~|/|[\w./-]{1,200}\.git\b)")
+_NOT_A_DOMAIN = (
+    r"(?i)\.(png|jpe?g|gif|svg|webp|avif|ico|pdf|css|js|json|ts|txt|html|service|socket|timer|target)$"
+)
+_NOT_A_PERSON = r"(?i)git|no-?reply|do-?not-?reply"
+_ALGORITHM = (b"@openssh.com", b"@libssh.org")
+_URL_LOGIN_REVERSED = r"[^\x00-\x20/\\\"'?,;]*+//:"
+_REMOTE_PATH = r":(?:~|/|[\w./-]{1,56}\.git\b)"
 
 _OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _IPV4 = rf"{_OCTET}(\.{_OCTET}){{3}}"
-_IPV4_START = r"^\.?|[^A-Za-z0-9.]|\D\.|\\[nrtbf]|\\u[0-9a-f]{4}|%20"
-_IPV4_END = r"$|[^A-Za-z0-9.]|\.($|\D)"
-_VERSION_BEFORE = re.compile(
-    rb"""(?:version\w*|\bver|\bv|release|build|firmware|section|chapter|clause|\boid)s?(?: is)?[ :=.'"\\]*$"""
-    rb"|\w[=~><]=$|(?:chrome|safari|firefox|edg|opr)/$"
+# Private, loopback, link-local, shared, multicast and reserved ranges: none of them points to a person.
+_PRIVATE_NETWORK = (
+    rf"(0|10|127|22[4-9]|2[34]\d|25[0-5])\.{_OCTET}|192\.168|172\.(1[6-9]|2\d|3[01])|169\.254"
+    r"|100\.(6[4-9]|[7-9]\d|1[01]\d|12[0-7])"
 )
-_VERSION_AFTER = re.compile(
-    rb"[-.](?:alpha|beta|rc\d|dev\d|post\d|final|release|snapshot|jar|tar|whl|zip)", re.I
+# The commonest private ranges are left out here too, so that a log full of them is passed over quickly.
+_OTHER_NETWORK = (
+    rf"([1-9]|1[1-9]|[2-9]\d|1[013-8]\d|12[0-689]|19[013-9]|2[01]\d|22[0-3])\.{_OCTET}"
+    r"|192\.(\d\d?|1[0-57-9]\d|16[0-79]|2[0-4]\d|25[0-5])"
+)
+_HOST = rf"\.{_OCTET}\.{_OCTET}"
+_IPV4_START = r"[^A-Za-z0-9.]|\D\.|\\[nrtbf]|\\u[0-9a-f]{4}|%(2[02CFcf]|3[ADad])"
+_IPV4_END = r"[^A-Za-z0-9.]|\.\D"
+_VERSION_BEFORE = (
+    r"""(?:version\w*|\bver|\bv|release|build|firmware|section|chapter|clause|\boid)s?(?: is)?[ :=.'"\\]*$"""
+    r"|[=~><!]= ?$|~$|\xc2\xa7 ?$|identifier\(\W*$|(?:chrom(?:e|ium)|safari|firefox|edge?|opr|opera)[ /]$"
+)
+_VERSION_AFTER = (
+    r"(?i)[-.](?:alpha|beta|rc\d|dev\d|post\d|final|release|snapshot|jar|tar|whl|zip|dist)|[+~]\w"
+)
+_LIKE_A_VERSION = (
+    r"[12]?\d\.[12]?\d\.\d\d?\.\d\d?$|[1-3]?\d\.\d\.\d\.\d$|\d\.\d\.\d+\.\d+$|\d+\.0\.\d+\.0$|.*\.0\.0$"
+)
+_NETWORK_WORD = (
+    r"(?i)(?:(?<![a-z])(?:ips?|ipv4|ping|ssh|dig|inet)(?![a-z])|(?-i:Ip|IP)|addr|host|dns|proxy|for:)(?:(?!\\n).)*$"
+    r"|(?:from|via|server|client|://|@)\W*$"
 )
 
 _HEX = r"[0-9A-Fa-f]{1,4}"
@@ -39,50 +64,79 @@ _IPV6 = (
     rf"|({_HEX}(:{_HEX}){{0,6}})?::({_HEX}:){{0,6}}({_IPV4}|{_HEX})"
     rf"|{_HEX}(:{_HEX}){{0,6}}::"
 )
-_IPV6_START = r"^|[^\w:.]|[G-Zg-z]:|(?i:v6):|\\[nrtbf]|\\u[0-9a-f]{4}"
-_IPV6_END = rf"$|[^\w:.]|[.:]{WORD_END}"
-_SLICE_BEFORE = re.compile(rb"[\w)\]]\[(?:[^\[\]]*, ?)?$")
+_IPV6_START = r"[^\w:.]|[G-Zg-z]:|(?i:v6):|\\[nrtbf]|\\u[0-9a-f]{4}"
+_IPV6_END = rf"[^\w:.]|[.:]{WORD_END}"
+_SLICE_BEFORE = r"[\w)\]]\[(?:[^\[\]]*, ?)?$"
 
 
 def _check_email(data: bytes, at: int, end: int) -> Span | None:
-    preceding = text_before(data, at, 256).decode(errors="replace")
-    backwards = _MAILBOX_REVERSED.match(preceding[::-1])
-    mailbox = backwards[0][::-1] if backwards else ""
-    if lead_in := _NOT_MAILBOX.match(mailbox):
-        mailbox = mailbox[lead_in.end() :]
-    start = at - len(mailbox.encode())
-    if not mailbox or _NOT_A_DOMAIN.search(data[at:end]):
+    backwards = re.match(_MAILBOX_REVERSED, text_before(data, at, 256).decode(errors="replace")[::-1])
+    mailbox = backwards[0].rstrip(".+'-")[::-1].encode() if backwards else b""
+    start, domain = at - len(mailbox), data[at:end]
+    if not mailbox or compiled(_NOT_A_DOMAIN).search(domain) or compiled(r"@v?\d+\.\d").match(domain):
         return None
-    is_login = (
-        mailbox == "git" or _REMOTE_PATH.match(data, end) or _URL_LOGIN.search(text_before(data, start, 96))
+    is_login = compiled(_REMOTE_PATH).match(data, end) or compiled(_URL_LOGIN_REVERSED).match(
+        text_before(data, start, 96)[::-1]
     )
-    return None if is_login else (start, end)
+    return (
+        None
+        if is_login or domain in _ALGORITHM or compiled(_NOT_A_PERSON).fullmatch(mailbox)
+        else (start, end)
+    )
+
+
+def _check_private_ipv4(data: bytes, start: int, end: int) -> Span | None:
+    is_version = compiled(_VERSION_BEFORE).search(text_before(data, start, 20).lower())
+    return None if is_version or compiled(_VERSION_AFTER).match(data, end) else (start, end)
 
 
 def _check_ipv4(data: bytes, start: int, end: int) -> Span | None:
-    is_version = _VERSION_BEFORE.search(text_before(data, start, 20).lower()) or _VERSION_AFTER.match(
-        data, end
-    )
-    return None if is_version else (start, end)
+    address = data[start:end]
+    if compiled(rf"({_PRIVATE_NETWORK})\.").match(address):
+        return None
+    if compiled(_LIKE_A_VERSION).match(address):
+        before = text_before(data, start, 40)
+        is_everything = before == b'"' and end + 1 == len(data)
+        has_port = compiled(r":\d\d").match(data, end)
+        if address.endswith(b".0.0") or not (
+            is_everything or has_port or compiled(_NETWORK_WORD).search(before)
+        ):
+            return None
+    return _check_private_ipv4(data, start, end)
 
 
-def _check_ipv6(data: bytes, start: int, end: int) -> Span | None:
-    address = data[start:end].decode()
-    groups = address.split(":")
-    is_scoped_name = not any(map(str.isdigit, address))
-    is_slice = len(groups) == 3 and len(address) < 7 and _SLICE_BEFORE.search(text_before(data, start))
+def _check_ipv6(private: bool, data: bytes, start: int, end: int) -> Span | None:
+    from ipaddress import IPv6Address
+
+    text = data[start:end].decode()
+    groups = text.split(":")
+    is_scoped_name = not any(map(str.isdigit, text))
+    is_slice = len(groups) == 3 and len(text) < 7 and compiled(_SLICE_BEFORE).search(text_before(data, start))
     is_hardware_address = all(len(group) == 2 for group in groups)
     if is_scoped_name or is_slice or is_hardware_address:
         return None
     try:
-        IPv6Address(address)
+        address = IPv6Address(text)
     except ValueError:
         return None
-    return start, end
+    if mapped := address.ipv4_mapped:
+        is_private = compiled(rf"({_PRIVATE_NETWORK})\.").match(str(mapped).encode()) is not None
+    else:
+        is_private = not 0 < address.packed[0] < 0xFC or (text.endswith("::") and len(groups) < 5)
+    return (start, end) if is_private == private else None
 
 
 RULES = (
-    Rule("email", r"[\w+\x80-\xbf-]", rf"{_AT}({_DOMAIN_LABEL}{_DOT})+{_TOP_LEVEL}", WORD_END, _check_email),
-    Rule("ip_address", _IPV4_START, _IPV4, _IPV4_END, _check_ipv4),
-    Rule("ip_address", _IPV6_START, _IPV6, _IPV6_END, _check_ipv6),
+    value_rule(
+        "email",
+        r"[\w+\x80-\xbf-]",
+        rf"{_AT}({_DOMAIN_LABEL}{_DOT})+{_TOP_LEVEL}",
+        WORD_END,
+        _check_email,
+        behind=_MAILBOX,
+    ),
+    value_rule("ip_address", _IPV4_START, f"({_OTHER_NETWORK}){_HOST}", _IPV4_END, _check_ipv4),
+    value_rule("private_ip", _IPV4_START, f"({_PRIVATE_NETWORK}){_HOST}", _IPV4_END, _check_private_ipv4),
+    value_rule("ip_address", _IPV6_START, _IPV6, _IPV6_END, partial(_check_ipv6, False)),
+    value_rule("private_ip", _IPV6_START, _IPV6, _IPV6_END, partial(_check_ipv6, True)),
 )

@@ -1,20 +1,13 @@
-"""Payment cards and IBANs."""
+"""Payment cards, IBANs and bank accounts."""
 
 import re
 from functools import cache
 
-from tealtiger.detect.rule import Rule, Span
+from tealtiger.detect.rule import Span, compiled, value_rule
 from tealtiger.detect.rules.context import digit_groups, is_named_as_id, leading_digits, text_before
-from tealtiger.detect.syntax import (
-    DASH,
-    FEW_WORDS,
-    LABEL_GAP,
-    NUMBER_END,
-    NUMBER_START,
-    SEPARATOR,
-    SPACE,
-    label,
-)
+from tealtiger.detect.rules.identity import IDENTIFIER, check_identifier
+from tealtiger.detect.rules.labels import Label
+from tealtiger.detect.syntax import DASH, FLOAT_END, NEWLINE, NUMBER_END, NUMBER_START, SEPARATOR, SPACE
 
 _ISSUERS = {
     "Visa": r"4\d{12}(\d{3}){0,2}",
@@ -26,13 +19,12 @@ _ISSUERS = {
     "Mir": r"220[0-4]\d{12}",
 }
 _BARE_CARD = "|".join(_ISSUERS.values())
-_ISSUED = re.compile(_BARE_CARD.encode())
+_CARD_GAP = rf"({SEPARATOR}|\+| ?{NEWLINE})"
 _GROUPED_CARD = (
-    rf"[2-68]\d{{3}}(({SEPARATOR}\d{{4}}){{3}}({SEPARATOR}\d{{3}})?|{SEPARATOR}\d{{6}}{SEPARATOR}\d{{4,5}})"
+    rf"[2-68]\d{{3}}(({_CARD_GAP}\d{{4}}){{3}}({SEPARATOR}\d{{3}})?|{_CARD_GAP}\d{{6}}{_CARD_GAP}\d{{4,5}})"
 )
-_CARD_LABEL = label("card", "cc", "ccn", "pan", "visa", "mastercard", "amex", "maestro", "creditcard")
-_ROW_BEFORE = re.compile(rb"(?:\d{4} ){3,4}$|[A-Z]{2}\d\d (?:\w{4} )*$")
-_ROW_AFTER = re.compile(rb"(?: \d{4}){3,4}")
+_ROW_BEFORE = r"(?:\d{4} ){3,4}$|[A-Z]{2}\d\d (?:\w{4} )*$"
+_ROW_AFTER = r"(?: \d{4}){3,4}"
 
 # Countries that use IBANs without being in the registry that stdnum ships, by length.
 _UNREGISTERED_IBANS = {
@@ -41,14 +33,13 @@ _UNREGISTERED_IBANS = {
     27: "CF CG CM GA GQ KM MG TD",
     28: "BF BJ CI MA ML NE SN TG",
 }
-_IBAN_GAP = rf"({SPACE}|{DASH})"
+_IBAN_GAP = rf"({SPACE}|{DASH}| ?{NEWLINE})"
 # Most pairs of a to f are left out, or one hash in twenty would be a candidate.
 _IBAN_COUNTRY = "[A-Z]{2}|[g-z][a-z]|[a-f][g-z]|[abde]e|ad|ba"
 _IBAN_START = (
     rf"({_IBAN_COUNTRY})\d\d({_IBAN_GAP}?[A-Za-z0-9]{{8}}|({_IBAN_GAP}[A-Za-z0-9]{{4}}){{2}})"
     rf"|[A-Z]{{2}}{SPACE}\d\d{SPACE}[A-Z0-9]{{4}}"
 )
-_IBAN_GAPS = re.compile(_IBAN_GAP.encode())
 
 
 def _passes_luhn(digits: bytes) -> bool:
@@ -58,7 +49,7 @@ def _passes_luhn(digits: bytes) -> bool:
 
 
 def _is_card(digits: bytes) -> bool:
-    return _ISSUED.fullmatch(digits) is not None and _passes_luhn(digits)
+    return compiled(_BARE_CARD).fullmatch(digits) is not None and _passes_luhn(digits)
 
 
 def _check_bare_card(data: bytes, start: int, end: int) -> Span | None:
@@ -74,7 +65,12 @@ def _check_grouped_card(data: bytes, start: int, end: int) -> Span | None:
 
 def _is_in_a_row(data: bytes, start: int, end: int) -> bool:
     """Whether the groups belong to an IBAN or a table, where one stretch in ten passes the checksum."""
-    sides = (_ROW_BEFORE.search(text_before(data, start, 20)), _ROW_AFTER.match(data, end))
+    if data.count(b"\\n", start, end) > 1:  # A column of numbers, and not one that was wrapped.
+        return True
+    sides = (
+        compiled(_ROW_BEFORE).search(text_before(data, start, 20)),
+        compiled(_ROW_AFTER).match(data, end),
+    )
     neighbours = [b"".join(digit_groups(side.string, *side.span())) for side in sides if side]
     return bool(neighbours) and not any(map(_is_card, neighbours))
 
@@ -105,7 +101,11 @@ def _check_iban(data: bytes, start: int, end: int) -> Span | None:
         return None
     pattern, is_registered = known
     match = pattern.match(data, start)
-    return match.span() if match and _is_iban(_IBAN_GAPS.sub(b"", match[0]).decode(), is_registered) else None
+    return (
+        match.span()
+        if match and _is_iban(compiled(_IBAN_GAP).sub(b"", match[0]).decode(), is_registered)
+        else None
+    )
 
 
 def _is_iban(number: str, is_registered: bool) -> bool:
@@ -118,17 +118,35 @@ def _is_iban(number: str, is_registered: bool) -> bool:
     return not is_registered or bool(iban.is_valid(number, check_country=False))
 
 
+def _check_account(data: bytes, start: int, end: int) -> Span | None:
+    is_a_clouds = compiled("(?i)aws|amazon").search(text_before(data, start))
+    return None if is_a_clouds else check_identifier(data, start, end)
+
+
+_CARD = Label(
+    "credit_card",
+    "card, cc, ccn, pan, visa, mastercard, amex, maestro, credit card, debit card",
+    "karte, kreditkarte, karten, kreditkarten, tarjeta, carte, cartão, carta, kaart, karta, karty, карта, "
+    "карты, 卡号, 信用卡, 银行卡, カード, 카드",
+    rf"\d(?:{SEPARATOR}?\d){{11,18}}?(?={FLOAT_END})(?!{SEPARATOR}\d{{2,4}}\b(?!/))|\d{{12,19}}",
+    _check_labelled_card,
+)
+_ACCOUNT = Label(
+    "bank_account",
+    "bank account, account number, account num, account no, account nr, acct, bank acc, checking account, "
+    "savings account, routing number, aba routing, sort code, bban",
+    "account #, a/c, kontonummer, konto nr, bankkonto, número de cuenta, cuenta bancaria, clabe, cbu, "
+    "numéro de compte, compte bancaire, conta bancária, conta corrente, número da conta, conto corrente, "
+    "numero di conto, rekeningnummer, numer konta, numer rachunku, номер счета, номер счёта, расчетный счет, "
+    "银行账号, 银行账户, 口座番号, 계좌",
+    IDENTIFIER,
+    _check_account,
+)
+
 RULES = (
-    # A spreadsheet or a data frame may have turned the number into a float.
-    Rule("credit_card", NUMBER_START, _BARE_CARD, rf"(\.0)?{NUMBER_END}", _check_bare_card),
-    Rule("credit_card", NUMBER_START, _GROUPED_CARD, NUMBER_END, _check_grouped_card),
-    Rule(
-        "credit_card",
-        _CARD_LABEL + FEW_WORDS + LABEL_GAP,
-        rf"\d({SEPARATOR}?\d){{11,18}}",
-        NUMBER_END,
-        _check_labelled_card,
-        listed=True,
-    ),
-    Rule("iban", rf"{NUMBER_START}|\w_|(?i:iban)-?", _IBAN_START, "", _check_iban),
+    value_rule("credit_card", NUMBER_START, _BARE_CARD, FLOAT_END, _check_bare_card),
+    value_rule("credit_card", NUMBER_START, _GROUPED_CARD, NUMBER_END, _check_grouped_card),
+    value_rule("iban", rf"{NUMBER_START}|\w_|(?i:iban)-?", _IBAN_START, "", _check_iban),
+    *_CARD.rules,
+    *_ACCOUNT.rules,
 )

@@ -1,143 +1,159 @@
-"""Keys, tokens and passwords: known by their prefix, by their frame, or by a label and their randomness."""
+"""Secrets that are known by their frame: a key's armour, a URL, a header or a command."""
 
-import re
+from collections.abc import Iterator
+from functools import partial
 
-from tealtiger.detect.rule import Rule, Span
-from tealtiger.detect.syntax import QUOTE, WORD_END, WORD_START
+from tealtiger.detect.rule import LONGEST_TRIGGER, Piece, Rule, Span, compiled, end_of, value_rule
+from tealtiger.detect.rules.context import quoted_at, text_before
+from tealtiger.detect.rules.credentials import is_dummy_token, is_random, is_stand_in
+from tealtiger.detect.syntax import BLANK, QUOTE, WORD_END, WORD_START
 
-_ALNUM = "[A-Za-z0-9]"
-_URL_SAFE = r"[\w-]"
-_DOTTED = r"[\w.-]"
 _BASE64 = "[A-Za-z0-9+/=]"
+_JWT = r"[\w-]+\.[\w-]{2,}\.[\w-]*(\.[\w-]+){0,2}"
 
-# Each format is its prefix, its alphabet, and how many characters must follow at least.
-_PREFIXED = {
-    "openai_key": [("sk-(proj|svcacct|admin|None)-", _URL_SAFE, 16), ("sk-", _ALNUM, 20)],
-    "anthropic_key": [("sk-ant-", _URL_SAFE, 16)],
-    "ai_service_key": [
-        ("hf_|gsk_|xai-|pplx-|r8_|sk-or-v1-|csk-", _ALNUM, 30),
-        ("nvapi-|tvly-|pcsk_|lsv2_(pt|sk)_|sk-lf-", _URL_SAFE, 30),
-    ],
-    "aws_key": [("AKIA", "[A-Z0-9]", 16), ("ABSK", _BASE64, 40)],
-    "google_key": [("AIza", _URL_SAFE, 30), ("GOCSPX-", _URL_SAFE, 24), (r"ya29\.", _DOTTED, 24)],
-    "cloud_token": [
-        ("do[opr]_v1_|dapi|sbp_", "[a-f0-9]", 32),
-        (r"hv[sb]\.|sb_secret_|glsa_|tskey-(auth|api|client)-|dp\.(pt|st)\.", _DOTTED, 24),
-    ],
-    "github_token": [("gh[pousr]_", _ALNUM, 30), ("github_pat_", r"\w", 22)],
-    "gitlab_token": [("gl(pat|ptt|rt|dt)-", _DOTTED, 20)],
-    "package_token": [("npm_|rubygems_", _ALNUM, 32), ("pypi-AgE|dckr_pat_", _URL_SAFE, 24)],
-    "slack_token": [
-        (r"xox[abeoprs]-\d|xapp-\d", _URL_SAFE, 9),
-        (r"hooks\.slack\.com/(services|workflows|triggers)/", r"[\w/]", 30),
-    ],
-    "stripe_key": [("[sr]k_(live|test)_", _ALNUM, 16), ("whsec_", _BASE64, 24)],
-    "service_token": [
-        (r"SG\.[\w-]{16,32}\.", _URL_SAFE, 16),
-        ("shp(at|ca|pa|ss)_|SK", "[a-f0-9]", 32),
-        ("lin_api_|ntn_", _ALNUM, 32),
-        ("ATATT3|sntry[su]_|figd_|PMAK-|sq0(atp|csp)-|xkeysib-", r"[\w=-]", 22),
-        (r"(bot)?\d{8,10}:AA", _URL_SAFE, 32),
-        (r"discord(app)?\.com/api/webhooks/\d{17,20}/", _URL_SAFE, 30),
-    ],
-    "private_key": [("AGE-SECRET-KEY-1", "[A-Z0-9]", 50)],
+_KEY_HEADER = r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY( BLOCK)?-----|Private-Lines: \d\d?"
+_KEY_LINES = r"""(?x)
+    (?: (?:\s|\\+[nr])*+ (?: [A-Za-z0-9+/=]{16,} | (?:Proc-Type|DEK-Info|Version|Comment): [^\\"]* ) )*+
+    (?: (?:\\+[nr])++ [A-Za-z0-9+/=]++ (?![ ]) )?
+"""
+_LONGEST_KEY = 32 * 1024
+_USER = r"""[^\x00-\x20:/"\\\[]"""
+_URL_PASSWORD = r"""[^\x00-\x20/"\\]+"""
+
+# A flag that takes a password, and the programs for which it does.
+_FLAGS = {
+    " -p": r"mysql\w*|mariadb\S*",
+    " -p ": r"sshpass|(?:docker|podman|az|oc|cf|helm registry) login|mongo\w*|(?i:psexec)|twine",
+    " -P ": "sqlcmd|bcp|mosquitto_[ps]ub|ipmitool",
+    " -a ": "redis-cli|valkey-cli",
+    " -w ": "ldap[a-z]+",
 }
-
-_PLACEHOLDER = re.compile(rb"(?i)placeholder|redacted|your[_-]|[_-]here$|x{8}|0{16}")
-_NOT_A_PASSWORD = re.compile(
-    rb"(?i)(my|your|db)?[_-]?(password|passwd|pass|pwd|token|changeme)$|[*x.]+$|<.*>$|\{.*\}$|\[.*\]$|\$[{(]|%[s(]"
-    rb"|(?-i:\$[A-Za-z_]+$|[A-Z]+(_[A-Z]+)+$)|[a-z_.]+[(\[]"
+_QUOTED_NAME = rf"""{QUOTE}[^"'\\]{{1,48}}{QUOTE}"""
+_BEFORE_A_PASSWORD = (
+    rf"IDENTIFIED (WITH \w+ )?BY |' identified by |(?i:ConvertTo-SecureString (-String )?)"
+    rf"|(Credentials?|BasicAuth|DigestAuth|PasswordAuthentication|\.login|auth ?= ?)\({_QUOTED_NAME}, ?"
 )
-_PORT_AND_QUERY = re.compile(rb"\d+[?#,]")
-_WORD_OR_NUMBER = re.compile(rb"[A-Z]?[a-z]+|[A-Z]+|\d+")
-_JWT = re.compile(rb"[\w-]+\.[\w-]{2,}\.[\w-]*(\.[\w-]+){0,2}")
-
-_KEY_HEADER = "-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY( BLOCK)?-----"
-_KEY_FOOTER = re.compile(rb"-----END [A-Z0-9 ]{1,40}-----")
-_KEY_LINES = re.compile(
-    rb"""(?x)
-    (?: (?:\s|\\+[nr])*+ (?: [A-Za-z0-9+/=]{16,} | (?:Proc-Type|DEK-Info|Version|Comment): [^\n\\"]* ) )*+
-    (?: (?:\r?\n|\\+[nr])++ [A-Za-z0-9+/=]++ (?![ ]) )?
-    """
-)
-
-_ASSIGNED = rf"({QUOTE}\]?)? ?(:|=|=>|:=) ?{QUOTE}?"
-_SECRET_NAME = (
-    "(?i:(api|access|account|private|subscription)[ _-]?key|secret([ _-]?key)?|passw(or)?d"
-    "|(access|api|auth|bot|private|refresh|session)[ _-]?token)|_TOKEN"
-)
-_PASSWORD_SETTING = rf"(PASSWORD|PASSWD)={QUOTE}?|; ?(?i:password|pwd)="
+_ARGUMENT = r"""[^ "'`\\]*+"""
 
 
 def _check_token(data: bytes, start: int, end: int) -> Span | None:
     token = data[start:end].rstrip(b".")
-    return None if _PLACEHOLDER.search(token) else (start, start + len(token))
+    return None if is_dummy_token(token) else (start, start + len(token))
 
 
 def _check_random(data: bytes, start: int, end: int) -> Span | None:
-    """Random text keeps switching between letters, cases and digits. `secureAccessToken12345` does not."""
-    token = data[start : min(end, start + 128)]
-    runs = _WORD_OR_NUMBER.findall(token)
-    mean_run = sum(map(len, runs)) / max(len(runs), 1)
-    limit = 5 if len(token) >= 32 and token.isalnum() else 3
-    is_random = mean_run < limit and any(map(bytes.isdigit, runs))
-    is_a_call = data.startswith(b"(", end)
-    return _check_token(data, start, end) if is_random and not is_a_call else None
+    return _check_token(data, start, end) if is_random(data[start : min(end, start + 128)]) else None
+
+
+def _check_key_id(data: bytes, start: int, end: int) -> Span | None:
+    return (
+        None
+        if data.startswith((b"+", b"/"), end) and data[start - 1] in b"+/"
+        else _check_token(data, start, end)
+    )
 
 
 def _check_jwt(data: bytes, start: int, end: int) -> Span | None:
-    token = _JWT.match(data, start, end)
+    token = compiled(_JWT).match(data, start, end)
     return token.span() if token else None
 
 
 def _check_password(data: bytes, start: int, end: int) -> Span | None:
-    password = data[start:end]
-    if _NOT_A_PASSWORD.match(password) or _PORT_AND_QUERY.match(password):
-        return None
-    return None if _PLACEHOLDER.search(password) else (start, end)
+    password = data[start : min(end, start + 256)]
+    is_port_or_code = compiled(r"\d+[?#,]|[a-z_.]+[(\[]|[a-z_]+_key$").match(password)
+    return None if is_port_or_code or is_stand_in(password) else (start, end)
 
 
-def _whole_key(data: bytes, start: int, end: int) -> Span:
-    """Extend a key's header to its footer or, if the key was cut short, over the lines that are there."""
-    dashes = data.find(b"-----", end)
-    rest = (dashes >= 0 and _KEY_FOOTER.match(data, dashes)) or _KEY_LINES.match(data, end)
-    return start, rest.end() if rest else end
+def _read_private_key(data: bytes, start: int) -> Iterator[Piece]:
+    """From a key's header to its footer or, if the key was cut short, over the lines that are there."""
+    body = end_of(_KEY_HEADER, data, start)
+    dashes = data.find(b"-----", body, body + _LONGEST_KEY)
+    yield "", start, body + _LONGEST_KEY if dashes < 0 else dashes
+    end = end_of("-----END [A-Z0-9 ]{1,40}-----", data, dashes) if dashes >= 0 else dashes
+    if end == dashes:
+        end = end_of(_KEY_LINES, data, body)
+    # Code that reads or writes keys holds the header alone.
+    is_in_code = data.startswith((b"'", b'\\"'), body) and not compiled(f"{_BASE64}{{16}}").search(
+        data, body, end
+    )
+    if not is_in_code:
+        yield "private_key", start, end
 
 
-def _prefixed(category: str, prefix: str, alphabet: str, least: int) -> Rule:
-    return Rule(category, WORD_START, f"({prefix}){alphabet}{{{least}}}", "", _check_token, f"{alphabet}*")
+def _read_argument(before: str, programs: str, data: bytes, position: int) -> Iterator[Piece]:
+    command = text_before(data, position, 256).replace(b"\\\\\\n", b" ").rpartition(b"\\n")[2]
+    if programs and not compiled(rf"\b(?:{programs})(?: [^|;&]*)?$").search(command):
+        return
+    start = end_of(before, data, position)
+    text = quoted_at(data, start) if not data.startswith(b'"', start) else None
+    start, end = text[:2] if text else (start, end_of(_ARGUMENT, data, start, start + LONGEST_TRIGGER))
+    yield "", position, end
+    is_closed = text is None or text.after > end
+    if (
+        is_closed
+        and end - start >= 3
+        and not data.startswith(b"-", start)
+        and _check_password(data, start, end)
+    ):
+        yield "password", start, end
 
 
-def _labelled(before: str) -> Rule:
-    return Rule("generic_secret", before, r"[\w+/-][\w+/.~-]{19}", "", _check_random, r"[\w+/.~=-]*")
+def _argument(before: str, programs: str, first: str) -> Rule:
+    return Rule("password", "", before, first, (partial(_read_argument, before, programs),))
 
 
 RULES = (
-    *(_prefixed(category, *form) for category, forms in _PREFIXED.items() for form in forms),
-    Rule("openai_key", WORD_START, r"sk-[\w-]{20}", "", _check_random, f"{_URL_SAFE}*"),
-    Rule("aws_key", WORD_START, "ASIA[A-Z0-9]{16}", WORD_END, _check_token),
-    Rule("aws_key", r"A[KS]IA[A-Z0-9]{16}[ ,:]+", f"{_BASE64}{{40}}", WORD_END, _check_token),
-    Rule("private_key", "", _KEY_HEADER, "", _whole_key),
-    Rule("jwt", WORD_START, r"eyJ[\w-]{12}", "", _check_jwt, f"{_DOTTED}*"),
-    Rule(
-        "url_password", r"""://[^\x00-\x20:/"\\\[]*:""", r"""[^\x00-\x20/"\\]+""", r"@[\w\[]", _check_password
+    value_rule("openai_key", WORD_START, r"sk-[\w-]{20}", "", _check_random, tail=r"[\w-]*"),
+    value_rule("aws_key", WORD_START, "A(KIA|SIA|BIA|CCA)[A-Z0-9]{16}", WORD_END, _check_key_id),
+    value_rule(
+        "aws_key",
+        rf"A[KS]IA[A-Z0-9]{{16}}({QUOTE}|[,:]|{BLANK})+",
+        f"{_BASE64}{{40}}",
+        WORD_END,
+        _check_token,
     ),
-    Rule(
-        "password",
-        _PASSWORD_SETTING,
-        r"""[^\x00-\x20;"'\\]{6}""",
-        "",
-        _check_password,
-        r"""[^\x00-\x20;"'\\]*""",
-    ),
-    Rule(
-        "generic_secret",
-        rf"(?i:authorization){_ASSIGNED}Basic ",
-        f"{_BASE64}{{12}}",
+    Rule("private_key", "", _KEY_HEADER, "", (_read_private_key,)),
+    value_rule(
+        "private_key",
+        WORD_START,
+        "LS0tLS1CRUdJTiB(SU0EgUFJJ|FQyBQUklW|QUklWQVRF|PUEVOU1NI)",
         "",
         _check_token,
-        f"{_BASE64}*",
+        tail=f"{_BASE64}*",
     ),
-    _labelled(rf"({_SECRET_NAME})({_ASSIGNED}| is )"),
-    _labelled(rf"(?i:bearer) |(?i:authorization){_ASSIGNED}((?i:token|bot) )?"),
+    value_rule("jwt", WORD_START, r"eyJ[\w-]{12}", "", _check_jwt, tail=r"[\w.-]*"),
+    value_rule("url_password", f"://{_USER}*:", _URL_PASSWORD, r"@[\w\[$<{]", _check_password),
+    value_rule("url_password", rf"jdbc:oracle:\w+:{_USER}+/", _URL_PASSWORD, "@", _check_password),
+    value_rule("url_password", r"\w:", r"""[^\x00-\x20/:"\\]+""", r"@(tcp|unix)\(", _check_password),
+    # A line of .pgpass, and a password's hash.
+    value_rule(
+        "password", r":[56]43\d:[\w*-]+:[\w*-]+:", r'[^ "\\]{4}', "", _check_password, tail=r'[^ "\\]*'
+    ),
+    value_rule(
+        "password",
+        "",
+        r"\$(2[aby]\$\d\d|argon2id?|apr1|[156y])\$[\w./=,$+]{20}",
+        "",
+        _check_token,
+        tail=r"[\w./=,$+]*",
+    ),
+    *(_argument(flag, programs, "[^ ]") for flag, programs in _FLAGS.items()),
+    _argument(_BEFORE_A_PASSWORD, "", QUOTE),
+    _argument(rf" (-u ?|--user[ =]){QUOTE}?{_USER}+:", "curl", "[^ ]"),
+    value_rule(
+        "generic_secret",
+        rf"(?i:authorization){QUOTE}?[:=,] ?{QUOTE}?Basic ",
+        f"{_BASE64}{{8}}",
+        "",
+        _check_token,
+        tail=f"{_BASE64}*",
+    ),
+    value_rule(
+        "generic_secret",
+        "(?i:bearer) |[?&;](sig|X-Amz-Signature)=",
+        r"[\w+/%-][\w+/.~%-]{15}",
+        "",
+        _check_random,
+        tail=r"[\w+/.~=%|-]*",
+    ),
 )

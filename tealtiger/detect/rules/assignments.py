@@ -1,0 +1,144 @@
+"""Passwords and keys that are known by the name that they are given."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from tealtiger.detect.rule import LONGEST_TRIGGER, Piece, Rule, Span, compiled, end_of
+from tealtiger.detect.rules.context import text_before
+from tealtiger.detect.rules.credentials import JUDGED, Form, is_key, is_password, is_random, is_sentence
+from tealtiger.detect.rules.tables import Columns
+from tealtiger.detect.rules.values import BLOCK, LONGEST_UNQUOTED, SCHEME, Assignment, value_of
+from tealtiger.detect.syntax import BLANK, QUOTE, any_of
+
+_Judge = Callable[[bytes, bytes, Form], bool]
+
+_PASSWORD_WORDS = (
+    "password, passwd, passphrase, passcode, requirepass, passwort, kennwort, contraseña, senha, "
+    "mot de passe, wachtwoord, hasło, lösenord, şifre, пароль, 密码, 密碼, パスワード, 비밀번호"
+)
+_PASSWORD = any_of(f"{_PASSWORD_WORDS}, pass, pwd, pw, psk")
+_KEY = any_of("secret, key, token, auth, authorization, credential, credentials, creds, salt, 密钥")
+_SUFFIX = (
+    r"([_.-]?(\d\d?|(?i:prod|production|dev|test|staging|live|base|value|data|str|string|hex|b64|base64"
+    r"|hash|old|new|admin|root|confirm|confirmation))|(_[A-Z]+){1,2})?"
+)
+_NAME_REVERSED = r"(?:(?![nrt]\\)[\w.-]){0,64}+"
+_NOT_A_SECRETS_NAME = r"""(?xi)
+      (?: page|next|prev|previous|continuation|cursor|sync|pagination|idempotency|public|pub|publishable|cache
+        | primary|foreign|partition|sort|row|object|host|site|gpg|cancel|change|client(?=.?token)|request
+        | resume|[be]os|pad|unk|mask ) [_.-]? (?:key|token)
+    | (?:first|second|last|next|one|single|multi|render|low|high|band|boarding|by) [_.-]? pass$
+    | (?-i: (?<![a-z]) (?!(?:db|user|admin|root|smtp|mail|ftp|sql|mysql|pg|new|old|store|key|require)p)
+        [a-z]+ (?:pass|pw|psk)$ )
+    | (?:mon|tur|hot|don)key
+    | _(?: file|path|dir|url|uri|name|id|length|len|size|type|field|header|prefix|suffix|env|var|regex|pattern
+        | policy|ttl|timeout|expiry|expires|enabled|required|mode|method|label|error|message|min|max|endpoint
+        | version|format|arn|host|port|user|username|algorithm|provider|backend|days|seconds|attempts|reset
+        | prompt|param|categories ) (?:_[a-z]+)? (?<!pass)(?<!pwd)(?<!password)(?<!key)(?<!secret)(?<!token)$
+"""
+_SETTER_REVERSED = r"""(?i)['"]\\*+ ?\((?:enifed|tup|tes|ytreporptes|vnetes|vneteg|teg\.norivne)"""
+
+_TYPE = r"(: ?[A-Za-z&][\w.\[\]|<>?', ]{0,32}| string| ?\[\d*\])"
+_OPERATORS = {
+    "equals": rf"({QUOTE}\]?|\]|\*\*)?({_TYPE})?( |\\+t)*(:=|\?=|=>|=|%3[Dd])",
+    "colon": rf"({QUOTE}|\*\*)? *(:|\xef\xbc\x9a)(\*\*)?",
+    "pair": rf"{QUOTE}?,?{BLANK}+{QUOTE}?(?i:value){QUOTE}? ?[:=]|{QUOTE},{QUOTE}value{QUOTE}:",
+    "element": rf"{QUOTE}?>",
+    "argument": rf"{QUOTE},|\(",
+    "verb": r"( (for|of)( [\w'@.-]+){1,3})? (is|was|to|ist|lautet|es|est):? |\xe6\x98\xaf|\xe3\x81\xaf",
+    "space": r" |\\+t",
+}
+_ANY_OPERATOR = "|".join(f"(?P<{name}>{pattern})" for name, pattern in _OPERATORS.items())
+_PADDING = r"( |\\+t)*"
+
+
+def _given(value: str, *operators: str) -> str:
+    return f"({'|'.join(_OPERATORS[name] for name in operators)}){_PADDING}({value})"
+
+
+# Names such as `key` are everywhere in code, so their trigger asks for the start of a likely value too.
+_OPENING = r"""([bru@N]?(\\*"|['`]))"""
+_CHARACTER = r'([^"\\]|\\.)'
+_TEXT = rf"{_OPENING}{_CHARACTER}{{4}}|{QUOTE}{{3}}|{BLOCK}"
+_TOKEN = (
+    rf'{_OPENING}?({SCHEME})?[^ "\\(\[]*(\d[^ "\\]{{2}}|[a-z][A-Z]{{2}}|[A-Za-z]\d\d)|{BLOCK}|{QUOTE}{{3}}'
+)
+_ANY_VALUE = _SUFFIX + _given(rf'{_TEXT}|[^ "\\]{_CHARACTER}{{3}}', "equals", "colon", "pair", "element")
+_A_TOKEN = _SUFFIX + _given(_TOKEN, "equals", "colon", "pair", "element", "argument")
+_IN_WORDS = _given(rf'{_TEXT}|[^ "\\]+[\d!@#$%]|\d{{4}}', "argument", "verb", "space")
+_CELL_END = rf"{QUOTE}?(,[^ \\]| ?\||;\w|\\+[rn]\w|\\+t|</t|\],|\) (?i:values))|{QUOTE}, {QUOTE}|, \w+[,)]"
+
+
+def _read(category: str, names: str, judge: _Judge, data: bytes, position: int) -> Iterator[Piece]:
+    given = _assignment(names, data, position)
+    if given is None:
+        return
+    start, end, read_to, form = value_of(data, given)
+    yield "", position, read_to
+    if judge is is_key:
+        start = end_of(SCHEME, data, start, end)
+    text = data[start : min(end, start + JUDGED)]
+    if given.operator == "argument" and not _is_setter(given):
+        # This may be a list of names, or a lookup, so only a long random value counts.
+        is_secret = len(text) >= 20 and is_random(text) and is_key(given.name, text, "loose")
+    else:
+        # In prose, the word before `key` says what kind it is.
+        words = given.behind[:12][::-1] if given.name in (b"key", b"Key", b"token", b"Token") else b""
+        is_secret = judge(words + given.name, text, form)
+    if is_secret:
+        is_cut = read_to == end >= given.start + LONGEST_UNQUOTED
+        yield category, start, end_of(r'[^"\\]*+', data, end) if is_cut else end
+
+
+def _assignment(names: str, data: bytes, position: int) -> Assignment | None:
+    pattern = compiled(f"(?:{names}){_SUFFIX}(?:{_ANY_OPERATOR}){_PADDING}")
+    match = pattern.match(data, position, position + LONGEST_TRIGGER)
+    if match is None:
+        return None
+    operator = next(name for name in _OPERATORS if match[name] is not None)
+    behind = text_before(data, position, 160)[::-1]
+    lead = end_of(_NAME_REVERSED, behind, 0)
+    name = data[position - lead : match.start(operator)]
+    is_a_test_result = name == b"PASS" and operator != "equals"
+    if is_a_test_result or compiled(_NOT_A_SECRETS_NAME).search(name):
+        return None
+    if name in (b"PWD", b"OLDPWD") and data.startswith(b"/", match.end()):
+        return None
+    return Assignment(name, operator, match[operator], behind[lead:], match.end())
+
+
+def _is_setter(given: Assignment) -> bool:
+    """Whether this is `setPassword("...")`, `define("PASSWORD", "...")` or `["--password", "..."]`."""
+    if given.written == b"(":
+        return compiled(r"(?i)(?:^|\.)(?:set|with)|\.password$").search(given.name) is not None
+    return given.name.startswith(b"--") or compiled(_SETTER_REVERSED).match(given.behind) is not None
+
+
+def _column_rule(category: str, heading: str, judge: _Judge, form: Form) -> Rule:
+    def heads(cell: bytes) -> bool:
+        return compiled(rf"[\w -]{{0,24}}?{heading}").fullmatch(cell) is not None
+
+    def check(data: bytes, start: int, end: int) -> Span | None:
+        text = data[start : min(end, start + JUDGED)].strip(b"`")
+        is_parameter_or_note = compiled(r"[?:@%<]\w*+(?:$|[(> ])").match(text) or is_sentence(text)
+        return (start, end) if not is_parameter_or_note and judge(b"secret", text, form) else None
+
+    columns = Columns(category, heads, check, strict=True)
+    return Rule(category, "", heading, _CELL_END, (lambda data, position: columns.read(data, position + 1),))
+
+
+_PASSWORDS = (partial(_read, "password", _PASSWORD, is_password),)
+_KEYS = (partial(_read, "generic_secret", _KEY, is_key),)
+RULES = (
+    Rule("password", "", _PASSWORD, _ANY_VALUE, _PASSWORDS),
+    Rule("password", "", any_of(_PASSWORD_WORDS), _IN_WORDS, _PASSWORDS),
+    Rule("password", "", "password", r' [A-Za-z]+(\\[nr]|"| (machine|account|login|--?[a-z]+) )', _PASSWORDS),
+    _column_rule("password", "(?i:password|passwd)", is_password, "setting"),
+    Rule("generic_secret", "", _KEY, _A_TOKEN, _KEYS),
+    Rule(
+        "generic_secret", "", "(?i:secret|key|token)", rf"( is:?)? {_OPENING}?[\w+/-]*\d[\w+/-]{{4}}", _KEYS
+    ),
+    # A secret, unlike a key, may be made of words.
+    Rule("generic_secret", "", "(?i:secret([_.-]?key)?)", _ANY_VALUE, _KEYS),
+    _column_rule("generic_secret", "(?i:api[ _]?key|secret|token)", is_key, "loose"),
+)

@@ -1,0 +1,194 @@
+"""Reads the columns that a header names: in lines of text, in HTML, and in rows of brackets."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import NamedTuple
+
+from tealtiger.detect.rule import LOOKBEHIND, Check, Piece, Span, compiled, end_of
+from tealtiger.detect.rules.context import quoted_at, text_before
+from tealtiger.detect.syntax import BLANK, QUOTE
+
+_LONGEST_HEADER = 2 * LOOKBEHIND
+_BLANKS = f"{BLANK}*+"
+
+_LINE = r'(?:[^"\\]++|\\++[^nr\\])*+'
+_DELIMITERS = (r"\|", r"\xe2\x94[\x82\x83]", r"\\+t", ";", ",", "  +")
+_RULED_LINE = r"(?:[-=+|: ]|\xe2[\x94\x95].)++(?=\\+[rn])"
+_HEADING = r"(?:[^ =(){}]*+ *+){0,8}(?:\([^()]*\) *)?(?<![.?!])"
+
+_NAMES = r"[\[(](?:[\w ,.'\"`#/\x80-\xff-]|\\++[nrt\"])*+"
+_COLUMNS_KEY = rf"(?i:columns|cols|headers?|fields|names){QUOTE}? ?[:=]{_BLANKS}"
+_ROWS_KEY = rf"(?i:rows|data|values|records|results?){QUOTE}? ?[:=]{_BLANKS}\["
+_IN_BRACKETS = r"""(?:[^,()\[\]{}"\\]|\\++[nrt]|\([^()"]{0,48}\)|\[[^\[\]]{0,48}\]|\{[^{}]{0,48}\})*+"""
+
+_TAG = r"(?i)<(/?)(t[dhr]|table)\b[^<>]*+>"
+
+
+class _Layout(NamedTuple):
+    delimiter: str
+    unquoted: str
+    quotes: tuple[bytes, ...]
+
+
+_BRACKETS = _Layout(",", _IN_BRACKETS, (b'"', b"'", b"\\", b"`"))
+
+
+class Columns:
+    """Finds one category in the columns whose heading `heads` accepts.
+
+    A `strict` reader is for values that could be any text, and takes only rows that plainly are data.
+    """
+
+    def __init__(
+        self, category: str, heads: Callable[[bytes], bool], check: Check, strict: bool = False
+    ) -> None:
+        self._category, self._heads, self._check, self._strict = category, heads, check, strict
+
+    def read(self, data: bytes, position: int) -> Iterator[Piece]:
+        """`position` is in a heading."""
+        behind = text_before(data, position, LOOKBEHIND)
+        origin = position - len(behind)
+        if compiled(r"(?i)[^<\\]{0,32}(?:</\w+>){0,2}</t[dh]>").match(data, position):
+            row = behind.lower().rfind(b"<tr")
+            return self._html(data, origin + row if row >= 0 else position)
+        bracket = origin + max(behind.rfind(b"["), behind.rfind(b"("))
+        if (
+            bracket >= origin
+            and (end := end_of(_NAMES, data, bracket, bracket + _LONGEST_HEADER)) >= position
+        ):
+            if data.startswith((b"]", b")"), end):
+                return self._bracketed(data, bracket, end + 1)
+            return iter([("", end - 1, end), *self._lines(data, position, behind)])
+        return self._lines(data, position, behind)
+
+    def _lines(self, data: bytes, position: int, behind: bytes) -> Iterator[Piece]:
+        end = end_of(_LINE, data, position, position + _LONGEST_HEADER)
+        yield "", end, end
+        newline = compiled(r"(?:\\{1,4}r)?(\\{1,4})n").match(data, end)
+        if newline is None:
+            return
+        depth = len(newline[1])
+        # Backwards to a line break, or to the quote that opens the string which holds the table.
+        start = position - end_of(rf'(?:(?!n\\|"(?!\\{{{2 * depth - 1}}})).)*+', behind[::-1], 0)
+        delimiter = next((mark for mark in _DELIMITERS if compiled(mark).search(data, start, end)), "  +")
+        layout = _line_layout(delimiter, depth)
+        header, _ = _cells(data, start, layout)
+        columns = self._columns(data, header)
+        if not columns or not all(compiled(_HEADING).fullmatch(data, *cell) for cell in header):
+            return
+        if self._strict and (len(header) < 2 or not _is_data(delimiter, data[start:end])):
+            return
+        while (start := end_of(rf"(?:\\{{{depth}}}r)?\\{{{depth}}}n", data, end)) > end:
+            if (end := end_of(_RULED_LINE, data, start)) > start:
+                yield "", end, end
+                continue
+            cells, end = _cells(data, start, layout)
+            yield "", start, end
+            is_row = len(cells) > 1 if len(header) > 1 else compiled(r"\d").search(data, start, end)
+            if not is_row or self._is_header(data, cells):
+                return
+            yield from self._row(data, cells, columns, len(header), end)
+
+    def _bracketed(self, data: bytes, start: int, end: int) -> Iterator[Piece]:
+        """A list of lists, `{columns, rows}`, or an SQL insert."""
+        header, _ = _cells(data, start + 1, _BRACKETS)
+        columns = self._columns(data, header)
+        yield "", end, end
+        behind = text_before(data, start)
+        if not columns:
+            return
+        if compiled(rf"{_COLUMNS_KEY}\Z").search(behind):
+            rows = compiled(rf"(?P<rows>{_ROWS_KEY})|{_COLUMNS_KEY}\[").search(data, end)
+            end = len(data) if rows is None else rows.end() if rows["rows"] else rows.start()
+        elif (values := end_of(rf"{_BLANKS}(?i:values)", data, end)) > end:
+            end = values
+        elif self._strict and not compiled(rf"\[{_BLANKS}\Z").search(behind):
+            return
+        while True:
+            start = end_of(f"{_BLANKS},?{_BLANKS}", data, end)
+            yield "", start, start
+            if not data.startswith((b"[", b"("), start):
+                return
+            cells, end = _cells(data, start + 1, _BRACKETS)
+            yield "", start, end
+            if self._is_header(data, cells):
+                return
+            yield from self._row(data, cells, columns, len(header), end)
+            if not data.startswith((b"]", b")"), end):
+                return
+            end += 1
+
+    def _html(self, data: bytes, position: int) -> Iterator[Piece]:
+        columns: set[int] = set()
+        rows, column, start = 0, 0, -1
+        follows_heading = False  # A table may also have its headings down the side.
+        while tag := compiled(_TAG).search(data, position, position + LOOKBEHIND):
+            name = tag[2].lower()
+            if start >= 0:
+                if (column in columns or follows_heading) and (span := self._check(data, start, tag.start())):
+                    yield self._category, *span
+                is_heading = self._heads(compiled(r"<[^<>]*>|\\+[nrt]").sub(b"", data[start : tag.start()]))
+                follows_heading = is_heading and not self._strict
+                if is_heading and rows < 2:
+                    columns.add(column)
+                start, column = -1, column + 1
+            position = tag.end()
+            if name == b"tr":
+                rows, column, follows_heading = rows + (not tag[1]), 0, False
+            elif name == b"table":
+                yield "", position, position
+                return
+            elif not tag[1]:
+                start = position
+        yield "", position, position
+        yield "", position, position + LOOKBEHIND
+
+    def _columns(self, data: bytes, header: list[Span]) -> list[int]:
+        return [index for index, (start, end) in enumerate(header) if self._heads(data[start:end])]
+
+    def _is_header(self, data: bytes, cells: list[Span]) -> bool:
+        """Whether another table starts here. It is read from its own trigger."""
+        if self._strict or compiled(r"\d\d").search(data, cells[0][0], cells[-1][1]):
+            return False
+        return bool(self._columns(data, cells))
+
+    def _row(
+        self, data: bytes, cells: list[Span], columns: list[int], width: int, end: int
+    ) -> Iterator[Piece]:
+        # A printed index shifts the columns, so they are also counted from the right.
+        shifts = {0} if self._strict else {0, len(cells) - width}
+        if len(cells) == width or not self._strict:
+            for index in sorted({column + shift for column in columns for shift in shifts}):
+                if 0 <= index < len(cells) and (span := self._check(data, *cells[index])):
+                    yield self._category, *span
+        yield "", end, end
+
+
+def _is_data(delimiter: str, header: bytes) -> bool:
+    """Code has a space after a comma and none around a bar. Tables have it the other way round."""
+    if delimiter in (",", ";"):
+        return f"{delimiter} ".encode() not in header
+    return delimiter != "  +" and (delimiter != r"\|" or b" " in header)
+
+
+@cache
+def _line_layout(delimiter: str, depth: int) -> _Layout:
+    quote = b"\\" * (2 * depth - 1) + b'"'
+    character = rf'[^"\\]|{re.escape(quote.decode())}|\\{{{2 * depth}}}|\\++[^"\\]'
+    unquoted = rf"(?:(?!{delimiter}|\\{{{depth}}}[rn])(?:{character}))*+"
+    return _Layout(delimiter, unquoted, (quote,))
+
+
+def _cells(data: bytes, position: int, layout: _Layout) -> tuple[list[Span], int]:
+    """The cells of the row at `position`, without their quotes, and where it ends."""
+    cells = []
+    padding = _BLANKS if layout is _BRACKETS else " *+"
+    while True:
+        start = end_of(padding, data, position)
+        text = quoted_at(data, start) if data.startswith(layout.quotes, start) else None
+        end = end_of(layout.unquoted, data, text.after if text else start)
+        cells.append((text.start, text.end) if text else (start, start + len(data[start:end].rstrip())))
+        position = end_of(layout.delimiter, data, end)
+        if position == end:
+            return cells, end

@@ -1,0 +1,164 @@
+"""Where the value that is given to a name ends, in settings files, code, URLs and commands."""
+
+from typing import NamedTuple
+
+from tealtiger.detect.rule import compiled, end_of
+from tealtiger.detect.rules.context import quoted_at
+from tealtiger.detect.rules.credentials import JUDGED, Form, is_code, is_sentence
+from tealtiger.detect.syntax import BLANK, NEWLINE
+
+LONGEST_UNQUOTED = 2048
+BLOCK = rf"[|>][-+]?{NEWLINE}"
+SCHEME = r"(?i:bearer|basic|token|bot|ssws|api-?key|key)(?: |%20)"
+
+_LINE_START_REVERSED = r"""(?x)
+    (?: [ ]++ (?: tropxe | VNE | GRA | tes | TES | - | \# ) )?      # export, ENV, ARG, set, a list, a comment
+    (?P<indent> (?:[ ]|t\\++)*+ )
+    (?: [+-]? (?: n\\ | "(?!\\) | "\\++[ ]?[:\[] )                  # a line of a diff, or a string's first
+      | :\d++ | (?<=t\\)\d | \x92\x86\xe2 )                         # after a line number
+"""
+_LINE = r"""(?x) (?:
+      [^"\\]++ | \\[^nr"\\]
+    | \\\\\\n                                                       # a line that a backslash continues
+    | \\++" (?! [,}\]] \\*+ (?:"|n|$|[ ]\\) )                       # a quote that does not end inner JSON
+    | \\\\ (?! (?:\\\\)*+ (?:r\\++n | n[A-Za-z_ \#\[\\]) )          # nor a line break in it
+)*+"""
+_WORD = r"""(?x) (?:
+      [^ "'`\\<;&] | '(?=\w) | <(?![/a-z]) | \\\\(?![nrt\\"])
+    | [;&] (?! [\w .-]{1,32}= | amp; | [ "'\\&] | $ )               # unless the next parameter follows
+)*+"""
+_BLOCK_LINE = r'(?:[^"\\]|\\[^nr])*+'
+_COMMAND_FOLLOWS = r"""(?x) [ ]++ (?: --?[a-zA-Z] | [\w.]+= | && | \|\|?[ ] | [.~]?/\w | \\\\
+    | (?: psql|pg_\w+|mysql\w*|docker|python\d?|node|npm|npx|yarn|java|make|bash|sh|curl|git|gh|aws|sudo|uv
+        | pytest|bundle|cargo|terraform|kubectl|helm ) \b )"""
+_AFTER_A_STRING = r"""[ ,;)}\]]*+(?:[+%.] ?[\w$]|\\+[n"]|["'])|[,)] |\)"""
+_NAME_BEFORE_A_SPACE = r"^--?[a-z]|requirepass$|^[A-Z_]+_[A-Z_]+$"
+_NETRC_REVERSED = r"(?:[ ]|[nrt]\\++)++[^ ]++ (?:nigol|enihcam)"
+
+
+class Value(NamedTuple):
+    start: int
+    end: int
+    read_to: int
+    form: Form
+
+
+class Assignment(NamedTuple):
+    """A name that is given a value, which starts at `start`."""
+
+    name: bytes
+    operator: str
+    written: bytes
+    """The operator as it is written."""
+    behind: bytes
+    """The text before the name, backwards."""
+    start: int
+
+
+def value_of(data: bytes, given: Assignment) -> Value:
+    """An empty value means that there is none."""
+    start = given.start
+    if value := _quoted(data, given):
+        return value
+    if given.operator == "element":
+        end = end_of(r'[^<"\\]*+', data, start, start + LONGEST_UNQUOTED)
+        return Value(start, end if data.startswith(b"</", end) else start, end, "literal")
+    if (token := end_of(SCHEME, data, start)) > start and given.name.lower().endswith(b"authorization"):
+        return _word(data, token, "loose")
+    line_start = compiled(_LINE_START_REVERSED).match(given.behind)
+    indent = len(line_start["indent"]) if line_start else None
+    if given.operator == "space":
+        return _after_a_space(data, given, indent is not None)
+    if given.operator in ("equals", "colon", "pair"):
+        return _assigned(data, given, indent)
+    return _word(data, start, "loose") if given.operator == "verb" else Value(start, start, start, "loose")
+
+
+def _quoted(data: bytes, given: Assignment) -> Value | None:
+    start = end_of(r"""[bru@N](?=\\*["'])""", data, given.start)
+    text = quoted_at(data, start)
+    if text is None:
+        return None
+    is_triple = data.count(data[text.start - 1], start, text.start) == 3
+    # After a name with no quotes of its own, this may be the end of the string that holds the name.
+    is_closing = data.startswith(b'"', start) or (
+        not is_triple and compiled(_AFTER_A_STRING).match(data, text.start)
+    )
+    if is_closing and not compiled("[\"']").search(given.written):
+        return Value(start, start, text.after, "loose")
+    if text.after == text.end or given.operator == "element":
+        return Value(text.start, end_of(_LINE, data, text.start, text.end), text.end, "loose")
+    first = end_of(f"{BLANK}*+", data, text.start, text.end) if is_triple else text.start
+    return Value(first, text.end, text.after, "literal")
+
+
+def _after_a_space(data: bytes, given: Assignment, starts_line: bool) -> Value:
+    name, start = given.name, given.start
+    if name.startswith(b"-") or (name == b"password" and compiled(_NETRC_REVERSED).match(given.behind)):
+        return _word(data, start, "literal")
+    if compiled(_NAME_BEFORE_A_SPACE).search(name) or (starts_line and name.islower()):
+        return _word(data, start, "loose")
+    return Value(start, start, start, "loose")
+
+
+def _assigned(data: bytes, given: Assignment, indent: int | None) -> Value:
+    name, start = given.name, given.start
+    is_tight = given.operator == "equals" and not data.startswith(b" ", start - 1)
+    is_variable = is_tight and name.isupper()
+    if block := compiled(rf"{BLOCK}(?P<indent> ++)").match(data, start):
+        return _block(data, block.end(), len(block["indent"]), indent)
+    if given.operator == "pair" or (indent is not None and not name.startswith(b"-")):
+        is_statement = indent and given.operator == "equals"
+        return _rest_of_line(
+            data, start, "literal" if is_variable else "loose" if is_statement else "setting"
+        )
+    if is_tight and compiled(" ?;").match(given.behind):
+        return _in_connection_string(data, start)
+    is_parameter = is_tight and (name.startswith(b"-") or given.behind.startswith((b"?", b"&")))
+    return _word(data, start, "literal" if is_parameter or is_variable else "loose")
+
+
+def _block(data: bytes, start: int, depth: int, indent: int | None) -> Value:
+    """A YAML block: the lines that are indented as far as its first."""
+    if indent is None or depth <= indent:
+        return Value(start, start, start, "loose")
+    end = end_of(_BLOCK_LINE, data, start)
+    while (line := compiled(rf"{NEWLINE}++(?P<indent> *+)").match(data, end)) and len(
+        line["indent"]
+    ) >= depth:
+        end = end_of(_BLOCK_LINE, data, line.end())
+    return Value(start, end, line.end() if line else end, "literal")
+
+
+def _in_connection_string(data: bytes, start: int) -> Value:
+    limit = start + JUDGED
+    read_to = end_of(r'[^"\\]*+', data, start, limit)
+    if braced := compiled(r'\{(?![a-z_]+\})([^{}"]++)\}').match(data, start, limit):
+        return Value(*braced.span(1), read_to, "literal")
+    if (end := end_of(r"""[^;"'\\]*+(?=;)""", data, start, limit)) > start:
+        return Value(start, end, read_to, "literal")
+    word = _word(data, start, "literal")
+    return word._replace(read_to=max(read_to, word.read_to))
+
+
+def _word(data: bytes, start: int, form: Form) -> Value:
+    end = end_of(_WORD, data, start, start + LONGEST_UNQUOTED)
+    word = data[start:end].rstrip(b",.:)]}" if form == "loose" else b",)")
+    return Value(start, start + len(word), end, form)
+
+
+def _rest_of_line(data: bytes, start: int, form: Form) -> Value:
+    end = end_of(_LINE, data, start, start + LONGEST_UNQUOTED)
+    comment = compiled(r" (?:#|; |// )|\\t#").search(data, start, end)
+    line = data[start : comment.start() if comment else end].rstrip()
+    word = _word(data, start, form)
+    if compiled(r";[\w ]{1,32}=\w.").search(line) and b" " not in data[start - 1 : start]:
+        return _in_connection_string(data, start)._replace(read_to=end)
+    if form == "loose" or (form == "setting" and line.endswith((b",", b";", b"{"))):
+        is_prose = b" " in line and not compiled(r"\d").search(data, start, word.end)
+        return Value(start, start if is_prose or is_code(line[:JUDGED]) else word.end, end, "loose")
+    if compiled(_COMMAND_FOLLOWS).match(data, word.read_to):
+        return word._replace(read_to=end)
+    if form == "setting" and is_sentence(line[:JUDGED]):
+        return _word(data, start, "loose")._replace(read_to=end)
+    return Value(start, start + len(line), end, form)
