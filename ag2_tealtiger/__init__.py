@@ -3,7 +3,14 @@
 from typing import TYPE_CHECKING
 
 from ag2_tealtiger.guard import TealTigerGuard
-from tealtiger import AuditEntry, BudgetState, EscalationReceipt, GovernanceAction, GovernanceMode
+from tealtiger import (
+    AuditEntry,
+    BudgetState,
+    EscalationReceipt,
+    GovernanceAction,
+    GovernanceMode,
+    ReplyRefused,
+)
 from tealtiger.lazy import lazy_exports
 
 if TYPE_CHECKING:
@@ -17,6 +24,7 @@ __all__ = [
     "GovernanceAction",
     "GovernanceMode",
     "GovernedGroupChat",
+    "ReplyRefused",
     "TealTigerAuditAgent",
     "TealTigerGuard",
 ]

@@ -16,6 +16,7 @@ from tealtiger.actions import Action, Decision, ModelRequest, Outcome, Reply, Us
 from tealtiger.checks.caps import NO_USABLE_REPLY
 from tealtiger.governor import Governor
 from tealtiger.pricing import edition
+from tealtiger.scope import report
 
 T = TypeVar("T")
 
@@ -90,6 +91,7 @@ class Bill:
             refusal.conclude(
                 [Violation(limit.policy_id, "deny", "OUTPUT_CAPPED", NO_USABLE_REPLY, 80) for limit in limits]
             )
+            report(refusal)
             raise RequestRefused(refusal)
 
     def correct(self, reply: Reply) -> None:

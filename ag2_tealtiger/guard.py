@@ -1,14 +1,19 @@
 """TealTigerGuard: the Governor, with a way into each AG2."""
 
 import sys
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Unpack
 
 from tealtiger.governor import Governor
+from tealtiger.scope import Names, Run, Scope
 
 if TYPE_CHECKING:
-    from ag2 import Agent, Plugin
+    from ag2 import Agent
     from ag2.network import Hub
     from autogen import ConversableAgent
+
+    from ag2_tealtiger.v1.attaching import GuardPlugin
 
 
 class TealTigerGuard(Governor):
@@ -25,11 +30,20 @@ class TealTigerGuard(Governor):
         """`attach`, by the name that Classic's capabilities use."""
         self.attach(agent)
 
-    def plugin(self) -> "Plugin":
-        """For `Agent(plugins=[guard.plugin()])` in AG2 1.x."""
+    @contextmanager
+    def scope(self, **names: Unpack[Names]) -> Iterator[Run]:
+        if names.get("labels") and "ag2.network" in sys.modules:  # a person's client needs no `attach`
+            from ag2_tealtiger.v1.patches import SENDING
+
+            SENDING.add_user(self)
+        with super().scope(**names) as run:
+            yield run
+
+    def plugin(self, **names: Unpack[Names]) -> "GuardPlugin":
+        """For the `plugins` of an agent, or of one `ask`, in AG2 1.x. It takes the names of `scope`."""
         from ag2_tealtiger import v1
 
-        return v1.plugin(self)
+        return v1.plugin(self, Scope.named(**names))
 
     def attach_hub(self, hub: "Hub", *, turn_timeout: float = 120.0) -> None:
         """Govern the messages and speakers of an AG2 1.x network hub. A silent speaker loses its turn."""

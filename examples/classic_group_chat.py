@@ -55,7 +55,6 @@ def set_frozen(name, frozen):
 async def host(urls, operator):
     guard = new_guard()
 
-    @guard.on_decision
     async def narrate(entry):
         if entry.action_kind == "speaker" and entry.action == "DENY":
             print(f"  {entry.agent_id} is skipped: {entry.reason_codes[0]}", flush=True)
@@ -64,6 +63,7 @@ async def host(urls, operator):
             if entry.teec.turn_id in (3, 6):
                 await asyncio.wrap_future(operator.submit(set_frozen, "coder", entry.teec.turn_id == 3))
 
+    guard.on_decision(narrate, wait=True)  # so that a freeze lands before the next turn
     members = [A2aRemoteAgent(url, name) for name, url in urls.items()]
     for member in members:
         member.human_input_mode = "NEVER"

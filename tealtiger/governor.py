@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar, Unpack, cast
 
@@ -25,7 +26,8 @@ from tealtiger.audit.entry import AuditEntry
 from tealtiger.checks.resumption import Claim, Resumption
 from tealtiger.engine import TealEngine
 from tealtiger.forks import new_lock
-from tealtiger.hooks import Hooks
+from tealtiger.hooks.delivery import Hook
+from tealtiger.hooks.events import Events
 from tealtiger.items import Item, View
 from tealtiger.names import check_agent, check_name
 from tealtiger.operations.controls import Controls
@@ -33,7 +35,7 @@ from tealtiger.operations.opening import open_store
 from tealtiger.pipeline.actions import Pipeline
 from tealtiger.pipeline.policy_set import PolicySet
 from tealtiger.pipeline.step import Attempt, Wait
-from tealtiger.scope import Scope, current_scope, scope
+from tealtiger.scope import Names, Run, Scope, current_runs, current_scope, inside, report
 from tealtiger.settings import Options, check_mode, load_settings
 from tealtiger.storage import Backend
 from tealtiger.threads import Threads
@@ -51,8 +53,6 @@ logger = logging.getLogger("tealtiger")
 
 class Governor(Controls):
     """Policies, freezes, budgets, referrals and the audit trail, for any framework."""
-
-    scope = staticmethod(scope)
 
     def __init__(
         self,
@@ -74,8 +74,7 @@ class Governor(Controls):
         self._in_process = self.store.backend.in_process
         self._threads = Threads()
         self._changing = new_lock()
-        self._on_decision: Hooks[AuditEntry] = Hooks()
-        self._on_referral: Hooks[EscalationReceipt] = Hooks()
+        self._events = Events(self.store)
         self._pipeline = Pipeline(self.store, settings, engine, mode)
         self.tools = self._pipeline.tools
         """For adapters: what each agent's tools are, which the policies must fit."""
@@ -112,15 +111,29 @@ class Governor(Controls):
         # Policies that silently block nothing are a trap.
         return self._chosen_mode or (GovernanceMode.ENFORCE if engine.policies or engine.state else otherwise)
 
-    def on_decision(self, callback: OnDecision) -> OnDecision:
-        """Call this with the entry of each decision. It may be async, and its failures are only logged."""
-        self._on_decision.callbacks.append(callback)
+    def on_decision(self, callback: OnDecision, *, wait: bool = False) -> OnDecision:
+        """Call this with the entry of each decision and event of this guard. It may be async, or slow.
+
+        With `wait`, it hears only of decisions, and each action waits for it.
+        """
+        self._events.add(callback, of_referrals=False, wait=wait)
         return callback
 
-    def on_referral(self, callback: OnReferral) -> OnReferral:
+    def on_referral(self, callback: OnReferral, *, wait: bool = False) -> OnReferral:
         """Call this with the receipt of each referral that this guard opens."""
-        self._on_referral.callbacks.append(callback)
+        self._events.add(callback, of_referrals=True, wait=wait)
         return callback
+
+    def flush(self) -> None:
+        try:
+            super().flush()
+        finally:
+            self._events.flush()
+
+    def close(self) -> None:
+        self._events.flush()  # while a hook can still use the guard
+        super().close()
+        self._events.flush()
 
     def set_budget(self, agent_id: str, limit: float | None) -> None:
         super().set_budget(agent_id, limit)
@@ -128,6 +141,27 @@ class Governor(Controls):
             logger.warning(
                 "The budget of %r blocks only in ENFORCE, and this guard is in %s.", agent_id, self.mode
             )
+
+    @contextmanager
+    def scope(self, **names: Unpack[Names]) -> Iterator[Run]:
+        """Name the session, conversation, shared TealState context or labels of whatever starts inside.
+
+        It gives the outcome: the decisions in there that were `denied` or are `pending`.
+        """
+        run = Run(self, is_users=True)
+        with inside(current_scope.get().updated(Scope.named(**names)), (*current_runs.get(), run)):
+            yield run
+
+    def reply_for(self, refusal: Decision) -> str:
+        """What a customer reads in the place of an agent's reply."""
+        is_pending = refusal.action is GovernanceAction.REFER
+        text = self.settings.pending_text if is_pending else self.settings.denial_text
+        return refusal.denial if text is None else text.replace("{decision_id}", refusal.decision_id)
+
+    def refusal_behind(self, text: object, run: Run) -> Decision | None:
+        """The latest decision of a run for which this text stands."""
+        refusals = reversed(list(run.refusals.values()))
+        return next((each for each in refusals if text in (each.denial, self.reply_for(each))), None)
 
     def check_tool(self, agent_id: str, tool_name: str, arguments: dict[str, Any] | None = None) -> Decision:
         """Judge and record a call that you run yourself: if `allowed`, with the decision's `payload`."""
@@ -159,17 +193,17 @@ class Governor(Controls):
         attempt = self._pipeline.begin(action)
         while True:
             try:
-                for hooks, news in self._news(attempt):
-                    hooks.call(news)
+                for hook, news in self._news(attempt):
+                    hook.hear(news)
             except (KeyboardInterrupt, SystemExit):
                 self._pipeline.abandon(attempt)
                 raise
             if isinstance(attempt, Decision):
-                return attempt
+                return attempt if attempt.allowed else _reported(attempt)
             if isinstance(attempt, Resumption):
                 return attempt.decision(map(self.decide, attempt.deliveries()))
             if attempt.request.pending and (not wait_for_review or self._pipeline.has_waited_enough(attempt)):
-                return attempt.request.pending
+                return _reported(attempt.request.pending)
             time.sleep(attempt.seconds)
             attempt = self._pipeline.retry(attempt)
 
@@ -178,20 +212,22 @@ class Governor(Controls):
         if self._in_process and action.request is None and _is_small(action.payload):
             attempt = self._pipeline.begin(action)
         else:
+            for hook in self._events.hooks:
+                hook.expect_loop()
             attempt = await self._threads.run(self._pipeline.begin, action, undo=self._pipeline.abandon)
         while True:
             try:
-                for hooks, news in self._news(attempt):
-                    await hooks.a_call(news)
+                for hook, news in self._news(attempt):
+                    await hook.a_hear(news)
                 if isinstance(attempt, Decision):
-                    return attempt
+                    return attempt if attempt.allowed else _reported(attempt)
                 if isinstance(attempt, Resumption):
                     return attempt.decision([await self.a_decide(each) for each in attempt.deliveries()])
             except asyncio.CancelledError:
                 await self.off_loop(self._pipeline.abandon, attempt)
                 raise
             if attempt.request.pending and self._pipeline.has_waited_enough(attempt):
-                return attempt.request.pending
+                return _reported(attempt.request.pending)
             await asyncio.sleep(attempt.seconds)
             attempt = await self._threads.run(self._pipeline.retry, attempt, undo=self._pipeline.abandon)
 
@@ -231,7 +267,10 @@ class Governor(Controls):
 
     def view(self, actor: Actor, items: Sequence[Item]) -> View:
         """Give a model request's messages to TealState, if there is one, and learn which may be sent."""
-        return self._pipeline.context.view(self.policy_set, actor, items)
+        view = self._pipeline.context.view(self.policy_set, actor, items)
+        if view.refusal is not None:
+            report(view.refusal)
+        return view
 
     async def a_view(self, actor: Actor, items: Sequence[Item]) -> View:
         return await self.off_loop(self.view, actor, items)
@@ -259,27 +298,30 @@ class Governor(Controls):
             row.action, row.outcome = GovernanceAction.DENY, "blocked"
         self._pipeline.note(row)
         subject = Action("model_call", actor)
-        return Decision(
-            row.decision_id, subject, row.action, reason=reason, reason_codes=[code], row=row
-        ).denial
+        decision = Decision(
+            row.decision_id, subject, row.action, not denied, reason=reason, reason_codes=[code], row=row
+        )
+        return (_reported(decision) if denied else decision).denial
 
     async def off_loop(self, blocking: Callable[..., T], *arguments: Any) -> T:
         """Run in one of the guard's own threads, to the end even if the caller is cancelled."""
         return await self._threads.run(blocking, *arguments)
 
-    def _news(self, attempt: Attempt) -> Sequence[tuple[Hooks[Any], object]]:
+    def _news(self, attempt: Attempt) -> Sequence[tuple[Hook, object]]:
         """What the hooks are to hear of a decision that an attempt recorded."""
-        if not (self._on_decision.callbacks or self._on_referral.callbacks or telemetry.active()):
+        if not (self._events.hooks or telemetry.active()):
             return ()
         decision = attempt.referred if isinstance(attempt, Wait) else attempt
         if not isinstance(decision, Decision) or decision.row is None:
             return ()
         if telemetry.active():
             telemetry.report(decision.row)
-        news: list[tuple[Hooks[Any], object]] = []
-        if self._on_decision.callbacks:
-            news.append((self._on_decision, AuditEntry.from_row(decision.row)))
-        return [*news, (self._on_referral, decision.receipt)] if decision.receipt else news
+        return self._events.decided(decision, decision.row) if self._events.hooks else ()
+
+
+def _reported(refusal: Decision) -> Decision:
+    report(refusal)
+    return refusal
 
 
 def _as_reply(usage: Usage | Reply | None, outcome: Outcome) -> Reply:

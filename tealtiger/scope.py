@@ -119,9 +119,3 @@ def check_labels(labels: LabelValues) -> Labels:
 def _as_text(value: object) -> object:
     """None and True are mistakes, whose text many users would share."""
     return str(value) if isinstance(value, int | UUID) and not isinstance(value, bool) else value
-
-
-@contextmanager
-def scope(**names: Any) -> Iterator[None]:
-    with inside(current_scope.get().updated(Scope.named(**names)), current_runs.get()):
-        yield

@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 from autogen import UserProxyAgent
 from autogen.io.base import IOStream
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ag2_tealtiger.classic.call_style import ON_LOOP, SYNC, CallStyle
 from ag2_tealtiger.classic.messages import Message, text_in
@@ -23,7 +24,7 @@ from tealtiger.cache import BoundedCache
 from tealtiger.governor import Governor
 from tealtiger.items import Item
 from tealtiger.policies.tools import ToolSpec
-from tealtiger.scope import Scope, current_scope
+from tealtiger.scope import Run, Runs, Scope, current_runs, current_scope, inside
 
 Agent = Any
 """AG2 passes its `Agent` protocol around, and relies on ConversableAgent's other members."""
@@ -240,6 +241,8 @@ class Chat:
             if scope.conversation not in (None, self.scope.conversation):
                 self.conversation = str(scope.conversation)
             self.scope = scope
+        elif scope == NO_SCOPE and self.scope.labels and enclosing_turn() is None:
+            self.scope = replace(self.scope, labels=())  # agents are shared, so this may be anyone's request
 
     def named(self, name: object) -> Agent:
         return next((agent for agent in self.members if agent.name == name), None)
@@ -319,6 +322,10 @@ class ClassicTurn:
     """The last denial of a tool call."""
     code_output: str | None = None
     approved_code: str | None = None
+    runs: Runs = field(default_factory=lambda: enclosing_runs())
+    """Those of the request that it serves, for AG2's threads."""
+    run: Run = field(default_factory=Run)
+    """What was refused in this turn, and in the chats nested in it."""
 
     @property
     def last_message(self) -> Message:
@@ -341,17 +348,19 @@ class ClassicTurn:
 def during(turn: ClassicTurn | None) -> Iterator[None]:
     """AG2's threads inherit no scope, so the chat's own is put back for whatever the turn starts."""
     scope = turn.chat.scope if turn and turn.chat.scope != NO_SCOPE else current_scope.get()
-    turn_token, scope_token = current_turn.set(turn), current_scope.set(scope)
+    runs = (*turn.runs, *enclosing_runs(), turn.run) if turn else current_runs.get()
+    token = current_turn.set(turn)
     try:
-        yield
+        with inside(scope, tuple(dict.fromkeys(runs))):
+            yield
     finally:
-        current_scope.reset(scope_token)
-        current_turn.reset(turn_token)
+        current_turn.reset(token)
 
 
 def new_stream(original: Original, stream: Any, *arguments: Any, **options: Any) -> None:
     original(stream, *arguments, **options)
     stream._tealtiger_scope, stream._tealtiger_turn = enclosing_scope(), enclosing_turn()
+    stream._tealtiger_runs = enclosing_runs()
 
 
 def enclosing_turn() -> ClassicTurn | None:
@@ -361,6 +370,10 @@ def enclosing_turn() -> ClassicTurn | None:
 def enclosing_scope() -> Scope:
     outer: Scope | None = getattr(IOStream._default_io_stream.get(), "_tealtiger_scope", None)
     return current_scope.get() if outer is None else outer.updated(current_scope.get())
+
+
+def enclosing_runs() -> Runs:
+    return (*getattr(IOStream._default_io_stream.get(), "_tealtiger_runs", ()), *current_runs.get())
 
 
 def _conversation_id(parent: ClassicTurn | None, pair: list[Agent]) -> str:

@@ -11,6 +11,7 @@ from ag2_tealtiger.classic.chats import (
     ClassicTurn,
     current_turn,
     distinct,
+    enclosing_runs,
     guard_of,
     has_model,
     history_of,
@@ -25,6 +26,7 @@ from ag2_tealtiger.classic.messages import (
     tool_answered,
 )
 from ag2_tealtiger.names import valid_name
+from tealtiger.scope import current_scope, inside
 
 _PASSING_TROUBLE = {"AGENT_FROZEN", "BACKEND_UNAVAILABLE"}
 
@@ -69,7 +71,8 @@ async def judge(
         action.from_person = not (recalled or tool) and _is_from_person(chat, author, text)
         # An author with a model says an approved message again. Otherwise someone who has one is handed it.
         action.recipient = None if has_model(author) and not recalled else _first_reader(chat)
-        decision = await style.decide(guard, action)
+        with inside(current_scope.get(), enclosing_runs()):  # a message may be sent outside any turn
+            decision = await style.decide(guard, action)
         if not decision.allowed:
             is_passing = not _PASSING_TROUBLE.isdisjoint(decision.reason_codes)
             judged, standing = Judged(decision.denial, denied=True, blocked=is_passing), "ours"

@@ -122,6 +122,7 @@ def turn_of(agent: Agent) -> ClassicTurn | None:
     if not turn.chat.guards:
         return None
     if turn.chat.parent is None:
+        turn.runs = ()  # it outlasts this request
         binding_of(agent).standing_turn = turn
     return turn
 

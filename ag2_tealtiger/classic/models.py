@@ -12,17 +12,19 @@ from autogen.oai.client import PlaceHolderClient
 from ag2_tealtiger.billing import Bill, RequestRefused, pay_for
 from ag2_tealtiger.classic import providers
 from ag2_tealtiger.classic.arguments import as_text
-from ag2_tealtiger.classic.chats import ClassicTurn, bound_agents, current_turn, guard_of
+from ag2_tealtiger.classic.chats import ClassicTurn, bound_agents, current_turn, enclosing_runs, guard_of
 from ag2_tealtiger.classic.judging import Refused, follows_person
 from ag2_tealtiger.classic.lookup import turn_of
 from ag2_tealtiger.classic.messages import Message
 from ag2_tealtiger.classic.providers import Params
+from ag2_tealtiger.classic.refusals import expects_schema, is_guardrail
 from ag2_tealtiger.classic.specs import specs_of
 from ag2_tealtiger.classic.tools import CODE_TOOL, as_markdown
 from ag2_tealtiger.classic.visibility import readable_by_model
 from ag2_tealtiger.patching import Original
 from tealtiger.actions import Decision, ModelRequest, Outcome, Resumed
 from tealtiger.governor import Governor
+from tealtiger.scope import ReplyRefused, Run, current_scope, inside
 
 Holds = list[tuple[Governor, Decision]]
 
@@ -43,8 +45,12 @@ def create(original: Original, wrapper: Any, **config: Any) -> Any:
     call = _ModelCall(turn, caller)
     while True:
         try:
-            return call.attempt(original, wrapper, config)
+            with inside(current_scope.get(), (*enclosing_runs(), call.run)):
+                return call.attempt(original, wrapper, config)
         except Refused as refused:
+            # Outside a turn, the caller is about to parse the answer itself.
+            if current_turn.get() is None and expects_schema(wrapper, config) and call.run.refusals:
+                raise ReplyRefused([*call.run.refusals.values()][-1]) from None
             if call.sends_history:
                 turn.refusal = str(refused)
             return _denied(wrapper, str(refused))
@@ -79,6 +85,7 @@ class _ModelCall:
         self.is_own_turn = caller in (turn.agent, turn.agent.name) and not is_hidden
         self.sends_history = self.is_own_turn or turn.summarising
         self.identities = turn.chat.identities(turn.agent if self.is_own_turn else turn.payer or turn.agent)
+        self.run = Run()
         self.was_sent = False
         self.may_wait = self.is_own_turn or not turn.chat.is_async
         """AG2 makes its other calls on the event loop, where nothing may wait for a reviewer."""
@@ -163,8 +170,7 @@ def _settle(holds: Holds, outcome: Outcome) -> None:
 
 def _denied(wrapper: Any, denial: str) -> Any:
     """An LLMGuardrail expects JSON. One that cannot check must trip."""
-    expected = wrapper._config_list[0].get("response_format")
-    if getattr(expected, "__module__", None) == "autogen.agentchat.group.guardrails":
+    if is_guardrail(wrapper):
         return _completion(json.dumps({"activated": True, "justification": denial}))
     return _completion(denial)
 

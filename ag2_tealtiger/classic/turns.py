@@ -19,6 +19,7 @@ from ag2_tealtiger.classic.chats import (
 from ag2_tealtiger.classic.judging import Refused, check_history, judge_outgoing
 from ag2_tealtiger.classic.lookup import chat_for, remember_proposals
 from ag2_tealtiger.classic.messages import calls_in, calls_with_ids, is_result, text_in
+from ag2_tealtiger.classic.refusals import as_reply, refusal_that_caused
 from ag2_tealtiger.classic.registration import refuse_if_frozen, replying_first, sparing_ours
 from ag2_tealtiger.patching import Original
 
@@ -99,8 +100,14 @@ async def _take_turn(turn: ClassicTurn, generate: Generate) -> Any:
     except asyncio.CancelledError:
         turn.cancelled = True
         raise
+    except Exception as error:
+        if (cause := refusal_that_caused(turn, error)) is None:
+            raise
+        reply = _refusal(turn, cause.denial)
     finally:
         _end(turn)
+    if turn.run.refusals:
+        reply = as_reply(turn, reply)
     if turn.refusal is None:
         turn.chat.refusals.pop(turn.agent, None)
     else:

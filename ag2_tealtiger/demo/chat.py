@@ -82,7 +82,7 @@ async def run_chat(guard: TealTigerGuard, setup: Setup) -> None:
 
 
 async def _hold_chat(guard: TealTigerGuard, hub: Hub, story: Story, director: Director) -> None:
-    guard.on_decision(director.between_turns)
+    guard.on_decision(director.between_turns, wait=True)
     hub.register_listener(director)
     async with HubClient(LocalLink(hub)) as client:
         user = await client.register_human(Passport(name="user"))

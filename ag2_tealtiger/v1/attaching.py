@@ -14,13 +14,32 @@ from ag2_tealtiger.v1.middleware import GuardMiddleware, put_first, registered_o
 from ag2_tealtiger.v1.network.hub import GovernedArbiter, GroupChatListener
 from ag2_tealtiger.v1.patches import PATCHES
 from ag2_tealtiger.v1.tools import schemas_in, spec_of
+from tealtiger.actions import Decision
 from tealtiger.governor import Governor
+from tealtiger.scope import Run, Scope
 
 
-def plugin(guard: Governor) -> Plugin:
-    middleware = GuardMiddleware(guard)
+class GuardPlugin(Plugin):
+    """It has the outcome of the turns that it was given to, as the `run` of a scope does."""
+
+    def __init__(self, middleware: GuardMiddleware, run: Run) -> None:
+        super().__init__(middleware=[middleware])
+        self._run = run
+
+    @property
+    def denied(self) -> list[Decision]:
+        return self._run.denied
+
+    @property
+    def pending(self) -> list[Decision]:
+        return self._run.pending
+
+
+def plugin(guard: Governor, scope: Scope) -> GuardPlugin:
+    run = Run(guard, is_users=True)
+    middleware = GuardMiddleware(guard, scope, (run,))
     PATCHES.add_user(middleware)
-    return Plugin(middleware=[middleware])
+    return GuardPlugin(middleware, run)
 
 
 def attach(guard: Governor, agent: Agent[Any]) -> None:

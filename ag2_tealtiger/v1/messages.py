@@ -47,6 +47,8 @@ async def judge_outgoing(turn: Turn, text: str, *, is_new: bool) -> str:
     action = turn.action("message", recipient=recipient)
     text = text_in((await _judge(turn, action, [TextInput(text)], is_new))[0])
     if is_new:
+        if (shown := turn.as_reply(text)) != text:
+            remember_reply(turn, text := shown)
         turn.said.add(text)
     return text
 

@@ -7,7 +7,7 @@ innermost governs model calls and tool calls, as they are after all other middle
 import logging
 from collections.abc import Iterable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from ag2 import Agent, Context
@@ -23,6 +23,7 @@ from ag2_tealtiger.v1.tool_calls import ToolCallMiddleware
 from ag2_tealtiger.v1.turn import Turn, TurnMiddleware, running_turn
 from tealtiger.actions import GovernanceMode
 from tealtiger.governor import Governor
+from tealtiger.scope import Runs, Scope, current_scope
 
 logger = logging.getLogger("tealtiger")
 
@@ -47,6 +48,8 @@ class GuardMiddleware:
     """The middleware factory that `attach` registers and that `plugin` holds."""
 
     guard: Governor
+    scope: Scope = field(default_factory=Scope)
+    runs: Runs = ()
 
     def __call__(self, event: BaseEvent, context: Context) -> BaseMiddleware:
         now = opening.get()
@@ -62,7 +65,8 @@ class GuardMiddleware:
             self._refuse("TealTigerGuard governs ag2.Agent only. A LiveAgent's model calls escape it.")
         elif name is None and any(p.agents and p.action != "flag" for p in self.guard.engine.policies):
             self._refuse("The context names no agent, so policies with 'agents' cannot be applied.")
-        actor = self.guard.actor("unnamed" if name is None else valid_name(name))
+        scope = current_scope.get().updated(self.scope)
+        actor = self.guard.actor("unnamed" if name is None else valid_name(name), scope)
         return _ToolsOnly(event, context, turn=Turn(self.guard, actor, has_other_middleware=True))
 
     def _refuse(self, problem: str) -> None:

@@ -29,6 +29,7 @@ from ag2_tealtiger.v1.hidden_calls import Request, charged, model_behind
 from ag2_tealtiger.v1.messages import judge_outgoing, remember_reply, under_present_policies
 from ag2_tealtiger.v1.parts import changed
 from ag2_tealtiger.v1.providers import request_for
+from ag2_tealtiger.v1.stamps import stamped_request
 from ag2_tealtiger.v1.tools import spec_of
 from ag2_tealtiger.v1.turn import Turn, TurnMiddleware
 from ag2_tealtiger.v1.window import live_window
@@ -80,7 +81,11 @@ class ModelCallMiddleware(TurnMiddleware):
             await turn.guard.a_settle(call, None, "cancelled")
             return await self._call(bound, events, context)
         try:
-            return await self._ask(call, partial(model.client, live.events, context, **options), context)
+            send = partial(model.client, live.events, context, **options)
+            if type(model.client).__module__.startswith("ag2.a2a."):
+                with stamped_request(turn.guard, live.events, context):
+                    return await self._ask(call, send, context)
+            return await self._ask(call, send, context)
         except RequestRefused as refused:
             return await self._refuse(refused.decision, context)
 
@@ -112,7 +117,7 @@ class ModelCallMiddleware(TurnMiddleware):
         return self._refused_rounds >= MAX_REFUSED_ROUNDS
 
     async def _refuse(self, refusal: Decision, context: Context, denial: str = "") -> ModelResponse:
-        denial = denial or refusal.denial
+        denial = self._turn.as_reply(denial or refusal.denial)
         self._turn.refusal, self._turn.proposed = refusal, {}
         remember_reply(self._turn, denial)
         return await _say(denial, context)

@@ -1,15 +1,32 @@
-"""Where a governed agent's envelopes leave its process. Those of other agents pass by."""
+"""Where a governed agent's envelopes leave and enter its process. Those of other agents pass by."""
 
 from typing import Any
 
-from ag2.network import AccessDeniedError, AgentClient, Envelope
+from ag2.network import AccessDeniedError, AgentClient, Envelope, HubClient
 
 from ag2_tealtiger.names import valid_name
 from ag2_tealtiger.patching import Original
+from ag2_tealtiger.v1.middleware import registered_on
 from ag2_tealtiger.v1.network import envelopes
 from ag2_tealtiger.v1.network.member import unsent_replies
-from ag2_tealtiger.v1.network.signatures import TurnStatus, sign
+from ag2_tealtiger.v1.network.signatures import TurnStatus, carried_by, sign, stamp
+from ag2_tealtiger.v1.stamps import Carried
 from ag2_tealtiger.v1.turn import Turn, running_turn
+from tealtiger.scope import current_runs
+
+
+async def receive(original: Original, client: AgentClient, envelope: Envelope) -> None:
+    """An agent answers an envelope under the labels that came with it, and under no others."""
+    guard = next((ours.guard for ours in registered_on(client.agent)), None)
+    with ((guard and carried_by(guard, envelope)) or Carried()).entered(guard):
+        await original(client, envelope)
+
+
+async def post_envelope(original: Original, hub: HubClient, envelope: Envelope) -> Any:
+    guard = next((run.guard for run in reversed(current_runs.get()) if run.guard), None)
+    if guard is not None and not envelopes.is_protocol(envelope):
+        stamp(guard, envelope, Carried.here())
+    return await original(hub, envelope)
 
 
 async def send_envelope(original: Original, client: AgentClient, envelope: Envelope) -> Any:

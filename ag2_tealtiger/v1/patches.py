@@ -14,19 +14,22 @@ from uuid import UUID
 from ag2 import Agent, AgentReply, Context
 from ag2.config import ModelConfig
 from ag2.events import BaseEvent, ModelResponse
-from ag2.network import AgentClient, Hub
+from ag2.network import AgentClient, Hub, HubClient
 from ag2.tools.final import function_tool
+from msgspec.structs import replace
 
 from ag2_tealtiger.patching import Original, Patch, PatchTable
 from ag2_tealtiger.v1 import middleware, outbox
 from ag2_tealtiger.v1.hidden_calls import GovernedConfig, governed_strategies
 from ag2_tealtiger.v1.middleware import GuardMiddleware, Opening, Outermost
 from ag2_tealtiger.v1.network import hub
+from ag2_tealtiger.v1.refusals import raising_if_refused
+from ag2_tealtiger.v1.stamps import Carried, carried_by_request
 from ag2_tealtiger.v1.stream import judge_opening, send_judged
 from ag2_tealtiger.v1.tool_calls import label_layer
 from ag2_tealtiger.v1.turn import Turn, running_turn, start_turn
 from ag2_tealtiger.wire import keep_installed
-from tealtiger.scope import Scope, current_scope
+from tealtiger.scope import Scope, current_runs, current_scope
 
 Reply = AgentReply[Any, Any]
 Drive = Callable[[], Awaitable[Reply]]
@@ -46,13 +49,14 @@ async def _open_turn(
 ) -> AsyncIterator[Drive]:
     open_scope = partial(original, agent, context=context)
     async with AsyncExitStack() as stack:
-        turn = await _governed_turn(agent, context, options)
+        turn = await _governed_turn(agent, event, context, options)
         if turn is None:
             yield await stack.enter_async_context(open_scope(event, **options))
             return
         PATCHES.add_user(turn)
         stack.callback(PATCHES.remove_user, turn)
-        event = await judge_opening(turn, event)
+        with turn.in_scope():
+            event = await judge_opening(turn, event)
         options["additional_middleware"] += (turn.middleware,)
         token = middleware.opening.set(Opening(turn, context))
         try:
@@ -64,11 +68,14 @@ async def _open_turn(
         stream_patch.add_user(turn)
         stack.callback(stream_patch.remove_user, turn)
         stack.enter_context(governed_strategies(agent))
-        is_outermost = middleware.is_first(agent, turn.guard)
-        yield drive if is_outermost else partial(_drive_inside, Outermost(event, context, turn=turn), drive)
+        if not middleware.is_first(agent, turn.guard):
+            drive = partial(_drive_inside, Outermost(event, context, turn=turn), drive)
+        yield partial(raising_if_refused, turn, drive)
 
 
-async def _governed_turn(agent: Agent[Any], context: Context, options: dict[str, Any]) -> Turn | None:
+async def _governed_turn(
+    agent: Agent[Any], event: BaseEvent, context: Context, options: dict[str, Any]
+) -> Turn | None:
     for name in ("additional_plugins", "additional_middleware"):
         options[name] = tuple(options.get(name, ()))  # AG2 reads them after us, and they may be iterators
     earlier = context.dependencies.get(_Earlier, _Earlier())
@@ -76,7 +83,8 @@ async def _governed_turn(agent: Agent[Any], context: Context, options: dict[str,
         earlier = _Earlier()
     in_plugins = (plugin._middleware for plugin in options["additional_plugins"])
     of_call = [*options["additional_middleware"], *chain(*in_plugins)]
-    given = middleware.ours_among(of_call) or list(earlier.given_to_call)
+    given_now = middleware.ours_among(of_call)
+    given = given_now or list(earlier.given_to_call)
     registered = middleware.registered_on(agent)
     if registered or given:
         own = middleware.sole_middleware(agent, [*registered, *given])
@@ -86,15 +94,30 @@ async def _governed_turn(agent: Agent[Any], context: Context, options: dict[str,
         return None
     if registered:
         middleware.put_first(agent, own)
-    scope = earlier.scope.updated(current_scope.get())
+    carried = carried_by_request(own.guard, event, context) or Carried()
+    scope = _scope_of(earlier.scope, carried, [*registered, *given_now])
     context.dependencies[_Earlier] = _Earlier(context.stream.id, scope, tuple(given))
     # A turn may be freed late, so it has a middleware of its own, which keeps no patch in place.
     turn = await start_turn(
         GuardMiddleware(own.guard), scope, agent, context, is_attached=bool(registered or given)
     )
+    # An agent's plugin that names nothing serves every request, and is not to keep their data.
+    plugins = [*(each for each in registered if each.scope != Scope()), *given_now]
+    turn.runs = (*current_runs.get(), *carried.runs, *chain(*(each.runs for each in plugins)))
     chained = [*of_call, *(entry.middleware for entry in agent.middleware)]
     turn.has_other_middleware = middleware.ours_among(chained) != chained
     return turn
+
+
+def _scope_of(earlier: Scope, carried: Carried, plugins: list[GuardMiddleware]) -> Scope:
+    """Each wins over those before it: the last turn, a remote caller, the scope, and the plugins."""
+    scope = Scope(labels=carried.labels).updated(current_scope.get())
+    for plugin in plugins:
+        scope = scope.updated(plugin.scope)
+    labels = dict(scope.labels)
+    if any(labels.get(name, value) != value for name, value in earlier.labels):  # someone else goes on
+        earlier = replace(earlier, labels=())
+    return earlier.updated(scope)
 
 
 async def _drive_inside(outermost: Outermost, drive: Drive) -> Reply:
@@ -122,6 +145,17 @@ _MCP_TOOLKIT = sys.modules.get("ag2.tools.toolkits.mcp_server.toolkit")
 _FOLLOW_UP_REASON = "A follow-up turn is given only the client of its config, which need not name a model."
 _LAYER_REASON = "A tool's own middleware runs inside all of the agent's, and can rewrite or repeat the call."
 
+SENDING = PatchTable(
+    Patch(HubClient, "post_envelope", outbox.post_envelope, "A person's client has no hook either.")
+)
+"""Also installed by a scope with labels, since a process may hold only a person's client."""
+
+
+def _keep_others(user: object) -> None:
+    keep_installed(user)  # Patching HTTP libraries anew for each model call would slow a turn by 6%.
+    SENDING.add_user(user)
+
+
 PATCHES = PatchTable(
     Patch(
         Agent,
@@ -140,6 +174,7 @@ PATCHES = PatchTable(
         outbox.send_envelope,
         "A client has no hook for what it sends, and a reply is put in its envelope after the turn is over.",
     ),
+    Patch(AgentClient, "receive", outbox.receive, "A handler runs in the scope that opened the connection."),
     Patch(
         Hub,
         "register_arbiter",
@@ -152,7 +187,7 @@ PATCHES = PatchTable(
         hub.find_envelope_by_causation,
         "An agent calls its model for any envelope that finds it on turn, which doubles calls after a skip.",
     ),
-    along_with=keep_installed,  # Patching HTTP libraries anew for each model call would slow a turn by 6%.
+    along_with=_keep_others,
 )
 
 # Two more are made on single objects, and last only for a governed turn: its stream's `send`, and the

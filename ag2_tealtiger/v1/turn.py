@@ -1,7 +1,7 @@
 """One governed turn: who acts in it, for whom, and what the parts of the adapter need to tell each other."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,7 +20,7 @@ from ag2_tealtiger.v1.standing import keep_resumed
 from ag2_tealtiger.v1.tools import ToolProfile
 from tealtiger.actions import Action, Actor, Decision, GovernanceMode, Kind, Resumed
 from tealtiger.governor import Governor
-from tealtiger.scope import Scope
+from tealtiger.scope import Run, Runs, Scope, inside
 
 running_turn: ContextVar["Turn | None"] = ContextVar("tealtiger_turn", default=None)
 delegating_tool: ContextVar[ToolProfile | None] = ContextVar("tealtiger_tool", default=None)
@@ -40,6 +40,10 @@ class Turn:
     transcript: Transcript = field(default_factory=Transcript)
     channel: ChannelMember | None = None
     has_other_middleware: bool = False
+    runs: Runs = ()
+    """Those of the request that it serves."""
+    run: Run = field(default_factory=Run)
+    """What was refused in this turn, and in its children."""
 
     parent: "Turn | None" = None
     started_by: ToolProfile | None = None
@@ -97,11 +101,21 @@ class Turn:
         note = partial(self.guard.note, self.actor, kind, code, reason, denied=denied, tool=tool)
         return await self.guard.off_loop(note)
 
+    def in_scope(self) -> AbstractContextManager[None]:
+        """So that its tools and children have the names that only a plugin or a stamp gave."""
+        return inside(self.scope, (*self.runs, self.run))
+
+    def as_reply(self, line: str) -> str:
+        """What takes the place of a refused reply. A child's goes to a model, which needs the reason."""
+        refusal = None if self.parent else self.guard.refusal_behind(line, self.run)
+        return line if refusal is None else self.guard.reply_for(refusal)
+
     @contextmanager
     def running(self) -> Iterator[None]:
         turn, tool = running_turn.set(self), delegating_tool.set(None)
         try:
-            yield
+            with self.in_scope():
+                yield
         finally:
             delegating_tool.reset(tool)
             running_turn.reset(turn)
@@ -119,7 +133,7 @@ async def start_turn(
     """Works out who acts: an agent by itself, a member of a channel, or another agent's child."""
     guard, stream_id = middleware.guard, valid_name(str(context.stream.id))
     actor = guard.actor(valid_name(agent.name), scope, stream_id)
-    turn = Turn(guard, actor, middleware, scope, stream_id, agent.config)
+    turn = Turn(guard, actor, middleware, scope, stream_id, agent.config, run=Run(guard))
     turn.channel = await join_channel(guard, actor, context)
     if turn.channel is not None:
         turn.actor = turn.channel.actor

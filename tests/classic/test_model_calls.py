@@ -107,7 +107,7 @@ def test_a_caller_cancelled_before_its_request_is_sent_pays_nothing(lab):
     assistant = lab.agent("assistant")
     guard = attached(assistant, BUDGET)
     guard.on_decision(
-        lambda entry: entry.action_kind == "model_call" and (deciding.set(), cancelled.wait(10))
+        lambda entry: entry.action_kind == "model_call" and (deciding.set(), cancelled.wait(10)), wait=True
     )
 
     asyncio.run(give_up(assistant, deciding, cancelled))

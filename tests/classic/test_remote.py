@@ -138,10 +138,11 @@ def test_three_processes_chat_while_a_fourth_freezes_one(lab, shared_url, agents
     remotes, bills = agents_elsewhere
     guard = guard_with(BUDGET, ONLY_LOOKUP, backend=shared_url)
 
-    @guard.on_decision
     def operate(entry):
         if entry.action_kind == "message" and entry.teec.turn_id in (3, 5):
             race(1, set_frozen, shared_url, entry.teec.turn_id == 3)
+
+    guard.on_decision(operate, wait=True)
 
     group = GovernedGroupChat(remotes, guard=guard, speaker_selection_method="round_robin", max_round=50)
     chat(lab.user(), manager_of(group), pace="async")

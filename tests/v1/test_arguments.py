@@ -104,10 +104,11 @@ async def test_a_locked_store_does_not_block_the_loop(desk, tmp_path):
     guard = guard_with(NO_PII, backend=f"sqlite:///{tmp_path}/store.db")
     lock = sqlite3.connect(tmp_path / "store.db", isolation_level=None)
 
-    @guard.on_decision
     async def lock_for_a_moment(entry):
         lock.execute("BEGIN IMMEDIATE")
         asyncio.get_running_loop().call_later(0.01, lock.rollback)  # only a free loop can unlock it
+
+    guard.on_decision(lock_for_a_moment, wait=True)
 
     assert (await desk.agent([Call("search")], guard).ask("go")).body == "done"
     assert desk.ran == [("search", "")] and len(entries(guard, "model_result")) == 2

@@ -52,7 +52,9 @@ async def test_history_is_judged_again_in_the_middle_of_a_turn(desk, lax):
 async def test_a_request_is_made_up_again_if_the_change_comes_while_it_is_decided(desk, lax):
     guard, tighten = lax
     changes = [tighten]
-    guard.on_decision(lambda entry: entry.action_kind == "model_call" and changes and changes.pop()())
+    guard.on_decision(
+        lambda entry: entry.action_kind == "model_call" and changes and changes.pop()(), wait=True
+    )
     assert (await desk.agent([], guard).ask(SSN)).body == "done"
     assert len(desk.requests) == 1 and SSN not in desk.sent
 

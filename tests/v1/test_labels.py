@@ -26,10 +26,12 @@ async def test_a_follow_up_and_its_children_keep_the_labels_and_add_to_them(desk
     agent = desk.agent(["hello", Call("consult")], guard, tools=[consult])
     with guard.scope(labels=ANN):
         reply = await agent.ask("go")
-    with guard.scope(labels={"user": "bob"}):
+    with guard.scope(labels={"step": "two"}):
         await reply.ask("again")
+    with guard.scope(labels={"user": "bob"}):  # Ann's tenant need not be his.
+        await reply.ask("mine")
     await agent.ask("unrelated")
 
-    bob = {**ANN, "user": "bob"}
+    two = {**ANN, "step": "two"}
     labels = [entry.labels for entry in entries(guard, "model_call")]
-    assert labels == [ANN, bob, {**bob, "team": "legal"}, bob, {}]
+    assert labels == [ANN, two, {**two, "team": "legal"}, two, {"user": "bob"}, {}]

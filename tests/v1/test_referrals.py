@@ -137,6 +137,6 @@ async def test_referred_text_is_delivered_once_it_is_approved(desk, writer):
 )
 async def test_a_call_may_wait_in_place(desk, answer, ran, told):
     guard = guard_with(LARGE, referral_wait_seconds=0.05 if told == PENDING else 30)
-    guard.on_referral(lambda receipt: asyncio.get_running_loop().call_soon(answer, guard))
+    guard.on_referral(lambda receipt: asyncio.get_running_loop().call_soon(answer, guard), wait=True)
     reply = await desk.agent([PAY], guard).ask("go")
     assert desk.ran == ran and told in await history_of(reply)

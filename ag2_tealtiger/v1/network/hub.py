@@ -20,13 +20,16 @@ from ag2.network import (
     Passport,
     Rule,
 )
+from msgspec.structs import replace
 
 from ag2_tealtiger.patching import Original
 from ag2_tealtiger.v1.network import envelopes
 from ag2_tealtiger.v1.network.scheduler import SpeakerSlot, TurnScheduler
-from ag2_tealtiger.v1.network.signatures import TurnStatus, is_signed, sign, status_of
+from ag2_tealtiger.v1.network.signatures import TurnStatus, carried_by, is_signed, sign, stamp, status_of
+from ag2_tealtiger.v1.stamps import Carried
 from tealtiger.actions import GovernanceAction
 from tealtiger.governor import Governor
+from tealtiger.scope import current_scope
 
 _LATE = Deny("This reply came after its turn was skipped.")
 
@@ -39,7 +42,9 @@ class GroupChatListener(BaseHubListener):
         self.hub = hub
         self.turn_timeout = turn_timeout
         self.base = guard.actor("hub")
-        """The session and labels of all that the hub judges."""
+        """The session of all that the hub judges."""
+        self.carried: dict[str, Carried] = {}
+        """By channel: what its latest message carried."""
         self.schedulers: dict[str, TurnScheduler] = {}
         self._supervisors: dict[str, asyncio.Task[None]] = {}
 
@@ -69,8 +74,10 @@ class GroupChatListener(BaseHubListener):
 
     async def on_envelope_posted(self, envelope: Envelope, metadata: ChannelMetadata) -> None:
         scheduler, trigger_id = self.scheduler_of(metadata), envelope.envelope_id
+        carried = carried_by(self.guard, envelope) or Carried()
         if scheduler and (turn := scheduler.follow(envelope)) and trigger_id not in self._supervisors:
-            task = asyncio.create_task(scheduler.supervise(turn, self.turn_timeout))
+            with carried.entered(self.guard):
+                task = asyncio.create_task(scheduler.supervise(turn, self.turn_timeout))
             self._supervisors[trigger_id] = task
             task.add_done_callback(lambda _: self._supervisors.pop(trigger_id))
 
@@ -86,6 +93,8 @@ class GroupChatListener(BaseHubListener):
                 scheduler.turn.ended.set()
 
     async def on_channel_event(self, channel_id: str, kind: str, payload: dict[str, Any]) -> None:
+        if kind in ("closed", "expired"):
+            self.carried.pop(channel_id, None)
         if kind in ("closed", "expired") and (scheduler := self.schedulers.pop(channel_id, None)):
             scheduler.end_turn()
 
@@ -115,10 +124,23 @@ class GovernedArbiter:
         channel = await self._channel_that_takes(envelope)
         if channel is None:
             return answer
-        if not self._is_late(envelope) and not is_signed(self._guard, envelope):
+        if self._is_late(envelope):
+            return _LATE
+        carried = self._carry_on(envelope, sender)
+        if not is_signed(self._guard, envelope):
             self._warn_if_unguarded(envelope, sender)
-            answer = await self._judge(envelope, sender, channel)
+            with carried.entered(self._guard):
+                answer = await self._judge(envelope, sender, channel)
         return _LATE if self._is_late(envelope) else answer
+
+    def _carry_on(self, envelope: Envelope, sender: Passport) -> Carried:
+        """An agent that cannot stamp its reply passes on what the channel's latest message carried."""
+        carried = carried_by(self._guard, envelope)
+        if carried is None and sender.kind != "human" and envelope.causation_id is not None:
+            stamp(self._guard, envelope, carried := self.listener.carried.get(envelope.channel_id, Carried()))
+        if envelopes.has_body(envelope):
+            self.listener.carried[envelope.channel_id] = carried or Carried()
+        return carried or Carried()
 
     async def authorize_dispatch(
         self, envelope: Envelope, sender: Passport, recipient: Passport, recipient_rule: Rule
@@ -161,7 +183,8 @@ class GovernedArbiter:
             # What the hub will refuse as out of turn must not use up an approval, nor be recorded as sent.
             self._hub.adapter_for(channel.channel_id).validate_send(channel, envelope, state)
         as_sent, judged_under = copy(envelope), self._guard.policy_set
-        actor = envelopes.actor_in(channel, state, self.listener.base, sender)
+        base = replace(self.listener.base, labels=current_scope.get().labels)
+        actor = envelopes.actor_in(channel, state, base, sender)
         recipient = None
         if sender.kind == "human" and not envelopes.is_group_chat(channel):
             # Here a person has no next turn in which an approved message could be sent.
@@ -170,6 +193,8 @@ class GovernedArbiter:
         assert decision is not None
         if not envelopes.has_body(envelope):
             return Allow() if decision.allowed else Deny(decision.denial)
+        if not decision.allowed and sender.kind != "human":
+            envelope.event_data = dict.fromkeys(envelope.event_data, self._guard.reply_for(decision))
         is_referred = not decision.allowed and decision.action is GovernanceAction.REFER
         if is_referred and (scheduler := self.listener.scheduler_of(channel)):
             scheduler.referred[decision.decision_id] = deepcopy(as_sent)

@@ -14,9 +14,11 @@ from ag2.network import ChannelMetadata, Envelope, Hub, NetworkError, Passport
 from msgspec.structs import replace
 
 from ag2_tealtiger.v1.network.envelopes import actor_in, name_of, passport_of
-from ag2_tealtiger.v1.network.signatures import TurnStatus, sign, status_of
+from ag2_tealtiger.v1.network.signatures import TurnStatus, carried_by, sign, stamp, status_of
+from ag2_tealtiger.v1.stamps import Carried
 from tealtiger.actions import Action, Actor, Decision, GovernanceMode
 from tealtiger.governor import Governor
+from tealtiger.scope import current_scope
 from tealtiger.storage import BackendUnavailable
 
 _POLL_SECONDS = 0.5
@@ -81,7 +83,8 @@ class TurnScheduler:
             adapter = self._hub.adapter_for(envelope.channel_id)
             expected = adapter.expected_next(self._channel, state)
             if expected and adapter.on_accepted(self._channel, envelope, state).next_state is None:
-                decided = asyncio.create_task(self._decide_speaker(expected.agent_id, state))
+                with (carried_by(self._guard, envelope) or Carried()).entered(self._guard):
+                    decided = asyncio.create_task(self._decide_speaker(expected.agent_id, state))
                 self.turn = SpeakerSlot(envelope, expected.agent_id, decided)
         return self.turn
 
@@ -115,7 +118,8 @@ class TurnScheduler:
             self._lost_turn[envelope.sender_id] = status
 
     async def _decide_speaker(self, speaker: str, state: object) -> SpeakerDecision:
-        actor = actor_in(self._channel, state, self._base, await passport_of(self._hub, speaker))
+        base = replace(self._base, labels=current_scope.get().labels)
+        actor = actor_in(self._channel, state, base, await passport_of(self._hub, speaker))
         if self._lost_under is not self._guard.policy_set:  # those who were refused may be allowed now
             self._lost_under = self._guard.policy_set
             self._lost_turn.clear()
@@ -190,7 +194,9 @@ class TurnScheduler:
     async def _post(self, turn: SpeakerSlot, envelope: Envelope) -> None:
         if self.turn is not turn:
             return
+        carried = carried_by(self._guard, turn.trigger if envelope is turn.skip else envelope)
         envelope.causation_id = turn.trigger.envelope_id
+        stamp(self._guard, envelope, carried or Carried())
         try:
             with _registered(self._hub, turn.speaker):
                 await self._hub.post_envelope(envelope)

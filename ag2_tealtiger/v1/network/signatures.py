@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from ag2.network import Envelope
 
+from ag2_tealtiger.v1.stamps import Carried, read_stamp
 from tealtiger.actions import Decision, GovernanceAction
 from tealtiger.governor import Governor
 
@@ -37,12 +38,31 @@ def sign(guard: Governor, envelope: Envelope, status: TurnStatus, judged_under: 
     # AG2 carries this field and reads it nowhere, so what was said stays exactly as it was.
     if str(envelope.idempotency_key or _PREFIX).startswith(_PREFIX):
         signature = "" if judged_under is None else _signature(guard, envelope, judged_under)
-        envelope.idempotency_key = f"{_PREFIX}{status}:{signature}"
+        envelope.idempotency_key = f"{_PREFIX}{status}:{signature} {_split(envelope)[1]}".rstrip()
+
+
+def stamp(guard: Governor, envelope: Envelope, carried: Carried) -> None:
+    """It follows the signature in the same field, and holds under any policies."""
+    if any(carried) and (signed := _split(envelope)[0]).startswith(_PREFIX):
+        envelope.idempotency_key = f"{signed} {carried.stamp(guard, _place(envelope))}"
+
+
+def carried_by(guard: Governor, envelope: Envelope) -> Carried | None:
+    return read_stamp(guard, _split(envelope)[1], _place(envelope))
+
+
+def _split(envelope: Envelope) -> tuple[str, str]:
+    signed, _, stamped = str(envelope.idempotency_key or _PREFIX).partition(" ")
+    return signed, stamped
+
+
+def _place(envelope: Envelope) -> list[str | None]:
+    return [envelope.channel_id, envelope.sender_id, envelope.causation_id]
 
 
 def is_signed(guard: Governor, envelope: Envelope) -> bool:
     expected = f"{_PREFIX}{status_of(envelope)}:{_signature(guard, envelope, guard.policy_set)}"
-    return hmac.compare_digest(ascii(envelope.idempotency_key), ascii(expected))
+    return hmac.compare_digest(ascii(_split(envelope)[0]), ascii(expected))
 
 
 def status_of(envelope: Envelope) -> TurnStatus:
@@ -52,7 +72,6 @@ def status_of(envelope: Envelope) -> TurnStatus:
 
 
 def _signature(guard: Governor, envelope: Envelope, policy_set: Any) -> str:
-    place = [envelope.channel_id, envelope.sender_id, envelope.causation_id]
     content = [envelope.event_type, envelope.to_dict()["event_data"]]  # as the hub logs it
-    covered = [policy_set.engine.digest, policy_set.mode, place, *content]
+    covered = [policy_set.engine.digest, policy_set.mode, _place(envelope), *content]
     return guard.keyed_hash(json.dumps(covered, sort_keys=True).encode())

@@ -173,7 +173,7 @@ class Worker:
     def open(self, backend):
         self.backend, role = backend, self.slot.role
         self.guard = open_guard(backend, self.slot.crew.folder, role.mode, role.with_state)
-        self.guard.on_decision(self.note_decision)
+        self.guard.on_decision(self.note_decision, wait=True)
 
     def interrupt(self, number, frame):
         """As Python's own handler does, but only inside the guard, and once in an operation."""

@@ -91,18 +91,3 @@ def test_a_hub_takes_one_guard_and_a_guard_takes_only_a_hub():
         enforcing().attach_hub(hub)
     with pytest.raises(TypeError, match="not a str"):
         enforcing().attach_hub("ws://127.0.0.1:1")
-
-
-async def test_the_labels_of_the_hub_and_of_each_agent_are_in_their_entries(start_chat):
-    chat = await start_chat(enforcing(), governed=False)
-    with chat.guard.scope(labels={"tenant": "acme"}):
-        chat.guard.attach_hub(chat.hub)
-        with chat.guard.scope(labels={"user": "u-17"}):
-            await chat.join_all()
-    await chat.open()
-    await chat.round()
-
-    of_hub = [e for e in chat.guard.audit_trail if e.action_kind == "speaker" or e.agent_id == "user"]
-    of_agents = [entry for entry in chat.guard.audit_trail if entry not in of_hub]
-    assert of_hub and all(entry.labels == {"tenant": "acme"} for entry in of_hub)
-    assert of_agents and all(entry.labels == {"tenant": "acme", "user": "u-17"} for entry in of_agents)

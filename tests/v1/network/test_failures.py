@@ -14,10 +14,11 @@ from tests.v1.network.chat import TEAM, enforcing, guards, kinds, until
 def time_out_only(chat, *names):
     """However slow the machine is, no other speaker loses a turn."""
 
-    @chat.guard.on_decision
     def set_timeout(entry):
         if entry.action_kind == "speaker":
             chat.guard.attach_hub(chat.hub, turn_timeout=0.05 if entry.agent_id in names else 60)
+
+    chat.guard.on_decision(set_timeout, wait=True)
 
 
 class Refusals(BaseHubListener):

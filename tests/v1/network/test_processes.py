@@ -104,10 +104,11 @@ async def test_a_freeze_and_a_budget_hold_across_processes(start_chat, spawn, st
     on_call = spawn(operator, store)
     commands = iter([None, "freeze", None, "unfreeze"])
 
-    @chat.guard.on_decision
     async def before_each_round(entry):
         if (entry.action_kind, entry.agent_id) == ("speaker", "ann") and (command := next(commands, None)):
             await on_call(command)
+
+    chat.guard.on_decision(before_each_round, wait=True)
 
     await asyncio.gather(*(ask("ready?") for ask in talkers))
     await chat.open()

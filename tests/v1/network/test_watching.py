@@ -107,10 +107,11 @@ async def test_a_speaker_who_is_silent_already_is_skipped_once_the_guard_enforce
 async def test_speakers_who_were_refused_under_the_old_engine_do_not_close_the_chat(start_chat):
     chat = await start_chat(guard_with({"type": "speaker", "blocked": ["ann", "bob", "cy"]}))
 
-    @chat.guard.on_decision
     def relent(entry):
         if (entry.agent_id, entry.action) == ("cy", "DENY"):
             chat.guard.engine = TealEngine()
+
+    chat.guard.on_decision(relent, wait=True)
 
     await chat.open_ring(max_turns=5)
     await chat.say()

@@ -1,0 +1,1 @@
+"""Users' callbacks: what they hear, and how it reaches them."""

@@ -1,0 +1,38 @@
+"""A message's labels go with it through a channel, and no others do."""
+
+from ag2.network import EV_TEXT, Envelope
+
+from tests.v1.network.chat import enforcing, guards
+
+
+@guards
+async def test_each_round_has_the_labels_of_the_message_that_began_it(start_chat, agent_guard):
+    chat = await start_chat(enforcing(), governed=False)
+    with chat.guard.scope(labels={"user": "first"}) as first:  # its tasks outlive it
+        chat.guard.attach_hub(chat.hub)
+        await chat.open(guard=agent_guard)
+    chat.guard.freeze("bob")
+    for labels in ({"user": "ann"}, {}, {"user": "bob"}):
+        start = len(chat.guard.audit_trail)
+        with chat.guard.scope(labels=labels) as run:
+            await chat.round()
+        users = {e.labels.get("user") for e in chat.guard.audit_trail[start:] if e.agent_id != "user"}
+        assert users == {labels.get("user")}
+        assert [(each.subject.actor.agent, each.subject.kind) for each in run.denied] == [("bob", "speaker")]
+    assert first.denied == []
+
+
+async def test_a_stamp_does_not_hold_for_another_envelope(start_chat):
+    chat = await start_chat(enforcing())
+    await chat.open()
+    with chat.guard.scope(labels={"user": "ann"}):
+        await chat.round()
+    stamp = (await chat.envelopes())[1].idempotency_key
+    start = len(chat.guard.audit_trail)
+    await chat.user.post_envelope(
+        Envelope(chat.channel_id, chat.id("user"), None, EV_TEXT, {"text": "Mine."}, idempotency_key=stamp)
+    )
+    await chat.turn_of("user")
+    assert "ann" in stamp and {
+        e.labels.get("user") for e in chat.guard.audit_trail[start:] if e.agent_id != "user"
+    } == {None}
