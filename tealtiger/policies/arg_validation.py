@@ -8,6 +8,7 @@ from tealtiger.policies.arguments import MISSING, WRONG_SHAPE, steps_of, unwrap,
 from tealtiger.policies.base import ToolPolicy
 from tealtiger.policies.constraint import Constraint
 from tealtiger.policies.fields import NOT_EMPTY, Name
+from tealtiger.policies.parsed.code_blocks import is_block
 from tealtiger.policies.tools import ArgumentUse
 
 
@@ -48,6 +49,11 @@ def _first_broken(constraint: Constraint, path: str, action: Action) -> str | No
                 return "required"
         elif broken := constraint.broken_by(value):
             return broken
+    if (constraint.commands or constraint.sql) and (steps := steps_of(path))[-1] == "code":
+        # The language beside the code decides what runs it.
+        for block in filter(is_block, values_at(action.payload, steps[:-1])):
+            if broken := constraint.broken_parse(block):
+                return broken
     return None
 
 

@@ -3,17 +3,20 @@
 import re
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib import import_module
 from typing import Annotated, Any, Literal, Self
 
 import re2
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from tealtiger.payload import encode, text_of
-from tealtiger.policies.arguments import texts_in
+from tealtiger.policies.arguments import texts_in, unwrap
 from tealtiger.policies.errors import shown
 from tealtiger.policies.fields import ANY_CASE, ANY_ORDER, NOT_EMPTY, SETTINGS, folded
 from tealtiger.policies.numbers import as_float, exact
+from tealtiger.policies.parsed import Refused
+from tealtiger.policies.parsed.code_blocks import code_of, is_block
 from tealtiger.policies.tools import ANY_TYPE, CONTAINERS, NUMBERS, TEXT, type_of
 
 NUMBER = (int, float, Decimal)
@@ -27,6 +30,23 @@ SCHEMA_TYPES = {
     "dict": "object",
 }
 BOUNDS = (("min", "max"), ("min_length", "max_length"), ("min_items", "max_items"))
+PARSED = {"within": "paths", "hosts": "urls", "sql": "sql", "commands": "shell"}
+"""The checks that parse, and the module of each. Where one needs an extra, that has the module's name."""
+
+
+@cache
+def _parser(check: str) -> Any:
+    try:
+        return import_module(f"tealtiger.policies.parsed.{PARSED[check]}")
+    except ImportError as error:
+        package = "ag2-tealtiger" if check == "hosts" else f"ag2-tealtiger[{PARSED[check]}]"
+        raise ValueError(f"'{check}' needs {error.name}. Install it with: pip install '{package}'") from None
+
+
+def _folder(path: str) -> str:
+    if re.search(r"[*?\x00-\x1f]|\$[\w{]|://", path) or path != path.strip():
+        raise ValueError(f"{path!r:.80} is not a folder. Write its plain path, with no wildcard or variable.")
+    return path
 
 
 @lru_cache(maxsize=4096)
@@ -70,6 +90,7 @@ def _bound(value: Any) -> Any:
 
 Text = Annotated[str, NOT_EMPTY]
 Pattern = Annotated[Text, BeforeValidator(_source), AfterValidator(_compilable)]
+Folder = Annotated[Text, AfterValidator(_folder)]
 Size = Annotated[int, Field(strict=True, ge=0)]
 Number = Annotated[Any, AfterValidator(_bound), WithJsonSchema({"type": "number"})]
 
@@ -97,9 +118,21 @@ class Constraint(BaseModel):
     blocked_terms: Annotated[tuple[Text, ...], NOT_EMPTY, ANY_ORDER] | None = None
     """Found anywhere in the value, in any letter case."""
     blocked_patterns: Annotated[tuple[Pattern, ...], NOT_EMPTY, ANY_ORDER] | None = None
+    within: Annotated[tuple[Folder, ...], NOT_EMPTY, ANY_ORDER] | None = None
+    """A path must lead into one of these folders, once links are followed."""
+    relative_to: Folder | None = None
+    """For `within`: where the tool starts a relative path. By default, the working directory."""
+    hosts: Annotated[tuple[Text, ...], NOT_EMPTY, ANY_ORDER] | None = None
+    """An http or https URL must lead to one of these, such as example.com or *.example.com."""
+    sql: Annotated[Literal["read_only"], ANY_CASE] | None = None
+    """The text must be one query that changes nothing. Needs the extra `sql`."""
+    sql_functions: Annotated[tuple[Text, ...], NOT_EMPTY, ANY_ORDER] | None = None
+    """For `sql`: more functions that change nothing."""
+    commands: Annotated[tuple[Text, ...], NOT_EMPTY, ANY_ORDER] | None = None
+    """Each command of a shell script must start with one of these. Needs the extra `shell`."""
 
     def broken_by(self, value: Any) -> str | None:
-        """The name of the first check that an unwrapped value fails."""
+        """The first check that an unwrapped value fails."""
         if value is None and self.nullable:
             return None
         if value is None and self.required:
@@ -108,7 +141,10 @@ class Constraint(BaseModel):
             return "type"
         if self.allowed_values and not any(_same(value, allowed) for allowed in self.allowed_values):
             return "allowed_values"
-        return self._broken_bound(value) or self._broken_text_rule(value)
+        broken = self._broken_bound(value) or self._broken_text_rule(value)
+        if not broken and (self.within or self.hosts or self.sql or self.commands):
+            return self.broken_parse(value)
+        return broken
 
     def types_needed(self) -> Iterator[frozenset[str]]:
         """For each check, the JSON Schema types of the values that could pass it."""
@@ -121,6 +157,8 @@ class Constraint(BaseModel):
             yield CONTAINERS
         if self.pattern:
             yield TEXT
+        if any(getattr(self, check) for check in PARSED):
+            yield TEXT | CONTAINERS
 
     def _broken_bound(self, value: Any) -> str | None:
         for (low_name, high_name), measure in zip(BOUNDS, (exact, _length, _item_count), strict=True):
@@ -146,6 +184,37 @@ class Constraint(BaseModel):
             if any(any(map(_regex(pattern).search, texts)) for pattern in self.blocked_patterns):
                 return "blocked_patterns"
         return None
+
+    def broken_parse(self, value: Any) -> str | None:
+        settings = {
+            "within": (self.within, self.relative_to),
+            "hosts": (self.hosts,),
+            "sql": (self.sql_functions or (),),
+            "commands": (self.commands,),
+        }
+        for check in filter(self.__dict__.get, PARSED):
+            try:
+                for item in map(unwrap, value) if isinstance(value, list) else [value]:
+                    text = code_of(item, check) if is_block(item) else item
+                    if not isinstance(text, str):
+                        raise Refused("it is not text")
+                    _parser(check).check(text, *settings[check])
+            except Refused as refusal:
+                return f"{check}, because {refusal}"
+        return None
+
+    @model_validator(mode="after")
+    def _can_parse(self) -> Self:
+        for option, check in (("relative_to", "within"), ("sql_functions", "sql")):
+            if getattr(self, option) and not getattr(self, check):
+                raise ValueError(f"'{option}' has no effect without '{check}'.")
+        for host in self.hosts or ():
+            _parser("hosts").allowed_host(host)
+        for command in self.commands or ():
+            _parser("commands").allowed_command(command)
+        if self.sql:
+            _parser("sql")
+        return self
 
     @model_validator(mode="after")
     def _can_fail_and_pass(self) -> Self:
