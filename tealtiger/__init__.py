@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tealtiger.checks.referrals import ReferralError
     from tealtiger.engine import TealEngine
     from tealtiger.governor import Governor
+    from tealtiger.operations.limits import LimitState
     from tealtiger.operations.reports import BudgetState
     from tealtiger.policies.base import Policy
     from tealtiger.scope import ReplyRefused
@@ -24,6 +25,7 @@ __all__ = [
     "GovernanceAction",
     "GovernanceMode",
     "Governor",
+    "LimitState",
     "Policy",
     "ReferralError",
     "ReplyRefused",
@@ -42,6 +44,7 @@ __getattr__ = lazy_exports(
         "tealtiger.governor": ("Governor",),
         "tealtiger.policies.base": ("Policy",),
         "tealtiger.checks.referrals": ("ReferralError",),
+        "tealtiger.operations.limits": ("LimitState",),
         "tealtiger.operations.reports": ("BudgetState",),
         "tealtiger.scope": ("ReplyRefused",),
         "tealtiger.state": ("TealState",),

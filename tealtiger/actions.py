@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Literal, get_args
+from typing import Any, ClassVar, Literal, get_args
 
 import msgspec
 import uuid_utils
@@ -16,6 +16,7 @@ EFFECTS: tuple[Effect, ...] = get_args(Effect)
 Outcome = Literal["executed", "failed", "cancelled", "cached"]
 Labels = tuple[tuple[str, str], ...]
 """Names and values, such as `("user", "u-17")`, sorted by name."""
+Period = Literal["hour", "day", "week", "month"]
 TrustLevel = Literal["untrusted", "unverified", "verified", "trusted"]
 TRUST_LEVELS: tuple[TrustLevel, ...] = get_args(TrustLevel)
 """The least first. Stored records hold positions in it."""
@@ -187,22 +188,43 @@ Objections = Violation | list[Violation] | None
 
 
 class Limit(Struct, frozen=True):
-    """The most that may be used of something, who shares that, and for how long."""
+    """The most that may be used of something, who shares that, and for how long. Operators read it stored."""
+
+    SHORT_FORMS: ClassVar = ((("agent",), None), (("session",), None), ((), "day"))
+    """The `per` and `period` of `max_per_agent`, `max_per_session` and `max_per_day`."""
 
     policy_id: str
     effect: Effect
-    measure: Literal["dollars", "calls"]
+    measure: Literal["dollars", "calls", "total"]
     most: int
-    """Dollars are in billionths."""
-    per: Literal["all", "agent", "session", "request"]
-    period: Literal["day"] | None = None
+    """In the units of `money.UNITS`."""
+    per: tuple[str, ...]
+    """Each of `agent`, `session`, `conversation` or a label's name. With none, everyone shares it."""
+    period: Period | None = None
     window_seconds: float = 0.0
     """With neither a period nor a window, it lasts until it is reset."""
     agents: tuple[str, ...] = ()
     tools: tuple[str, ...] = ()
-    """The globs of its policy. It counts only what these agents and tools use."""
+    """From `globs`. It counts only what these agents and tools use."""
     patience: float = 0.0
-    """How long a call may wait for its window to have room."""
+    """How long a call may wait for it to have room."""
+    argument: str = ""
+    """The path of what a total adds up."""
+    counted_as: str = ""
+    """Names its accounts: its policy's own id, or else what it selects."""
+    is_per_request: bool = False
+
+    @staticmethod
+    def globs(chosen: Iterable[str] | None, excepted: Iterable[str] | None) -> tuple[str, ...]:
+        return (*(chosen or ()), *(f"!{glob}" for glob in excepted or ()))
+
+    @property
+    def is_short_form(self) -> bool:
+        return self.measure == "dollars" and (self.per, self.period) in self.SHORT_FORMS
+
+    def failure(self, code: str, reason: str) -> Violation:
+        """It cannot count the action, which no reviewer could put right."""
+        return Violation(self.policy_id, "flag" if self.effect == "flag" else "deny", code, reason, 80)
 
 
 class TextSize(Struct, frozen=True):
@@ -342,6 +364,10 @@ class Row(Struct, array_like=True, omit_defaults=True, gc=False):
     metadata: dict[str, Any] | None = None
 
 
+def has_labels(labels: Iterable[tuple[str, str]], wanted: Labels) -> bool:
+    return set(labels).issuperset(wanted)
+
+
 def new_id() -> str:
     return str(uuid_utils.uuid7())
 
@@ -349,6 +375,13 @@ def new_id() -> str:
 def event(kind: str, actor: Actor, code: str, reason: str, **fields: Any) -> Row:
     """The row for something that happened, as opposed to an action that was judged."""
     return Row(new_id(), kind, actor, codes=(code,), reason=reason, **fields)
+
+
+def operators_act(kind: str, actor: Actor, code: str, reason: str, by: str | None, **fields: Any) -> Row:
+    metadata = None if by is None else {"by": by}
+    return event(
+        kind, msgspec.structs.replace(actor, role="operator"), code, reason, metadata=metadata, **fields
+    )
 
 
 _decode = msgspec.json.Decoder(Row).decode
@@ -403,6 +436,11 @@ class Decision(Struct):
         self.advice = " ".join(dict.fromkeys(violation.advice for violation in ranked if violation.advice))
         self.risk_score = max(violation.risk for violation in ranked)
         self.policy_ids = tuple(dict.fromkeys(violation.policy_id for violation in ranked))
+
+    @property
+    def actor_is_frozen(self) -> bool:
+        """So all else that it tries will be denied too."""
+        return "AGENT_FROZEN" in self.reason_codes or "LABEL_FROZEN" in self.reason_codes
 
     @property
     def denial(self) -> str:

@@ -45,13 +45,13 @@ def counted(number: int, one: str, many: str = "") -> str:
 
 def verdict(entry: AuditEntry) -> str:
     """An operator's freeze is recorded as ALLOW, which would read as the opposite of what happened."""
-    is_event = entry.action == "ALLOW" and entry.action_kind in ("freeze", "budget", "audit")
+    is_event = entry.action == "ALLOW" and entry.action_kind in ("freeze", "budget", "audit", "policy")
     return "event" if is_event else entry.action
 
 
 def spender(line: Spending) -> str:
-    unnamed = {"day": "today", "request": "each request"}
-    return unnamed.get(line.scope) or f"{line.scope} {line.name!r}"
+    unnamed = {"day": "today", "request": "each request", "all": "everyone"}
+    return f"{line.scope} {line.name!r}" if line.name else unnamed.get(line.scope, f"this {line.scope}")
 
 
 def grounds(entry: AuditEntry) -> str:

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from copy import copy
 from typing import TYPE_CHECKING, Any, Self
 
+import msgspec
+
 from tealtiger.pipeline.actions import Pipeline
 from tealtiger.policies.base import Policy
 from tealtiger.policies.errors import PolicyError
@@ -13,6 +15,8 @@ from tealtiger.policies.loading import as_list, build_policies, split_document
 
 if TYPE_CHECKING:
     from tealtiger.state import TealState
+
+_ENCODER = msgspec.json.Encoder(decimal_format="number")
 
 
 class TealEngine(Evaluator):
@@ -31,12 +35,16 @@ class TealEngine(Evaluator):
         in_document, sections = split_document({} if policy is None else policy)
         built = build_policies([*as_list(() if policies is None else policies), *in_document])
         needs_state = sections is not None or any(policy.type == "require_trust" for policy in built)
-        self.state = state = _state_module(list(modules), needs_state)
+        self.modules = list(modules)
+        self.state = state = _state_module(self.modules, needs_state)
         try:
             merged = None if state is None else state.sections_over(sections or {})
         except ValueError as error:
             raise PolicyError(f"In 'state': {error}") from None
         super().__init__(built, merged)
+        self._rest = {name: value for name, value in (policy or {}).items() if name != "$schema"}
+        if merged is not None:
+            self._rest["state"] = merged.model_dump(exclude_unset=True, exclude_none=True, mode="json")
         if state is not None:
             state.join(self)
 
@@ -49,6 +57,29 @@ class TealEngine(Evaluator):
             return cls(policy=read_policy_file(path), modules=modules)
         except PolicyError as error:
             raise PolicyError(f"{os.fspath(path)}: {error}") from None
+
+    @classmethod
+    def from_json(cls, document: str, *, modules: Iterable["TealState"] = ()) -> Self:
+        from tealtiger.policies.files import PARSERS
+
+        return cls(policy=PARSERS[".json"](document), modules=modules)
+
+    def as_json(self) -> str:
+        """A policy file that loads as this engine in any process. Raises PolicyError if there is none."""
+        from tealtiger.policies.files import MAX_FILE_BYTES
+
+        policies = [
+            {**policy.model_dump(exclude_unset=True), "type": policy.type} for policy in self.policies
+        ]
+        try:
+            document = _ENCODER.encode({**self._rest, "policies": policies}).decode()
+            if len(document) > MAX_FILE_BYTES or self.from_json(document).digest != self.digest:
+                raise ValueError("They are too large, or do not read back the same.")
+        except (TypeError, ValueError) as error:
+            raise PolicyError(
+                f"These policies cannot be written as a file for other processes. {error}"
+            ) from None
+        return document
 
     def bound_to(self, guard: object, pipeline: Pipeline) -> Self:
         """For a guard: this engine or, if its TealState serves another guard, a copy that has its own."""

@@ -2,11 +2,14 @@
 
 import asyncio
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar, Unpack, cast
+
+from msgspec.structs import replace
 
 from tealtiger.actions import (
     Action,
@@ -19,10 +22,14 @@ from tealtiger.actions import (
     Outcome,
     Reply,
     Usage,
+    Violation,
     event,
 )
 from tealtiger.audit import telemetry
 from tealtiger.audit.entry import AuditEntry
+from tealtiger.checks.freezes import frozen_objection
+from tealtiger.checks.published import Definition
+from tealtiger.checks.pushed import PushedPolicies
 from tealtiger.checks.resumption import Claim, Resumption
 from tealtiger.engine import TealEngine
 from tealtiger.forks import new_lock
@@ -33,7 +40,7 @@ from tealtiger.names import check_agent, check_name
 from tealtiger.operations.controls import Controls
 from tealtiger.operations.opening import open_store
 from tealtiger.pipeline.actions import Pipeline
-from tealtiger.pipeline.policy_set import PolicySet
+from tealtiger.pipeline.policy_set import Following, PolicySet
 from tealtiger.pipeline.step import Attempt, Wait
 from tealtiger.scope import Names, Run, Scope, current_runs, current_scope, inside, report
 from tealtiger.settings import Options, check_mode, load_settings
@@ -47,6 +54,15 @@ OnReferral = TypeVar("OnReferral", bound=Callable[[EscalationReceipt], object])
 _SMALL_PAYLOAD = 64 * 1024
 _SMALL_COUNT = 2000
 _NUMBERS = frozenset({int, float, bool, type(None)})
+
+_NOTHING_PUSHED = Violation(
+    "policies",
+    "deny",
+    "POLICIES_UNAVAILABLE",
+    "This guard follows pushed policies, and none have been pushed.",
+    90,
+)
+_UNLOADABLE = replace(_NOTHING_PUSHED, reason="This guard cannot load the policies that were last pushed.")
 
 logger = logging.getLogger("tealtiger")
 
@@ -74,11 +90,16 @@ class Governor(Controls):
         self._in_process = self.store.backend.in_process
         self._threads = Threads()
         self._changing = new_lock()
+        self._modules = engine.modules
         self._events = Events(self.store)
         self._pipeline = Pipeline(self.store, settings, engine, mode)
         self.tools = self._pipeline.tools
         """For adapters: what each agent's tools are, which the policies must fit."""
         self.engine = engine
+        if settings.follow_policies:
+            self._pipeline.on_push = self._take_up
+            self._use(self.engine, Following(0, None if engine.policies else _NOTHING_PUSHED))
+            self._pipeline.follow()
 
     @property
     def policy_set(self) -> PolicySet:
@@ -93,8 +114,8 @@ class Governor(Controls):
     @engine.setter
     def engine(self, engine: TealEngine) -> None:
         with self._changing:
-            engine = _checked(engine).bound_to(self, self._pipeline)
-            self._pipeline.use(engine, self._mode_for(engine, self.mode))
+            following = self.policy_set.following
+            self._use(_checked(engine), following and Following(following.pushed_ms))
 
     @property
     def mode(self) -> GovernanceMode:
@@ -105,7 +126,54 @@ class Governor(Controls):
     def mode(self, mode: GovernanceMode | str) -> None:
         with self._changing:
             self._chosen_mode = check_mode("mode", mode)
-            self._pipeline.use(self.engine, self._chosen_mode)
+            self._pipeline.use(self.engine, self._chosen_mode, self.policy_set.following)
+
+    def push_policies(
+        self, policies: TealEngine | str | os.PathLike[str], *, by: str | None = None
+    ) -> PushedPolicies:
+        """Give an engine or a policy file to every guard on this store that has `follow_policies=True`."""
+        engine = (
+            TealEngine.from_file(policies) if isinstance(policies, str | os.PathLike) else _checked(policies)
+        )
+        self.tools.check(engine.policies)
+        pushed = self.push_document(engine.digest, engine.as_json(), by=by)
+        self._pipeline.follow()
+        return pushed
+
+    def rollback_policies(self, version: int | None = None, *, by: str | None = None) -> PushedPolicies:
+        pushed = super().rollback_policies(version, by=by)
+        self._pipeline.follow()
+        return pushed
+
+    def _take_up(self, pushed: PushedPolicies) -> None:
+        with self._changing:
+            following = self.policy_set.following
+            if following is None or pushed.pushed_ms <= following.pushed_ms:  # Another thread came first.
+                return
+            try:
+                self._use(
+                    TealEngine.from_json(pushed.document, modules=self._modules), Following(pushed.pushed_ms)
+                )
+            except Exception as error:
+                advice = f"Version {pushed.version} of the pushed policies cannot be loaded here. {error}"
+                logger.error("%s Every action is denied until another is pushed.", advice)
+                self._use(self.engine, Following(pushed.pushed_ms, replace(_UNLOADABLE, advice=advice)))
+
+    def _use(self, engine: TealEngine, following: Following | None) -> None:
+        engine = engine.bound_to(self, self._pipeline)
+        mode = self._mode_for(engine, GovernanceMode.ENFORCE if following else self.mode)
+        self._pipeline.use(engine, mode, following)
+
+    def _definition(self, policy_id: str) -> Definition:
+        """This guard's own policy goes first."""
+        self._pipeline.follow()
+        policies = self.policy_set
+        if limits := policies.limits.get(policy_id):
+            return Definition(limits, policies.engine.digest)
+        return super()._definition(policy_id)
+
+    def _usual_session(self) -> str:
+        return self.settings.session
 
     def _mode_for(self, engine: TealEngine, otherwise: GovernanceMode) -> GovernanceMode:
         # Policies that silently block nothing are a trap.
@@ -135,8 +203,8 @@ class Governor(Controls):
         super().close()
         self._events.flush()
 
-    def set_budget(self, agent_id: str, limit: float | None) -> None:
-        super().set_budget(agent_id, limit)
+    def set_budget(self, agent_id: str, limit: float | None, *, by: str | None = None) -> None:
+        super().set_budget(agent_id, limit, by=by)
         if limit is not None and self.mode is not GovernanceMode.ENFORCE:
             logger.warning(
                 "The budget of %r blocks only in ENFORCE, and this guard is in %s.", agent_id, self.mode
@@ -183,6 +251,10 @@ class Governor(Controls):
             context=named.context,
             labels=named.labels,
         )
+
+    def is_stopped(self, actor: Actor) -> bool:
+        """For adapters: whether the actor's agent or labels are frozen."""
+        return self.store.transact(partial(frozen_objection, actor=actor)) is not None
 
     def keyed_hash(self, data: bytes) -> str:
         """A hash that only the guards on this store can compute. It needs no round trip."""

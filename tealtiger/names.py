@@ -34,3 +34,8 @@ def suggest(mistyped: str, valid: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean {by_lower_case[nearest[0]]!r}?"
     return f"Choose from: {', '.join(by_lower_case.values())}."
+
+
+def check_by(by: object) -> str | None:
+    """Who did an operator's act."""
+    return None if by is None else check_name("by", by)

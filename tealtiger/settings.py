@@ -44,6 +44,7 @@ class Settings(msgspec.Struct, frozen=True):
     policy_file: Text | None = None
     audit_key: Text | None = None
     state_dir: Text | None = None
+    follow_policies: bool = False
     hold_seconds: Lifetime = 900.0
     budget_wait_seconds: Patience = 10.0
     referral_seconds: Lifetime = 86_400.0
@@ -64,6 +65,7 @@ class Options(TypedDict, total=False):
     policy_file: str | os.PathLike[str] | None
     audit_key: str | None
     state_dir: str | os.PathLike[str] | None
+    follow_policies: bool
     hold_seconds: float
     budget_wait_seconds: float
     referral_seconds: float

@@ -223,6 +223,7 @@ class TealState:
 
     def _mutate(self, mutation: Mutation, caller: Caller) -> MutationDecision:
         pipeline = self._pipeline()
+        pipeline.follow()
         actor, in_conversation = self._actor(caller)
         standing = standing_contexts(actor.agent, actor.session)[-1]
         context = actor.context or (conversation_context(actor) if in_conversation else standing)

@@ -28,7 +28,7 @@ from ag2_tealtiger.classic.messages import (
 from ag2_tealtiger.names import valid_name
 from tealtiger.scope import current_scope, inside
 
-_PASSING_TROUBLE = {"AGENT_FROZEN", "BACKEND_UNAVAILABLE"}
+_PASSING_TROUBLE = {"AGENT_FROZEN", "LABEL_FROZEN", "BACKEND_UNAVAILABLE", "POLICIES_UNAVAILABLE"}
 
 
 class Refused(Exception):

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from autogen import ConversableAgent
+from msgspec.structs import replace
 
 from ag2_tealtiger.classic import remote
 from ag2_tealtiger.classic.call_style import ASYNC, SYNC, CallStyle, run_now
@@ -80,7 +81,9 @@ async def refuse_if_frozen(style: CallStyle, turn: ClassicTurn) -> bool:
     for identity in turn.chat.identities(turn.agent):
         for name in (identity.actor.agent, *identity.works_for):
             with suppress(BackendUnavailable):
-                if await style.use_store(identity.guard, identity.guard.is_frozen, name):
+                if await style.use_store(
+                    identity.guard, identity.guard.is_stopped, replace(identity.actor, agent=name)
+                ):
                     judged = await judge(style, turn.chat, turn.agent, "(a reply)")
                     if judged.blocked:
                         turn.refusal = judged.text

@@ -105,7 +105,7 @@ class Selection:
         if self.selector is not None and self.open_calls and self.denied:
             # A call must not be left open, so its executor gets a turn in which it can only deny.
             executor, decision = next(iter(self.denied.items()))
-            if "AGENT_FROZEN" not in decision.reason_codes:
+            if not decision.actor_is_frozen:
                 self.chat.barred[executor] = decision.reason_codes[0]
             return executor
         guard = self.chat.guards[0]

@@ -103,7 +103,7 @@ async def _run_judged(
             if not call.allowed:
                 turn.call_denial = call.denial
                 proposer.verdicts.keep(call.denial, "ours")
-                if "AGENT_FROZEN" in call.reason_codes:  # so will every other call be
+                if call.actor_is_frozen:  # so will every other call be
                     turn.refusal = call.denial
                 return False, call.denial
             unsettled.append((identity.guard, call))

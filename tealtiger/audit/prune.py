@@ -15,7 +15,14 @@ from tealtiger.store.transaction import Transaction
 from tealtiger.store.waiting import log
 
 
-def prune(store: Store, before_ms: int | None, keep: int, past_break: bool, progress: Progress | None) -> int:
+def prune(
+    store: Store,
+    before_ms: int | None,
+    keep: int,
+    past_break: bool,
+    by: str | None,
+    progress: Progress | None,
+) -> int:
     backend = store.backend
 
     def find_cut(span: range) -> tuple[int, Cut, Broken | None]:
@@ -35,7 +42,7 @@ def prune(store: Store, before_ms: int | None, keep: int, past_break: bool, prog
     except BackendUnavailable:
         pass  # It may only be full, which is when a pruning is needed most.
     # Recorded first, so that a crash leaves a whole trail. With a full store that is in the outage file.
-    store.eventually(partial(log, _entry(count, cut, broken, store.now()), None))
+    store.eventually(partial(log, _entry(count, cut, broken, by, store.now()), None))
     backend.trim_log(cut.position + 1)
     try:
         store.backlog.flush()
@@ -93,9 +100,9 @@ def _keep_only_continued_chains(store: Store, cut: Cut) -> None:
     cut.checkpoint = rest.as_checkpoint()
 
 
-def _entry(count: int, cut: Cut, broken: Broken | None, now_ms: int) -> Row:
+def _entry(count: int, cut: Cut, broken: Broken | None, by: str | None, now_ms: int) -> Row:
     reason = f"{count} entries, up to position {cut.position}, were pruned."
     if broken:
         reason += f" They broke at position {broken.position}. {broken.problem}"
-    metadata = msgspec.to_builtins(cut)
+    metadata = msgspec.to_builtins(cut) | ({"by": by} if by else {})
     return event("audit", Actor(EVERYONE), PRUNED, reason, metadata=metadata, timestamp_ms=now_ms)

@@ -1,135 +1,77 @@
-"""The accounts that spend is counted in: their names, warnings, resets and recovery.
+"""The accounts that limits count in: adding to them, warnings, resets, expiry and recovery.
 
-An account is two counters. `spent:` is settled cost. `used:` adds the holds of calls in flight.
+An account is two counters and a record of its last use. `spent:` is what has been settled. `used:` adds
+the holds of calls in flight.
 """
 
-import json
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from tealtiger.actions import Actor, Charge, Limit, event, read_row
-from tealtiger.audit.trail import read_lines
-from tealtiger.checks.published import Part, counted_everything, part_of, with_accounts
-from tealtiger.checks.published import Published as Published
+from tealtiger.actions import Actor, Charge, Labels, Limit, event, has_labels
+from tealtiger.checks.account_names import (
+    OwnAccount,
+    agent_account,
+    limit_name,
+    part_account,
+    sharer_text,
+    whole_of,
+)
+from tealtiger.checks.agents import AGENTS, LAST_QUOTES, AgentState
+from tealtiger.checks.published import DEFINITIONS, PUBLISHED, part_of
 from tealtiger.money import to_dollars
-from tealtiger.storage import BackendUnavailable
+from tealtiger.storage import BackendUnavailable, Key
 from tealtiger.store.last_seen import Count
 from tealtiger.store.recovery import CounterRestorer
 from tealtiger.store.store import Store
-from tealtiger.store.tables import DAY_MS, NAMESPACE, NAMESPACE_KEY, Table
-from tealtiger.store.transaction import Transaction
-from tealtiger.store.waiting import storable
+from tealtiger.store.tables import DAY_MS, NAMESPACE, NAMESPACE_KEY, NEVER, Table
+from tealtiger.store.transaction import Reader, Step, Transaction
 
 SPENT = "spent:"
 USED = "used:"
 WARNING_PERCENT = 80
-RECENT_ENTRIES = 10_000
+
+_NOTED_EVERY_MS = 60_000
+_IDLE_MS = {"session": 30 * DAY_MS, "agent": 400 * DAY_MS, "day": 400 * DAY_MS}
+"""How long a whole account that no limit binds is kept after its last use."""
+_ROUNDED_MS = 15 * DAY_MS
+"""Processes note a use without reading, and agree on the reminder by rounding its time up."""
 
 logger = logging.getLogger("tealtiger")
 
 
-def agent_account(agent: str) -> str:
-    return f"agent:{agent}"
-
-
-def agent_of(account: str) -> str:
-    """The agent whose account, or part of an account, this is."""
-    whole = json.loads(account.removeprefix("part:"))[-1] if account.startswith("part:") else account
-    return whole.removeprefix(agent_account(""))
-
-
-def session_account(session: str) -> str:
-    return f"session:{session}"
-
-
-def day_account(now_ms: int) -> str:
-    return f"day:{now_ms // DAY_MS}"
-
-
-def charge_for(actor: Actor, limits: Iterable[Limit], published: Published, now_ms: int) -> Charge:
-    """The accounts of an actor, and those that its limits on dollars bound."""
-    # These three always count, so that a later limit sees past spend.
-    wholes = {
-        "agent": agent_account(actor.agent),
-        "session": session_account(actor.session),
-        "all": day_account(now_ms),
-    }
-    named = _named(published)
-    accounts, bounded = list(wholes.values()), []
-    for limit in limits:
-        if limit.measure == "dollars":
-            account = whole = wholes.get(limit.per, "")
-            selection = [sorted(limit.agents), sorted(limit.tools)]
-            if whole and _part_account(selection, whole) != whole:
-                account = _part_account(named.get(limit.policy_id, selection), whole)
-            if whole and limit.policy_id in named:  # so that an edit which narrows it keeps the count
-                accounts.append(_part_account(named[limit.policy_id], whole))
-            accounts.append(account)
-            bounded.append((limit, account))
-    return Charge(tuple(dict.fromkeys(filter(None, accounts))), tuple(bounded))
-
-
-def _part_account(part: Part, whole: str) -> str:
-    if whole.startswith(agent_account("")):  # An agent's account holds that agent's spend alone.
-        part = [[], *part[1:]]
-    return f"part:{json.dumps([*part, whole])}" if any(part) else whole
-
-
-def _named(published: Published) -> dict[str, Part]:
-    return {fields["id"]: fields["account"] for fields in published if "account" in fields}
-
-
-@storable("publish")
-def publish(digest: str, written: Published, tx: Transaction) -> Published:
-    """Store a policy set's cost limits, so that an operator can see and reset them without the policies.
-
-    In `written`, an `account` of None marks a policy that has its own id.
-    """
-    stored = tx.get(PUBLISHED, digest)
-    if stored is not None and _named(stored).keys() >= _named(written).keys():
-        return stored
-    earlier = [] if tx.offline else [fields for _, limits in tx.store.scan(PUBLISHED) for fields in limits]
-    stored = with_accounts(written, earlier, digest)
-    tx.put(PUBLISHED, digest, stored)
-    behind = [part_of(fields) for fields in stored if counted_everything(fields, earlier)]
-    if behind and not tx.offline:
-        _copy_spend(behind, tx)
-    return stored
-
-
-def _copy_spend(parts: list[Part], tx: Transaction) -> None:
-    """Bring parts up to their whole accounts, so that a limit which is narrowed keeps its count."""
-    backend, wholes = tx.store.backend, {day_account(tx.now)}
-    # Counters cannot be listed, so the trail says which sessions and agents there are.
-    for _, line in read_lines(backend, backend.log_span()[-RECENT_ENTRIES:]):
-        with suppress(ValueError):  # A damaged entry is for `verify` to report.
-            actor = read_row(line).actor
-            wholes |= {agent_account(actor.agent), session_account(actor.session)}
-    sources = {_part_account(part, whole): whole for part in parts for whole in wholes}
-    names = [*wholes, *sources]
-    spent = dict(zip(names, backend.counters([SPENT + name for name in names]), strict=True))
-    copied = {}
-    for account, whole in sources.items():
-        if spent[account] < spent[whole]:
-            tx.has_room(SPENT + account, 0, spent[account])  # so that two processes do not both copy it
-            add_spend(tx, account, spent[whole] - spent[account])
-            copied[SPENT + account] = copied[USED + account] = spent[whole]
-    tx.refused = {**tx.refused, **copied}  # The decision in this same transaction must see the copy.
+class LastUse(Struct, frozen=True, array_like=True):
+    used_ms: int
+    expires_at: int
 
 
 def add_spend(tx: Transaction, account: str, amount: int) -> None:
     tx.add(SPENT + account, amount)
     tx.add(USED + account, amount)
+    note_use(tx, account)
 
 
-def budget_name(limit: Limit) -> str:
-    """Such as "daily budget of $5"."""
-    kind = {"request": "per-request", "all": "daily"}.get(limit.per, limit.per)
-    return f"{kind} budget of ${to_dollars(limit.most):g}"
+def note_use(tx: Transaction, account: str) -> None:
+    """Counters cannot be listed, so this record is how an account is found and expired."""
+    last = tx.store.last_seen(ACCOUNTS, account)
+    # A reset may have deleted the record, and so may the loss that a restore puts right.
+    if (
+        last
+        and tx.namespace
+        and max(tx.namespace.reset_ms, tx.now - _NOTED_EVERY_MS) < last.used_ms <= tx.now
+    ):
+        return
+    if own := OwnAccount.read(account):
+        expires_at = own.ends_ms + (2 if own.period == "hour" else 35) * DAY_MS if own.period else NEVER
+    else:
+        expires_at = ((tx.now + _IDLE_MS[whole_of(account)[0]]) // _ROUNDED_MS + 1) * _ROUNDED_MS
+    tx.put(ACCOUNTS, account, LastUse(tx.now, expires_at))
+    if expires_at != NEVER:
+        tx.expire(ACCOUNTS, account, expires_at)
 
 
 def warn_if_near(store: Store, actor: Actor, charge: Charge, cost: int) -> None:
@@ -150,25 +92,97 @@ def _warn(actor: Actor, limit: Limit, account: str, spent: int, tx: Transaction)
     if limit.most in warned:
         return None
     tx.put(WARNED, account, (*warned, limit.most))
-    reason = f"${to_dollars(spent):g} of the {budget_name(limit)} is spent."
+    whose = sharer_text(own.sharer) if (own := OwnAccount.read(account)) else ""
+    reason = f"${to_dollars(spent):g} of the {limit_name(limit)}{whose} is spent."
     tx.log(event("budget", actor, "BUDGET_WARNING", reason, source="budget", policy_ids=(limit.policy_id,)))
     return reason
 
 
-def reset_spend(actor: Actor, whole: str, tx: Transaction) -> None:
-    """Of an account, and of each part of it that a published limit counts."""
-    # Two resets at once would each subtract the spend; the namespace's record lets only one through.
+def with_parts(store: Reader, whole: str) -> list[str]:
+    """A whole account, and each part of it that a published limit counts."""
+    published = (fields for _, limits in store.scan(PUBLISHED) for fields in limits)
+    return list(dict.fromkeys([whole, *(part_account(part_of(fields), whole) for fields in published)]))
+
+
+def reset(accounts: Sequence[str], tx: Transaction) -> int:
+    """Start them from zero, and return what the first one had."""
+    spent, reset_ms = _empty(accounts, tx), note_reset(tx)
+    for account in accounts:
+        tx.put(RESETS, account, reset_ms)
+        note_use(tx, account)
+    return spent[0]
+
+
+def note_reset(tx: Transaction) -> int:
+    """Two resets at once would each subtract the spend, and the namespace's record lets only one through."""
     reset_ms = tx.later_than(tx.namespace.reset_ms)
-    tx.put(NAMESPACE, NAMESPACE_KEY, replace(tx.namespace, reset_ms=reset_ms))
-    published = (fields for _, limits in tx.store.scan(PUBLISHED) for fields in limits)
-    parts = (_part_account(part_of(fields), whole) for fields in published)
-    accounts = list({whole, *parts})
-    spent = dict(zip(accounts, tx.store.backend.counters([SPENT + name for name in accounts]), strict=True))
-    for name, amount in spent.items():
-        tx.put(RESETS, name, reset_ms)
-        tx.put(WARNED, name, ())
-        add_spend(tx, name, -amount)
-    tx.log(event("budget", actor, "BUDGET_RESET", f"Spend was reset from ${to_dollars(spent[whole]):g}."))
+    tx.namespace = replace(tx.namespace, reset_ms=reset_ms)
+    tx.put(NAMESPACE, NAMESPACE_KEY, tx.namespace)
+    return reset_ms
+
+
+def _empty(accounts: Sequence[str], tx: Transaction) -> list[int]:
+    spent = tx.store.backend.counters([SPENT + account for account in accounts])
+    for account, amount in zip(accounts, spent, strict=True):
+        tx.add(SPENT + account, -amount)
+        tx.add(USED + account, -amount)
+        tx.delete(WARNED, account)
+    return spent
+
+
+def remove(accounts: Mapping[str, LastUse], tx: Transaction) -> None:
+    """With all that is kept beside them. A counter at zero takes no space."""
+    _empty(list(accounts), tx)
+    tx.prefetch(records_beside(accounts))
+    for account, last in accounts.items():
+        tx.delete(ACCOUNTS, account)
+        tx.cancel_expiry(ACCOUNTS, account, last.expires_at)
+        tx.delete(RESETS, account)
+    for agent in _agents_of(accounts):
+        tx.delete(LAST_QUOTES, agent)
+        if tx.get(AGENTS, agent) == AgentState(seen=True):
+            tx.delete(AGENTS, agent)
+
+
+def records_beside(accounts: Iterable[str]) -> list[Key]:
+    return [(AGENTS.name, agent) for agent in _agents_of(accounts)]
+
+
+def _agents_of(accounts: Iterable[str]) -> list[str]:
+    return [whole_of(account)[1] for account in accounts if account.startswith(agent_account(""))]
+
+
+def limited_kinds(store: Reader) -> set[str]:
+    """Those of `agent` and `session` that any guard has had a lasting cost limit for."""
+    limits = (limit for _, defined in store.scan(DEFINITIONS) for limit in defined.limits)
+    return {limit.per[0] for limit in limits if limit.is_short_form and not limit.period}
+
+
+def still_binds(account: str, limited: Collection[str], tx: Transaction) -> bool:
+    """Whether a limit would allow more without this account. `limited` may also hold `limit`."""
+    if own := OwnAccount.read(account):
+        return own.ends_ms > tx.now if own.period else "limit" in limited
+    kind, name = whole_of(account)
+    if kind == "day":
+        return int(name) >= tx.now // DAY_MS
+    state = tx.fetch(AGENTS, name) if kind == "agent" else None
+    return kind in limited or (state is not None and state.budget is not None)
+
+
+def _on_expiry(tx: Transaction, account: str, last: LastUse) -> None:
+    if still_binds(account, limited_kinds(tx.store), tx):
+        tx.put(ACCOUNTS, account, replace(last, expires_at=NEVER))
+    else:
+        remove({account: last}, tx)
+
+
+def _on_forget(account: str, last: LastUse, labels: Labels) -> Step | None:
+    def step(tx: Transaction) -> None:
+        note_reset(tx)
+        remove({account: last}, tx)
+
+    own = OwnAccount.read(account)
+    return step if own and has_labels(own.sharer.items(), labels) else None
 
 
 def _put_back(seen: Mapping[str, Count], tx: Transaction) -> None:
@@ -185,9 +199,8 @@ def _put_back(seen: Mapping[str, Count], tx: Transaction) -> None:
             add_spend(tx, account, missing)
 
 
+ACCOUNTS = Table("accounts", LastUse, on_expiry=_on_expiry, on_forget=_on_forget)
 SPEND_RESTORER = CounterRestorer(SPENT, _put_back)
-PUBLISHED = Table("costlimits", Published)
-"""By the digest of a policy set."""
 WARNED = Table("warned", tuple[int, ...])
 """For each account, the limits that it has been warned about since its last reset."""
 RESETS = Table("resets", int, cached=False)

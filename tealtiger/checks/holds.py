@@ -14,7 +14,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tealtiger.actions import Actor, Charge, Row, event
-from tealtiger.checks.accounts import RESETS, SPENT, USED, add_spend, agent_account
+from tealtiger.checks.account_names import agent_account
+from tealtiger.checks.accounts import RESETS, SPENT, USED, add_spend
 from tealtiger.forks import ForkAware
 from tealtiger.money import to_dollars
 from tealtiger.storage import BackendMisconfigured, BackendUnavailable

@@ -1,34 +1,35 @@
-"""The one check behind `cost_limit`, `rate_limit` and agents' budgets. Each limit is a bound on a counter."""
+"""The one check behind every limit and agents' budgets. Each limit is a bound on a counter."""
 
-import json
 from datetime import UTC, datetime
 from functools import partial
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from tealtiger.actions import Action, Actor, Charge, GovernanceMode, Limit, ModelRequest, Violation
 from tealtiger.cache import BoundedCache
-from tealtiger.checks.accounts import (
-    PUBLISHED,
-    SPENT,
-    USED,
-    Published,
+from tealtiger.checks.account_names import (
+    HOUR_MS,
+    OwnAccount,
     agent_account,
-    agent_of,
-    budget_name,
     charge_for,
-    publish,
+    limit_name,
+    names_of,
+    sharer_of,
+    sharer_text,
+    whole_of,
 )
-from tealtiger.checks.agents import agent_state
+from tealtiger.checks.accounts import SPENT, USED
+from tealtiger.checks.agents import LAST_QUOTES, LastQuote, agent_state
 from tealtiger.checks.caps import cap_for, least_cost, tokens_allowed
+from tealtiger.checks.counts import Counts, when_it_ends
 from tealtiger.checks.holds import HoldKeeper, hold_for, place_hold
-from tealtiger.checks.windows import Window
+from tealtiger.checks.overrides import in_force
+from tealtiger.checks.published import PUBLISHED, Published
+from tealtiger.checks.publishing import publish
 from tealtiger.money import to_dollars
 from tealtiger.pricing import warn_unpriced
 from tealtiger.quotes import Quoter, measure_text, unseen_output_tokens
 from tealtiger.settings import Settings
-from tealtiger.store.tables import DAY_MS, Table
 from tealtiger.store.transaction import Step, Transaction
 
 PRICED_KINDS = ("tool_call", "model_call", "speaker")
@@ -36,16 +37,6 @@ OWN_BUDGET = "set_budget"
 """Stands for a policy id, in the limit that `set_budget` gives an agent."""
 _POLL_SECONDS = 0.025
 _IN_FLIGHT = " is taken up by calls in flight. Try again when they have ended, or raise it."
-
-
-class LastQuote(Struct, frozen=True):
-    """Lets a group chat in another process see that an agent cannot afford its next call."""
-
-    conversation: str
-    amount: int
-
-
-LAST_QUOTES = Table("quotes", LastQuote)
 
 
 class Budgets:
@@ -75,14 +66,23 @@ class Budgets:
 
     def free_charge(self, actor: Actor, limits: tuple[Limit, ...], tx: Transaction) -> Charge:
         """The accounts and limits of an actor, with no amount yet."""
+        charge = self._usual_charge(actor, limits, tx)
+        if not (tx.namespace.overrides_ms and charge.limits):
+            return charge
+        names = names_of(actor)
+        bounds = [(in_force(limit, sharer_of(limit, names), tx), account) for limit, account in charge.limits]
+        return Charge(charge.accounts, tuple(bounds))
+
+    def _usual_charge(self, actor: Actor, limits: tuple[Limit, ...], tx: Transaction) -> Charge:
         budget = agent_state(tx, actor.agent).budget
         stored = tx.get(PUBLISHED, self._digest) if self._written else None
-        key = (actor.agent, actor.session, budget, id(limits), id(stored), tx.now // DAY_MS)
+        who = (actor.agent, actor.session, actor.labels, actor.conversation if limits else "")
+        key = (who, budget, id(limits), id(stored), tx.now // HOUR_MS)
         if found := self._charges.get(key):
             return found[0]
         # Publishing with the decision, and not at the start, also covers an outage and an emptied store.
         published = publish(self._digest, self._written, tx) if self._written else self._written
-        own = () if budget is None else (Limit(OWN_BUDGET, "deny", "dollars", budget, "agent"),)
+        own = () if budget is None else (Limit(OWN_BUDGET, "deny", "dollars", budget, ("agent",)),)
         charge = charge_for(actor, (*own, *limits), published, tx.now)
         if published is stored or not published:
             self._charges.put(key, (charge, (limits, stored)))  # Keeping those keeps their ids from reuse.
@@ -100,7 +100,7 @@ class LimitCheck:
         self._budgets = budgets
         self._limits = limits
         self._decision_id = decision_id
-        self._windows: list[Window] = []
+        self._counts: Counts | None = None
         self._least = 0
         """What a model call needs at the least, if a limit asked."""
 
@@ -113,21 +113,35 @@ class LimitCheck:
             )
         self.charge = charge
         if action.request is not None and not action.request.unbilled:
-            objections = self._check_model_call(actor, action.request, charge, tx)
+            objections = self._check_model_call(action.request, charge, tx)
         else:
             objections = self._check_amount(action, self._fixed_amount(action, charge, tx), charge, tx)
         for limit in self._limits:
-            if limit.measure == "calls" and (objection := self._calls_objection(limit, action, tx)):
+            if not limit.is_short_form and (objection := self._other_objection(limit, action, tx)):
                 objections.append(objection)
         return objections
+
+    def _other_objection(self, limit: Limit, action: Action, tx: Transaction) -> Violation | None:
+        names = names_of(action.actor)
+        if action.bound_by:
+            names["agent"] = action.bound_by[0]
+        if limit.is_per_request:
+            return None
+        if (sharer := sharer_of(limit, names)) is None:
+            missing = " and ".join(repr(name) for name in limit.per if name not in names)
+            reason = f"This action has no {missing}, which the policy {limit.policy_id!r} counts by."
+            return replace(limit.failure("LABEL_MISSING", reason), advice="Name it in guard.scope.")
+        if limit.measure == "dollars":
+            return None
+        self._counts = self._counts or Counts()
+        return self._counts.objection(in_force(limit, sharer, tx), sharer, action, tx)
 
     def record(self, action: Action, fingerprint: str, tx: Transaction, passed: bool) -> None:
         actor = action.actor
         if action.resumable and self._least:
             tx.put(LAST_QUOTES, actor.agent, LastQuote(actor.conversation, self._least))
-        if passed:
-            for window in self._windows:
-                window.add_call()
+        if passed and self._counts:
+            self._counts.add(tx)
         if self.charge and self.charge.held and (passed or not self._budgets.enforcing):
             place_hold(self._decision_id, hold_for(actor, self.charge, tx), self._budgets.lease_ms, tx)
 
@@ -142,17 +156,15 @@ class LimitCheck:
 
     def _check_amount(self, action: Action, amount: int, charge: Charge, tx: Transaction) -> list[Violation]:
         budgets = self._budgets
-        objections = _spend_objections(action.actor, charge, amount, amount, tx) if budgets.objects else []
+        objections = _spend_objections(charge, amount, amount, tx) if budgets.objects else []
         if amount and action.tool is not None:
             reserved = amount if charge.limits and budgets.enforcing else 0
             estimate = amount if budgets.outlives_process else reserved
             self.charge = Charge(charge.accounts, charge.limits, amount, reserved, estimate)
-            objections += self._in_flight_objections(action.actor, charge, reserved, objections, tx)
+            objections += self._in_flight_objections(charge, reserved, objections, tx)
         return objections
 
-    def _check_model_call(
-        self, actor: Actor, request: ModelRequest, charge: Charge, tx: Transaction
-    ) -> list[Violation]:
+    def _check_model_call(self, request: ModelRequest, charge: Charge, tx: Transaction) -> list[Violation]:
         budgets = self._budgets
         is_limited = bool(charge.limits) and budgets.objects
         if not (is_limited or budgets.outlives_process):
@@ -165,40 +177,28 @@ class LimitCheck:
         objections, reserved, cap = [], 0, None
         if is_limited:
             self._least = least_cost(quote) if request.can_cap else expected
-            objections = _spend_objections(actor, charge, self._least, expected, tx)
+            objections = _spend_objections(charge, self._least, expected, tx)
         if is_limited and budgets.enforcing:
             reserved = expected
             if request.can_cap and (binding := _binding(charge, objections)):
                 has_own_cap = request.max_output_tokens is not None
                 tokens = min(tokens_allowed(quote, has_own_cap, *each, tx) for each in binding)
                 reserved, cap = quote.cost(tokens), cap_for(quote, tokens, binding, tx)
-            objections += self._in_flight_objections(actor, charge, reserved, objections, tx)
+            objections += self._in_flight_objections(charge, reserved, objections, tx)
         # Under a limit, a dead process pays all that it may have been billed, so that none is spent twice.
         estimate = reserved or (expected if budgets.outlives_process else 0)
         self.charge = Charge(charge.accounts, charge.limits, reserved, reserved, estimate, cap, text)
         return objections
 
     def _in_flight_objections(
-        self, actor: Actor, charge: Charge, amount: int, objections: list[Violation], tx: Transaction
+        self, charge: Charge, amount: int, objections: list[Violation], tx: Transaction
     ) -> list[Violation]:
         waiting = {"retry_after": _POLL_SECONDS, "patience": self._budgets.wait_seconds}
         return [
-            replace(_over_budget(limit, _for_whom(limit, account, actor, tx.now) + _IN_FLIGHT), **waiting)
+            replace(_over_budget(limit, _for_whom(limit, account, tx.now) + _IN_FLIGHT), **waiting)
             for limit, account in _binding(charge, objections)
             if account and amount and not tx.has_room(USED + account, amount, limit.most)
         ]
-
-    def _calls_objection(self, limit: Limit, action: Action, tx: Transaction) -> Violation | None:
-        agent = action.bound_by[0] if action.bound_by else action.actor.agent
-        sharer = {"agent": agent, "session": action.actor.session}.get(limit.per, "")
-        window = Window(limit, json.dumps([limit.policy_id, sharer]), tx)
-        self._windows.append(window)
-        if seconds := window.seconds_until_room():
-            reason = f"The limit is {limit.most} calls in {limit.window_seconds:g} seconds."
-            return Violation(
-                limit.policy_id, limit.effect, "RATE_LIMIT_EXCEEDED", reason, 70, seconds, limit.patience
-            )
-        return None
 
 
 def _within(charge: Charge, other: Charge, agent: str) -> Charge:
@@ -208,9 +208,7 @@ def _within(charge: Charge, other: Charge, agent: str) -> Charge:
     return Charge(tuple(dict.fromkeys(accounts)), tuple(dict.fromkeys((*charge.limits, *other.limits))))
 
 
-def _spend_objections(
-    actor: Actor, charge: Charge, least: int, expected: int, tx: Transaction
-) -> list[Violation]:
+def _spend_objections(charge: Charge, least: int, expected: int, tx: Transaction) -> list[Violation]:
     """A limit that only flags never shortens a call, so it judges what the call is expected to cost."""
     objections = []
     for limit, account in charge.limits:
@@ -219,8 +217,8 @@ def _spend_objections(
         fits = tx.has_room(SPENT + account, amount or 1, limit.most) if account else amount <= limit.most
         if not fits:
             state = f"cannot cover this call's ${to_dollars(amount):g}" if amount else "is spent"
-            whose = _for_whom(limit, account, actor, tx.now)
-            objections.append(_over_budget(limit, f"{whose} {state}. {_remedy(limit)}"))
+            whose = _for_whom(limit, account, tx.now)
+            objections.append(_over_budget(limit, f"{whose} {state}. {_remedy(limit, tx.now)}"))
     return objections
 
 
@@ -231,26 +229,29 @@ def _binding(charge: Charge, objections: list[Violation]) -> list[tuple[Limit, s
 
 
 def _over_budget(limit: Limit, detail: str) -> Violation:
-    return Violation(
-        limit.policy_id, limit.effect, "BUDGET_EXCEEDED", f"The {budget_name(limit)}{detail}", 80
-    )
+    return Violation(limit.policy_id, limit.effect, "BUDGET_EXCEEDED", f"The {limit_name(limit)}{detail}", 80)
 
 
-def _for_whom(limit: Limit, account: str, actor: Actor, now_ms: int) -> str:
-    whose = {
-        "agent": f" for {agent_of(account)!r}",
-        "session": f" for session {actor.session!r}",
-        "all": f" for {datetime.fromtimestamp(now_ms / 1000, UTC):%Y-%m-%d}",
-    }.get(limit.per, "")
+def _for_whom(limit: Limit, account: str, now_ms: int) -> str:
+    if own := OwnAccount.read(account):
+        whose = sharer_text(own.sharer)
+    else:
+        kind, name = whole_of(account)
+        today = f"{datetime.fromtimestamp(now_ms / 1000, UTC):%Y-%m-%d}"
+        whose = {"agent": f" for {name!r}", "session": f" for session {name!r}", "day": f" for {today}"}.get(
+            kind, ""
+        )
     return whose if limit.policy_id == OWN_BUDGET else f"{whose} (policy {limit.policy_id!r})"
 
 
-def _remedy(limit: Limit) -> str:
-    if limit.per == "request":
+def _remedy(limit: Limit, now_ms: int) -> str:
+    if limit.is_per_request:
         return "Send less, or raise max_per_request."
+    if not limit.is_short_form:
+        return when_it_ends(limit, now_ms)
     if limit.period:
         return "It starts again at midnight UTC, or when max_per_day is raised."
-    if limit.per == "session":
+    if limit.per == ("session",):
         return "Start a new session, reset this one with reset_budget, or raise max_per_session."
     raising = "it with set_budget" if limit.policy_id == OWN_BUDGET else "max_per_agent"
     return f"Reset it with reset_budget, or raise {raising}."

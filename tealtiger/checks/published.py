@@ -1,7 +1,12 @@
-"""Cost limits as they are stored, and the choice of the account that each goes on with after an edit."""
+"""Limits as they are stored for operators, and the account that a cost limit goes on with after an edit."""
 
 from collections.abc import Iterator
 from typing import Any
+
+from msgspec import Struct
+
+from tealtiger.actions import Limit
+from tealtiger.store.tables import Table
 
 Fields = dict[str, Any]
 Published = list[Fields]
@@ -10,8 +15,27 @@ Part = list[Any]
 """What tells a part of an account from the others: globs of agents, globs of tools, and maybe an id."""
 
 
+class Definition(Struct, frozen=True):
+    """What one policy comes to, in the last policy set that had it."""
+
+    limits: tuple[Limit, ...]
+    digest: str
+
+
+PUBLISHED = Table("costlimits", Published)
+"""By the digest of a policy set."""
+DEFINITIONS = Table("limits", Definition, cached=False)
+"""By policy id."""
+
+
+def named_parts(published: Published) -> dict[str, Part]:
+    return {fields["id"]: fields["account"] for fields in published if "account" in fields}
+
+
 def selection_of(fields: Fields) -> Part:
-    return [sorted(fields.get("agents", ())), sorted(fields.get("tools", ()))]
+    return [
+        sorted(Limit.globs(fields.get(what), fields.get(f"except_{what}"))) for what in ("agents", "tools")
+    ]
 
 
 def part_of(fields: Fields) -> Part:

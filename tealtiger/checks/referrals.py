@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tealtiger.actions import Actor, EscalationReceipt, GovernanceAction, Kind, Row, event
+from tealtiger.actions import Actor, EscalationReceipt, GovernanceAction, Kind, Labels, Row, event, has_labels
 from tealtiger.checks import inboxes, statuses
 from tealtiger.checks.statuses import STATUSES, ReferralStatus, State
 from tealtiger.detect import scrub
@@ -14,7 +14,7 @@ from tealtiger.names import MAX_NAME_LENGTH, suggest
 from tealtiger.payload import encode
 from tealtiger.policies.tools import ArgumentUse, ToolSpec
 from tealtiger.store.tables import Table
-from tealtiger.store.transaction import Transaction
+from tealtiger.store.transaction import Step, Transaction
 from tealtiger.store.waiting import storable
 
 MAX_OPEN = 1000
@@ -342,7 +342,19 @@ def _on_loss(tx: Transaction, referral_id: str, last_seen_ms: int) -> None:
         end_unused(tx, referral, "expired", "REFER_EXPIRED", reason)
 
 
-REFERRALS = Table("referrals", Referral, cached=False, on_expiry=_on_expiry, on_loss=_on_loss)
+def _on_forget(referral_id: str, referral: Referral, labels: Labels) -> Step | None:
+    def step(tx: Transaction) -> None:
+        if (stored := tx.fetch(REFERRALS, referral_id)) is not None:
+            erase(tx, stored)
+        statuses.forget(referral_id, referral.actor, referral.recipient, tx)  # It may have just ended.
+        tx.replicate = True
+
+    return step if has_labels(referral.actor.labels, labels) else None
+
+
+REFERRALS = Table(
+    "referrals", Referral, cached=False, on_expiry=_on_expiry, on_loss=_on_loss, on_forget=_on_forget
+)
 BY_FINGERPRINT = Table("referred", str, cached=False)
 PENDING = Table("pending", int, cached=False)
 APPROVED = Table("approved", int, cached=False)

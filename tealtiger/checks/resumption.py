@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from tealtiger.actions import Action, ApprovedCall, Decision, Resumed
 from tealtiger.checks import inboxes, notices, referrals
-from tealtiger.checks.agents import FreezeCheck
 from tealtiger.checks.approvals import call_id_for
+from tealtiger.checks.freezes import FreezeCheck
 from tealtiger.checks.referrals import Referral, ReferralError
 from tealtiger.checks.statuses import STATUSES
 from tealtiger.scope import Scope

@@ -1,13 +1,15 @@
 """How each referral stands or ended. A status holds no arguments, so it is kept after they are erased."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 from msgspec import Struct
 
-from tealtiger.actions import Actor, Outcome
+from tealtiger.actions import Actor, Labels, Outcome, has_labels
+from tealtiger.checks import inboxes
 from tealtiger.store.tables import DAY_MS, Table
-from tealtiger.store.transaction import Transaction
+from tealtiger.store.transaction import Step, Transaction
 from tealtiger.store.waiting import storable
 
 KEPT_DAYS = 90
@@ -69,7 +71,17 @@ class Ended(Struct, frozen=True):
     expires_at: int
 
 
-STATUSES = Table("statuses", Ended, cached=False)
+def forget(referral_id: str, actor: Actor, recipient: str, tx: Transaction) -> None:
+    tx.delete(STATUSES, referral_id)
+    inboxes.forget(tx, actor, recipient)
+
+
+def _on_forget(referral_id: str, ended: Ended, labels: Labels) -> Step | None:
+    step = partial(forget, referral_id, ended.actor, ended.recipient)
+    return step if has_labels(ended.actor.labels, labels) else None
+
+
+STATUSES = Table("statuses", Ended, cached=False, on_forget=_on_forget)
 
 
 def keep(tx: Transaction, status: ReferralStatus, actor: Actor, recipient: str) -> None:

@@ -4,14 +4,16 @@ The counter only rises. A record dates its calls, in buckets. The first call aft
 has ended opens a new one, and only that call writes the record.
 """
 
+import json
+from functools import partial
 from math import ceil
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tealtiger.actions import WINDOW_SLICES, Limit
+from tealtiger.actions import WINDOW_SLICES, Labels, Limit, has_labels
 from tealtiger.store.tables import Table
-from tealtiger.store.transaction import Transaction
+from tealtiger.store.transaction import Step, Transaction
 
 EXACT_CALLS = 32
 """Under a limit of at most this many calls, each is dated to the millisecond."""
@@ -51,13 +53,21 @@ class Window:
         """0 if a call fits now."""
         tx, live, room = self._tx, self._live, self._limit.most
         ceiling = self._window.counted + room - sum(calls for _, calls in live)
-        if not live or (self._count < ceiling and tx.has_room(self._counter, 1, ceiling)):
+        if (room and not live) or (self._count < ceiling and tx.has_room(self._counter, 1, ceiling)):
             return 0.0
+        if not room:
+            return self._span_ms / 1000
         for ends_ms, calls in reversed(self._buckets()):
             room -= calls
             if room <= 0:
                 return (ends_ms + self._span_ms - tx.now) / 1000
         return 0.0
+
+    def calls(self) -> tuple[int, int]:
+        """How many it holds now, and when the oldest of them leave it."""
+        self._count = max(self._window.counted, self._tx.store.backend.counters([self._counter])[0])
+        buckets = self._buckets()
+        return sum(calls for _, calls in buckets), buckets[0][0] + self._span_ms if buckets else 0
 
     def add_call(self) -> None:
         tx, counter = self._tx, self._counter
@@ -103,10 +113,21 @@ def _counter_of(key: str, window: RateWindow) -> str:
     return f"calls:{window.born}:{key}"
 
 
+def clear(key: str, tx: Transaction) -> None:
+    if (window := tx.fetch(WINDOWS, key)) is not None:
+        tx.delete(WINDOWS, key)
+        _on_expiry(tx, key, window)
+
+
 def _on_expiry(tx: Transaction, key: str, window: RateWindow) -> None:
     """A counter at zero takes no space."""
     counter = _counter_of(key, window)
     tx.add(counter, -tx.store.backend.counters([counter])[0])
 
 
-WINDOWS = Table("rates", RateWindow, on_expiry=_on_expiry)
+def _on_forget(key: str, _: RateWindow, labels: Labels) -> Step | None:
+    sharer = json.loads(key)[1]
+    return partial(clear, key) if isinstance(sharer, dict) and has_labels(sharer.items(), labels) else None
+
+
+WINDOWS = Table("rates", RateWindow, on_expiry=_on_expiry, on_forget=_on_forget)

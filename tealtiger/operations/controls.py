@@ -1,12 +1,12 @@
 """The operator's side of a guard: freezes, budgets, referrals and the trail."""
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from datetime import datetime
 from functools import partial
 from typing import Any, Self, Unpack
 
-from tealtiger.actions import EVERYONE, Actor
+from tealtiger.actions import EVERYONE, Actor, operators_act
 from tealtiger.audit import trail
 from tealtiger.audit.entry import AuditEntry
 from tealtiger.audit.extract import extract
@@ -15,50 +15,120 @@ from tealtiger.audit.prune import prune
 from tealtiger.audit.search import search
 from tealtiger.audit.trail import AuditTrail, Progress, read_lines, unpruned
 from tealtiger.audit.verify import Verification, verify
-from tealtiger.checks import agents
-from tealtiger.checks.accounts import agent_account, day_account, reset_spend, session_account
-from tealtiger.money import check_dollars
-from tealtiger.names import check_agent, check_name
+from tealtiger.checks import accounts, agents, freezes, pushed
+from tealtiger.checks.account_names import agent_account, day_account, session_account
+from tealtiger.checks.freezes import Target
+from tealtiger.checks.pushed import PushedPolicies
+from tealtiger.money import check_dollars, to_dollars
+from tealtiger.names import check_agent, check_by, check_name
 from tealtiger.operations import reports
+from tealtiger.operations.forgetting import forget
+from tealtiger.operations.limits import LimitControls
 from tealtiger.operations.notes import clean_note
 from tealtiger.operations.referrals import ReferralControls
 from tealtiger.operations.reports import AgentStatus, BudgetState
+from tealtiger.scope import check_labels
 from tealtiger.store.store import Store
 from tealtiger.store.tables import DAY_MS
+from tealtiger.store.transaction import Transaction
 
 
-class Controls(ReferralControls):
+class Controls(LimitControls, ReferralControls):
     """Each method acts on the shared store, and raises `BackendUnavailable` when it cannot."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
 
-    def freeze(self, agent_id: str, reason: str = "") -> None:
-        """Block every action of an agent, in every mode and process. `"*"` freezes all agents."""
-        self.store.transact(partial(agents.set_freeze, _name(agent_id), True, clean_note(reason)))
+    def freeze(
+        self,
+        agent_id: str | None = None,
+        reason: str = "",
+        *,
+        tool: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        by: str | None = None,
+    ) -> None:
+        """Block every action of an agent, in every mode and process. `"*"` freezes all agents.
 
-    def unfreeze(self, agent_id: str, reason: str = "") -> None:
-        """Lift one freeze. Those of single agents and that of `"*"` are lifted separately."""
-        self.store.transact(partial(agents.set_freeze, _name(agent_id), False, clean_note(reason)))
+        Or block the calls of one `tool`, the actions that have all the `labels`, or those that match both.
+        """
+        what = _frozen_thing(agent_id, tool, labels)
+        self.store.transact(partial(freezes.set_freeze, what, True, clean_note(reason), check_by(by)))
 
-    def is_frozen(self, agent_id: str) -> bool:
-        return self.store.transact(partial(agents.frozen_objection, agent=_name(agent_id))) is not None
+    def unfreeze(
+        self,
+        agent_id: str | None = None,
+        reason: str = "",
+        *,
+        tool: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        by: str | None = None,
+    ) -> None:
+        """Lift one freeze, named as it was made. Any other that covers the same actions stays."""
+        what = _frozen_thing(agent_id, tool, labels)
+        self.store.transact(partial(freezes.set_freeze, what, False, clean_note(reason), check_by(by)))
 
-    def set_budget(self, agent_id: str, limit: float | None) -> None:
+    def is_frozen(
+        self, agent_id: str | None = None, *, tool: str | None = None, labels: Mapping[str, str] | None = None
+    ) -> bool:
+        what = _frozen_thing(agent_id, tool, labels)
+        if isinstance(what, Target):
+            return self.store.transact(partial(freezes.target_objection, of=what)) is not None
+        return self.store.transact(partial(freezes.frozen_objection, actor=Actor(what))) is not None
+
+    def set_budget(self, agent_id: str, limit: float | None, *, by: str | None = None) -> None:
         """Limit what an agent may spend, counting from its last reset. None removes the limit."""
         nanos = None if limit is None else check_dollars("A budget", limit)
-        self.store.transact(partial(agents.set_budget, check_agent(agent_id), nanos))
+        self.store.transact(partial(agents.set_budget, check_agent(agent_id), nanos, check_by(by)))
 
-    def reset_budget(self, agent_id: str | None = None, *, session: str | None = None) -> None:
+    def reset_budget(
+        self, agent_id: str | None = None, *, session: str | None = None, by: str | None = None
+    ) -> None:
         """Start the spend of an agent, or of a session, from zero. Limits stay."""
         if session is not None and agent_id is None:
-            actor = Actor(EVERYONE, check_name("session", session), role="operator")
-            account = session_account(session)
+            actor, whole = Actor(EVERYONE, check_name("session", session)), session_account(session)
         elif agent_id is not None and session is None:
-            actor, account = Actor(check_agent(agent_id), role="operator"), agent_account(agent_id)
+            actor, whole = Actor(check_agent(agent_id)), agent_account(agent_id)
         else:
             raise ValueError("Name either an agent or a session to reset.")
-        self.store.transact(partial(reset_spend, actor, account))
+
+        def step(tx: Transaction) -> None:
+            spent = to_dollars(accounts.reset(accounts.with_parts(tx.store, whole), tx))
+            tx.log(
+                operators_act(
+                    "budget", actor, "BUDGET_RESET", f"Spend was reset from ${spent:g}.", check_by(by)
+                )
+            )
+
+        self.store.transact(step)
+
+    def forget(self, *, labels: Mapping[str, str], by: str | None = None) -> int:
+        """Remove all that is stored under these labels but the audit trail, and return how many records."""
+        if not (checked := check_labels(labels)):
+            raise ValueError("Name the labels to forget, such as {'user': 'u-17'}.")
+        return forget(self.store, checked, check_by(by))
+
+    def push_document(self, digest: str, document: str, *, by: str | None = None) -> PushedPolicies:
+        """For `push_policies` and the command, which have checked it."""
+        return self.store.transact(partial(pushed.push, digest, document, check_by(by), None))
+
+    def rollback_policies(self, version: int | None = None, *, by: str | None = None) -> PushedPolicies:
+        """Push an earlier version again: by default, the one before the set that is in force."""
+        if version is not None and type(version) is not int:
+            raise ValueError(f"A version is a number from policy_history, not {version!r:.40}.")
+        return self.store.transact(partial(pushed.roll_back, version, check_by(by)))
+
+    def policy_history(self) -> list[PushedPolicies]:
+        """The last 100 pushes, oldest first. The last one is in force."""
+        self.store.sync()
+        return [each for _, each in self.store.scan(pushed.HISTORY, page_size=10)]
+
+    def agents(self, *, after: str = "", limit: int | None = None) -> list[AgentStatus]:
+        """The agents that have acted, been frozen or been given a budget, by name.
+
+        For the next page, pass the last name as `after`.
+        """
+        return reports.agent_page(self.store, after, limit)
 
     def get_budget_state(self, agent_id: str) -> BudgetState:
         return self.agent_status(agent_id).budget
@@ -70,12 +140,8 @@ class Controls(ReferralControls):
         """What all agents spent in one UTC day."""
         return reports.spend(self.store, day_account(self.store.now() - days_ago * DAY_MS))
 
-    def agents(self) -> list[AgentStatus]:
-        """Every agent that has acted, been frozen or been given a budget, by name."""
-        return reports.agent_statuses(self.store, None)
-
     def agent_status(self, agent_id: str) -> AgentStatus:
-        return reports.agent_statuses(self.store, [check_agent(agent_id)])[0]
+        return reports.agent_status(self.store, check_agent(agent_id))
 
     @property
     def audit_trail(self) -> AuditTrail:
@@ -122,6 +188,7 @@ class Controls(ReferralControls):
         before: datetime | None = None,
         keep: int | None = None,
         past_break: bool = False,
+        by: str | None = None,
         progress: Progress | None = None,
     ) -> int:
         """Drop the entries older than `before`, apart from the newest `keep`, and return how many.
@@ -137,6 +204,7 @@ class Controls(ReferralControls):
             None if before is None else int(before.timestamp() * 1000),
             keep or 0,
             past_break,
+            check_by(by),
             progress,
         )
 
@@ -156,5 +224,14 @@ class Controls(ReferralControls):
         self.close()
 
 
-def _name(agent: str) -> str:
-    return check_name("An agent's name", agent)
+def _frozen_thing(agent: str | None, tool: str | None, labels: Mapping[str, str] | None) -> str | Target:
+    if agent is not None and tool is None and labels is None:
+        return check_name("An agent's name", agent)
+    target = Target(
+        None if tool is None else check_name("tool", tool), check_labels({} if labels is None else labels)
+    )
+    if agent is not None or not target.values:
+        raise ValueError("Name either an agent, or a tool, labels or both.")
+    if "*" in (tool or ""):
+        raise ValueError("A freeze names one tool, and is not a glob.")
+    return target

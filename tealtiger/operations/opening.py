@@ -8,7 +8,7 @@ from time import monotonic
 import platformdirs
 
 from tealtiger.actions import GovernanceMode
-from tealtiger.checks import approvals, holds, limits, loops, referrals, resumption, windows
+from tealtiger.checks import approvals, freezes, holds, limits, loops, pushed, referrals, resumption, windows
 from tealtiger.checks.accounts import SPEND_RESTORER
 from tealtiger.checks.context import tables, taint
 from tealtiger.settings import Settings
@@ -18,7 +18,19 @@ from tealtiger.store.outage_file import OutageFile
 from tealtiger.store.store import Store
 from tealtiger.store.tables import NAMESPACE, NAMESPACE_KEY
 
-_TABLE_OWNERS = (approvals, holds, limits, loops, referrals, resumption, windows, tables, taint)
+_TABLE_OWNERS = (
+    approvals,
+    freezes,
+    pushed,
+    holds,
+    limits,
+    loops,
+    referrals,
+    resumption,
+    windows,
+    tables,
+    taint,
+)
 """Imported so that every process knows their tables and their storable steps."""
 _SLOW_SECONDS = 3.0
 

@@ -6,17 +6,16 @@ from itertools import islice
 from typing import Any
 
 from tealtiger.actions import Actor, EscalationReceipt
-from tealtiger.checks import inboxes, notices, referrals, resumption
+from tealtiger.checks import notices, referrals, resumption
 from tealtiger.checks.referrals import APPROVED, FORMAT_1_COUNT, PENDING, REFERRALS
 from tealtiger.checks.resumption import Claim
-from tealtiger.checks.statuses import STATUSES, ReferralStatus
+from tealtiger.checks.statuses import ReferralStatus
 from tealtiger.names import check_name
 from tealtiger.operations import reports
 from tealtiger.operations.notes import clean_note
 from tealtiger.payload import encode
 from tealtiger.store.store import Store
 from tealtiger.store.tables import DAY_MS
-from tealtiger.store.transaction import Transaction
 
 PAGE = 1000
 _READ_AT_ONCE = 20
@@ -138,33 +137,6 @@ class ReferralControls:
                 is_wanted = agent in (None, referral.actor.agent) and _has(referral.actor, labels or {})
                 if is_wanted and referral.status == state:
                     yield referral.receipt()
-
-
-def forget_referrals(store: Store, labels: Mapping[str, str]) -> int:
-    """Remove every referral and status that has all these labels, and return how many."""
-    if not labels:
-        raise ValueError("Name at least one label to forget.")
-    # In this order, so that one which ends meanwhile is found among the statuses.
-    ids = [key for key, each in store.scan(REFERRALS, page_size=_READ_AT_ONCE) if _has(each.actor, labels)]
-    ids += [key for key, each in store.scan(STATUSES) if _has(each.actor, labels)]
-    pages = (ids[start : start + _READ_AT_ONCE] for start in range(0, len(ids), _READ_AT_ONCE))
-    return sum(store.transact(partial(_forget, page)) for page in pages)
-
-
-def _forget(ids: list[str], tx: Transaction) -> int:
-    tx.prefetch([(table.name, key) for key in ids for table in (REFERRALS, STATUSES)])
-    count = 0
-    for key in ids:
-        if (referral := tx.get(REFERRALS, key)) is not None:
-            referrals.erase(tx, referral)
-        if (ended := tx.get(STATUSES, key)) is not None:
-            tx.delete(STATUSES, key)
-            tx.cancel_expiry(STATUSES, key, ended.expires_at)
-        if (found := referral or ended) is not None:
-            inboxes.forget(tx, found.actor, found.recipient)
-            count += 1
-    tx.erase = tx.replicate = True
-    return count
 
 
 def _has(actor: Actor, labels: Mapping[str, str]) -> bool:

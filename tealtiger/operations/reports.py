@@ -3,15 +3,16 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
-from tealtiger.checks.accounts import SPENT, USED, WARNED, agent_account
+from tealtiger.checks.account_names import agent_account
+from tealtiger.checks.accounts import SPENT, USED, WARNED
 from tealtiger.checks.agents import AGENTS, AgentState, agent_state
 from tealtiger.money import to_dollars
 from tealtiger.storage import BackendUnavailable
 from tealtiger.store.expiry import sweep_all
 from tealtiger.store.store import Store
 from tealtiger.store.tables import Freeze
-from tealtiger.store.transaction import Transaction
 
 _PAGE = 500
 
@@ -51,27 +52,35 @@ def spend(store: Store, account: str) -> float:
     return to_dollars(store.backend.counters([SPENT + account])[0])
 
 
-def agent_statuses(store: Store, names: list[str] | None) -> list[AgentStatus]:
+def agent_status(store: Store, name: str) -> AgentStatus:
     catch_up(store)
-    names = [name for name, _ in store.scan(AGENTS)] if names is None else names
-    statuses = []
-    for start in range(0, len(names), _PAGE):
-        page = names[start : start + _PAGE]
-        records = store.transact(partial(_read_records, page))
-        spent = store.backend.counters([SPENT + agent_account(name) for name in page])
-        used = store.backend.counters([USED + agent_account(name) for name in page])
-        statuses += [
-            _status(name, *record, *money)
-            for name, record, *money in zip(page, records, spent, used, strict=True)
-        ]
+    return _statuses(store, {name: store.transact(partial(agent_state, agent=name))})[0]
+
+
+def agent_page(store: Store, after: str, limit: int | None) -> list[AgentStatus]:
+    if limit is not None and limit < 1:
+        raise ValueError("A page holds at least one agent.")
+    catch_up(store)
+    records, statuses = (
+        islice(store.scan(AGENTS, after=after, page_size=min(limit or _PAGE, _PAGE)), limit),
+        [],
+    )
+    while page := dict(islice(records, _PAGE)):
+        statuses += _statuses(store, page)
     return statuses
 
 
-def _read_records(
-    names: list[str], tx: Transaction
-) -> list[tuple[AgentState, Freeze | None, tuple[int, ...]]]:
-    everyone = tx.namespace.freeze
-    return [(agent_state(tx, name), everyone, tx.get(WARNED, agent_account(name)) or ()) for name in names]
+def _statuses(store: Store, states: dict[str, AgentState]) -> list[AgentStatus]:
+    accounts, backend = [agent_account(name) for name in states], store.backend
+    warned = [
+        WARNED.load(record)[1] or () for record in backend.get([(WARNED.name, each) for each in accounts])
+    ]
+    spent, used = (backend.counters([kind + account for account in accounts]) for kind in (SPENT, USED))
+    everyone = store.offline().namespace.freeze
+    return [
+        _status(name, state, everyone, warnings, *money)
+        for (name, state), warnings, *money in zip(states.items(), warned, spent, used, strict=True)
+    ]
 
 
 def _status(

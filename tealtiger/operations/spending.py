@@ -5,23 +5,27 @@ are active and which digest governs each agent, so a limit that was edited away 
 """
 
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 from tealtiger.actions import GovernanceMode, Limit, Row, read_row
 from tealtiger.audit.trail import read_lines
-from tealtiger.checks.accounts import PUBLISHED, SPENT, Published, charge_for, day_account, session_account
+from tealtiger.checks.account_names import charge_for, day_account, names_of, session_account, sharer_of
+from tealtiger.checks.accounts import SPENT
+from tealtiger.checks.overrides import in_force
+from tealtiger.checks.published import PUBLISHED, Published
 from tealtiger.money import to_dollars
 from tealtiger.store.store import Store
+from tealtiger.store.transaction import Transaction
 
 RECENT_ENTRIES = 1000
 MAX_SESSIONS = 10
-_SCOPES = ("day", "session", "agent", "request")
+_ORDER = {"day": 0, "session": 1, "agent": 2, "request": 4}
 
 
 @dataclass(frozen=True, slots=True)
 class Spending:
     scope: str
-    """day, session, agent or request."""
+    """Who shares the limit, such as session or user. Else its period, or `request`."""
     name: str | None
     """That of the session or the agent."""
     spent: float | None
@@ -36,7 +40,7 @@ def recent_spending(store: Store) -> list[Spending]:
     """The day, then the latest sessions, then the limits on agents and on single requests."""
     decisions, now = _latest_decisions(store), store.now()
     sessions = list(dict.fromkeys(row.actor.session for row in decisions))[:MAX_SESSIONS]
-    limited = _limits_on(store, [row for row in decisions if row.actor.session in sessions], now)
+    limited = store.transact(partial(_limits_on, [row for row in decisions if row.actor.session in sessions]))
     totals = {day_account(now): ("day", None)} | {session_account(s): ("session", s) for s in sessions}
     accounts = [*totals, *(account for _, account in limited if account)]
     counters = store.backend.counters([SPENT + account for account in accounts])
@@ -44,12 +48,15 @@ def recent_spending(store: Store) -> list[Spending]:
     lines = []
     for (limit, account), row in limited.items():
         totals.pop(account, None)
-        name = {"session": row.actor.session, "agent": row.actor.agent}.get(limit.per)
+        name = "/".join(names_of(row.actor)[each] for each in limit.per) or None
         action = limit.effect if row.mode is GovernanceMode.ENFORCE else "flag"
-        scope, most = limit.period or limit.per, to_dollars(limit.most)
+        scope = "request" if limit.is_per_request else "/".join(limit.per) or limit.period or "all"
+        most = to_dollars(limit.most)
         lines.append(Spending(scope, name, spent.get(account), most, limit.policy_id, action))
     lines += [Spending(scope, name, spent[account]) for account, (scope, name) in totals.items()]
-    return sorted(lines, key=lambda line: (_SCOPES.index(line.scope), line.name or "", line.policy_id or ""))
+    return sorted(
+        lines, key=lambda line: (_ORDER.get(line.scope, 3), line.scope, line.name or "", line.policy_id or "")
+    )
 
 
 def _latest_decisions(store: Store) -> list[Row]:
@@ -63,17 +70,16 @@ def _latest_decisions(store: Store) -> list[Row]:
     return list(latest.values())
 
 
-def _limits_on(store: Store, decisions: list[Row], now_ms: int) -> dict[tuple[Limit, str], Row]:
+def _limits_on(decisions: list[Row], tx: Transaction) -> dict[tuple[Limit, str], Row]:
     """Each limit and its account, with the newest decision of an agent that it binds."""
     digests = {row.actor.agent: row.policy_digest for row in reversed(decisions)}
-    stored = {digest: store.read(PUBLISHED, [digest]) for digest in set(digests.values())}
     limited: dict[tuple[Limit, str], Row] = {}
     for row in decisions:
-        for published in stored[digests[row.actor.agent]]:
-            for bound in charge_for(
-                row.actor, _limits_of(published, row.actor.agent), published, now_ms
-            ).limits:
-                limited.setdefault(bound, row)
+        published = tx.fetch(PUBLISHED, digests[row.actor.agent]) or []
+        for limit, account in charge_for(
+            row.actor, _limits_of(published, row.actor.agent), published, tx.now
+        ).limits:
+            limited.setdefault((in_force(limit, sharer_of(limit, names_of(row.actor)), tx), account), row)
     return limited
 
 
@@ -82,10 +88,6 @@ def _limits_of(published: Published, agent: str) -> list[Limit]:
         CostLimit,  # Pydantic is slow to import, and most commands need none.
     )
 
-    # They are not validated again, since an earlier release accepted names that this one refuses.
-    written: list[dict[str, Any]] = [
-        {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
-        for fields in published
-    ]
-    policies = [CostLimit.model_construct(**fields) for fields in written]
+    written = ({name: value for name, value in fields.items() if name != "account"} for fields in published)
+    policies = map(CostLimit.model_validate, written)
     return [limit for policy in policies if policy.binds(agent) for limit in policy.limits()]

@@ -1,5 +1,7 @@
 """Attempts at deciding an action, with all that surrounds the step: expiry, outages and waits."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from time import monotonic
 
@@ -18,10 +20,12 @@ from tealtiger.actions import (
 from tealtiger.checks import approvals, holds, statuses
 from tealtiger.checks.context.check import ContextCheck
 from tealtiger.checks.holds import HoldKeeper, log_with_spend
+from tealtiger.checks.publishing import define
+from tealtiger.checks.pushed import CURRENT, CURRENT_KEY, PushedPolicies
 from tealtiger.checks.referrals import REFERRALS, announce_again
 from tealtiger.checks.resumption import Resumption, approved_call
 from tealtiger.pipeline.context import ContextPipeline
-from tealtiger.pipeline.policy_set import compile_policies
+from tealtiger.pipeline.policy_set import Following, PolicySet, compile_policies
 from tealtiger.pipeline.settlement import Settler
 from tealtiger.pipeline.step import Attempt, DecisionStep, Request, Wait, closing_step, entry_step
 from tealtiger.policies.catalog import ToolCatalog
@@ -33,7 +37,7 @@ from tealtiger.store.expiry import sweep
 from tealtiger.store.store import Store
 from tealtiger.store.transaction import Step, Transaction
 from tealtiger.store.waiting import log
-from tealtiger.store.writers import CommitInDoubt
+from tealtiger.store.writers import CommitInDoubt, harmless_twice
 
 _SWEEP_SECONDS = 10.0
 
@@ -48,16 +52,31 @@ class Pipeline:
         self.settler = Settler(store, self._quoter, self._keeper, settings)
         self._next_sweep = 0.0
         self.tools = ToolCatalog(engine.policies)
-        self.policies = compile_policies(engine, mode, self._quoter, self._keeper, settings, self.tools)
+        self.policies = compile_policies(engine, mode, self._quoter, self._keeper, settings, self.tools, None)
+        self.on_push: Callable[[PushedPolicies], None] = lambda _: None
+        """For a follower: it must end by calling `use` with that push's time."""
+        self._defined: PolicySet | None = None
 
-    def use(self, engine: Evaluator, mode: GovernanceMode) -> None:
+    def use(self, engine: Evaluator, mode: GovernanceMode, following: Following | None) -> None:
         """From the next attempt on. Raises PolicyError if a policy cannot fit the tools that are known."""
-        if engine is self.policies.engine and mode is self.policies.mode:
+        if (engine, mode, following) == (self.policies.engine, self.policies.mode, self.policies.following):
             return
         if engine is not self.policies.engine:
             self.tools.use(engine.policies)
-        self.policies = compile_policies(engine, mode, self._quoter, self._keeper, self.settings, self.tools)
+        self.policies = compile_policies(
+            engine, mode, self._quoter, self._keeper, self.settings, self.tools, following
+        )
         self.store.mode = mode
+        if self.policies.limits:  # Operators learn of them at the next sweep.
+            self._next_sweep = 0.0
+
+    def follow(self) -> None:
+        """Take up the latest push, other than by deciding an action."""
+        if self.policies.following is not None:
+            with suppress(BackendUnavailable):
+                self.store.transact(lambda tx: tx.get(CURRENT, CURRENT_KEY))
+            if pushed := _newer(self.store.last_seen(CURRENT, CURRENT_KEY), self.policies):
+                self.on_push(pushed)
 
     def begin(self, action: Action) -> Attempt:
         policies, now = self.policies, monotonic()
@@ -72,11 +91,12 @@ class Pipeline:
         return self._attempt(request)
 
     def retry(self, wait: Wait) -> Attempt:
-        request = replace(wait.request, started=monotonic())
-        if request.policies is not (policies := self.policies):
-            request = replace(request, policies=policies, verdict=policies.verdict(request.action))
         self._next_sweep = 0.0  # What it waits for may be the hold of a dead process.
-        return self._attempt(request)
+        return self._attempt(self._up_to_date(replace(wait.request, started=monotonic())))
+
+    def _up_to_date(self, request: Request) -> Request:
+        policies = self.policies
+        return request if request.policies is policies else _evaluated(replace(request, policies=policies))
 
     def has_waited_enough(self, wait: Wait) -> bool:
         """For a reviewer's answer."""
@@ -100,6 +120,11 @@ class Pipeline:
             if request.pending is not None:
                 request = self._with_edit(request, request.pending)
             for tx in self.store.transactions():
+                if request.policies.following and (
+                    pushed := _newer(tx.get(CURRENT, CURRENT_KEY), request.policies)
+                ):
+                    self.on_push(pushed)
+                    request = self._up_to_date(request)
                 attempt = sent = DecisionStep(request, tx).run()
             return self._carry_on(request, attempt)
         except BackendUnavailable as error:
@@ -135,7 +160,13 @@ class Pipeline:
 
     def _sweep(self) -> None:
         self._next_sweep = monotonic() + _SWEEP_SECONDS
-        if not self.store.backlog.waiting and sweep(self.store):
+        if self.store.backlog.waiting:
+            return
+        if (policies := self.policies) is not self._defined and policies.limits:
+            with harmless_twice():
+                self.store.transact(partial(define, policies.engine.digest, policies.limits))
+            self._defined = policies
+        if sweep(self.store):
             self._next_sweep = 0.0
 
     def _with_edit(self, request: Request, pending: Decision) -> Request:
@@ -190,6 +221,12 @@ class Pipeline:
         row.policy_digest, row.tool = policies.engine.digest, row.tool and policies.describer.name(row.tool)
         row.timestamp_ms = self.store.now()
         self.store.eventually(partial(log, row, policies.mode))
+
+
+def _newer(pushed: PushedPolicies | None, policies: PolicySet) -> PushedPolicies | None:
+    return (
+        pushed if pushed and policies.following and pushed.pushed_ms > policies.following.pushed_ms else None
+    )
 
 
 def _evaluated(request: Request) -> Request:

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from tealtiger.actions import Action, Actor, GovernanceAction, Row, strongest
 from tealtiger.cache import BoundedCache
-from tealtiger.checks.agents import frozen_objection
 from tealtiger.checks.context import audit_rows
 from tealtiger.checks.context.mutation import Caller, EntryFields, Mutation
 from tealtiger.checks.context.mutator import MutationDecision, Mutator, Screening
@@ -16,6 +15,7 @@ from tealtiger.checks.context.records import Header
 from tealtiger.checks.context.request_filter import RequestFilter
 from tealtiger.checks.context.taint import carry_over
 from tealtiger.checks.context.transcript import Transcript
+from tealtiger.checks.freezes import frozen_objection
 from tealtiger.items import Item, View
 from tealtiger.pipeline.policy_set import PolicySet
 from tealtiger.pipeline.step import UNAVAILABLE
@@ -53,7 +53,7 @@ class ContextPipeline:
             view, transcript = self._store.transact(step)
         except BackendUnavailable as error:
             # The messages are still in the history, so the first request after the outage takes them in.
-            frozen = frozen_objection(self._store.offline(), actor.agent)
+            frozen = frozen_objection(self._store.offline(), actor)
             if not (why := list(filter(None, [frozen, UNAVAILABLE if enforcing else None]))):
                 return View()
             return View(

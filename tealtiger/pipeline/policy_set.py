@@ -2,23 +2,33 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from tealtiger.actions import Action, GovernanceMode, Verdict
+from tealtiger.actions import Action, GovernanceMode, Limit, Verdict, Violation
 from tealtiger.audit.describe import Describer
 from tealtiger.checks import Check
 from tealtiger.checks.context.check import TrustCheck
 from tealtiger.checks.holds import HoldKeeper
 from tealtiger.checks.limits import Budgets
 from tealtiger.checks.loops import LoopCheck
-from tealtiger.policies.base import SharedStatePolicy, StatefulPolicy
+from tealtiger.policies.base import SharedStatePolicy, StatefulPolicy, default_id
 from tealtiger.policies.catalog import ToolCatalog
 from tealtiger.policies.context import RequireTrust
 from tealtiger.policies.evaluator import Evaluator
-from tealtiger.policies.limits import CostLimit, LoopLimit
-from tealtiger.policies.loading import default_id
+from tealtiger.policies.limits import CostLimit, LimitPolicy, LoopLimit
 from tealtiger.quotes import Quoter
 from tealtiger.settings import Settings
+
+
+@dataclass(frozen=True)
+class Following:
+    """For a guard that runs the policies which are pushed to its store."""
+
+    pushed_ms: int = 0
+    """Of the last push that it has taken up, or has failed to."""
+    refusal: Violation | None = None
+    """Denies every new action, while it has no set or could not load the latest."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,12 +48,21 @@ class PolicySet:
     flagging: Mapping[str | None, Check]
     """Those of them that only flag, and so must not block even when they fail."""
     tools: ToolCatalog
+    following: "Following | None" = None
+
+    @cached_property
+    def limits(self) -> dict[str, tuple[Limit, ...]]:
+        """By policy id."""
+        policies = (policy for policy in self.engine.policies if isinstance(policy, LimitPolicy))
+        return {policy.id or "": tuple(policy.limits()) for policy in policies}
 
     def verdict(self, action: Action) -> Verdict:
         engine = self.engine
         if self.observing:
             return engine.observe(action)
         verdict = engine.evaluate(action)
+        if self.following and self.following.refusal and action.call is None and not action.recalled:
+            verdict.violations = (self.following.refusal, *verdict.violations)
         if self.tools.misfits:
             verdict.violations = (*self.tools.objections(action), *verdict.violations)
         return verdict
@@ -56,6 +75,7 @@ def compile_policies(
     keeper: HoldKeeper,
     settings: Settings,
     tools: ToolCatalog,
+    following: Following | None,
 ) -> PolicySet:
     cost_limits = [_as_published(policy) for policy in engine.policies if isinstance(policy, CostLimit)]
     budgets = Budgets(engine.digest, cost_limits, mode, quoter, keeper, settings)
@@ -74,12 +94,14 @@ def compile_policies(
         checks,
         {each.id: checks[each.id] for each in engine.policies if each.id in checks and each.action == "flag"},
         tools,
+        following,
     )
 
 
 def _as_published(policy: CostLimit) -> dict[str, Any]:
     fields = policy.model_dump(include=CostLimit.model_fields.keys() - {"type"}, exclude_defaults=True)
-    return fields if policy.id == default_id(policy) else {**fields, "account": None}
+    has_part = policy.id != default_id(policy) and any(limit.is_short_form for limit in policy.limits())
+    return {**fields, "account": None} if has_part else fields
 
 
 def _check_of(policy: SharedStatePolicy) -> Check:

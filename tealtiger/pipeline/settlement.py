@@ -19,7 +19,8 @@ from tealtiger.actions import (
 )
 from tealtiger.audit import telemetry
 from tealtiger.checks import holds, statuses
-from tealtiger.checks.accounts import budget_name, warn_if_near
+from tealtiger.checks.account_names import limit_name
+from tealtiger.checks.accounts import warn_if_near
 from tealtiger.checks.caps import NO_USABLE_REPLY
 from tealtiger.checks.holds import HoldKeeper
 from tealtiger.pricing import cost_of, warn_unpriced
@@ -135,7 +136,7 @@ class Settler:
         if row.mode is not GovernanceMode.OBSERVE:  # Only now is it known what an uncapped call came to.
             for limit, account in charge.limits:
                 if not account and (cost or 0) > limit.most:
-                    remarks["BUDGET_EXCEEDED"] = f"The call cost more than the {budget_name(limit)}."
+                    remarks["BUDGET_EXCEEDED"] = f"The call cost more than the {limit_name(limit)}."
                     row.policy_ids = (*row.policy_ids, limit.policy_id)
         if reply.hit_cap and charge.cap is not None:
             remarks["OUTPUT_CAPPED"] = (

@@ -20,10 +20,10 @@ from tealtiger.actions import (
     strongest,
 )
 from tealtiger.checks import Check, approvals, holds, inboxes, statuses
-from tealtiger.checks.accounts import charge_for
-from tealtiger.checks.agents import FreezeCheck
+from tealtiger.checks.account_names import charge_for
 from tealtiger.checks.approvals import ApprovalCheck, BlockedApproval
 from tealtiger.checks.context.check import ContextCheck
+from tealtiger.checks.freezes import FreezeCheck
 from tealtiger.checks.holds import log_with_spend
 from tealtiger.checks.limits import PRICED_KINDS, LimitCheck
 from tealtiger.checks.resumption import Resumption, take_resolved

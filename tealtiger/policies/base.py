@@ -1,11 +1,13 @@
 """What every policy shares. A new type is one subclass."""
 
+import hashlib
 from collections.abc import Iterable
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, field_validator, model_validator
 
 from tealtiger.actions import Action, Effect, Kind, Objections, Violation
+from tealtiger.payload import encode
 from tealtiger.policies.fields import (
     ANY_CASE,
     ANY_ORDER,
@@ -173,3 +175,18 @@ class StatefulPolicy(SharedStatePolicy):
 
     def record(self, action: Action, fingerprint: str, tx: Transaction, passed: bool) -> None:
         """Note the action in `tx`, once its verdict is known."""
+
+
+def short_hash(data: object) -> str:
+    return hashlib.sha256(encode(data)).hexdigest()[:16]
+
+
+def policy_fields(policy: Policy) -> dict[str, Any]:
+    """Without the defaults, so that a release which adds a field leaves ids and digests alone."""
+    return {"type": policy.type, **policy.model_dump(exclude_defaults=True)}
+
+
+def default_id(policy: Policy) -> str:
+    """The id that a policy has when its author gave it none."""
+    fields = {name: value for name, value in policy_fields(policy).items() if name != "id"}
+    return f"{policy.type}-{short_hash(fields)[:10]}"

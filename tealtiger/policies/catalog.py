@@ -47,11 +47,16 @@ class ToolCatalog:
         tools = self._agents.get(agent)
         return tools.get(tool) if tools else None
 
+    def check(self, policies: Sequence[Policy]) -> None:
+        """Raises PolicyError if one cannot fit the tools that are known."""
+        agents = dict(self._agents)
+        self._report(_misfits(policies, agents, agents), may_raise=True)
+
     def use(self, policies: Sequence[Policy]) -> None:
         """Raises PolicyError, and keeps the earlier policies, if one cannot fit the tools that are known."""
         with self._lock:
+            self.check(policies)
             agents = dict(self._agents)
-            self._report(_misfits(policies, agents, agents), may_raise=True)
             self._policies, self.misfits = policies, {}
             self._report(_near_misses(policies, agents, agents))
 

@@ -1,6 +1,5 @@
 """Checks what a user wrote and turns it into policies, each with an id of its own."""
 
-import hashlib
 from collections.abc import Iterable, Mapping
 from os import PathLike
 from typing import Any, get_args
@@ -9,23 +8,15 @@ from pydantic import ValidationError
 
 from tealtiger.actions import Kind
 from tealtiger.names import suggest
-from tealtiger.payload import encode
-from tealtiger.policies.base import Policy, SharedStatePolicy
+from tealtiger.policies.base import Policy, SharedStatePolicy, default_id
+from tealtiger.policies.base import policy_fields as policy_fields
+from tealtiger.policies.base import short_hash as short_hash
 from tealtiger.policies.content import ContentPolicy
 from tealtiger.policies.errors import PolicyError, explain
 from tealtiger.policies.limits import LimitPolicy
 from tealtiger.policies.registry import policy_class
 
 DOCUMENT_KEYS = ("policies", "state", "$schema")
-
-
-def short_hash(data: object) -> str:
-    return hashlib.sha256(encode(data)).hexdigest()[:16]
-
-
-def policy_fields(policy: Policy) -> dict[str, Any]:
-    """Without the defaults, so that a release which adds a field leaves ids and digests alone."""
-    return {"type": policy.type, **policy.model_dump(exclude_defaults=True)}
 
 
 def split_document(document: object) -> tuple[list[object], Mapping[str, Any] | None]:
@@ -90,12 +81,6 @@ def _check_class(cls: type[Policy]) -> None:
 
 def _with_id(policy: Policy) -> Policy:
     return policy.model_copy(update={"id": policy.id or default_id(policy)})
-
-
-def default_id(policy: Policy) -> str:
-    """The id that a policy has when its author gave it none."""
-    fields = {name: value for name, value in policy_fields(policy).items() if name != "id"}
-    return f"{policy.type}-{short_hash(fields)[:10]}"
 
 
 def _label(source: object) -> str:

@@ -21,6 +21,7 @@ BUILT_IN = {
     "speaker": "names:Speaker",
     "tool_allowlist": "names:ToolAllowlist",
     "tool_blocklist": "names:ToolBlocklist",
+    "total_limit": "limits:TotalLimit",
 }
 ENTRY_POINT_GROUP = "tealtiger.policies"
 

@@ -8,10 +8,9 @@ T = TypeVar("T")
 
 # Listed, since the modules that define these tables may not be loaded yet.
 _BUILT_IN = (
-    "agents approved contexts costlimits ended entries estimates exposures holds inboxes latest marks"
-    " namespace pending"
-    " quotes rates referrals referred reminders resets seen slots statuses streaks warned writers"
-    " writings written"
+    "accounts agents approved contexts costlimits ended entries estimates exposures freezes holds inboxes "
+    "latest limits marks namespace overrides pending pushed pushes quotes rates referrals referred "
+    "reminders resets seen slots statuses streaks warned writers writings written "
 )
 
 

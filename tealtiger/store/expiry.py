@@ -5,11 +5,11 @@ from functools import partial
 from itertools import islice, takewhile
 from string import digits
 
-from tealtiger.storage import BackendUnavailable, Record
+from tealtiger.storage import Record
 from tealtiger.store.store import Store
 from tealtiger.store.tables import REMINDERS, TABLES, Reminder, Unreadable, timed_key
 from tealtiger.store.transaction import Transaction
-from tealtiger.store.writers import CommitInDoubt
+from tealtiger.store.writers import harmless_twice
 
 _PAGE = 100
 
@@ -18,12 +18,9 @@ logger = logging.getLogger("tealtiger")
 
 def sweep(store: Store) -> bool:
     """Do one page of what is due, and tell whether there may be more. Any process may, at any time."""
-    try:
+    with harmless_twice():
         # What waits in the outage file goes first, since it may settle a hold that is due.
         return store.backlog.write_filed() or _expire_page(store)
-    except CommitInDoubt as doubt:
-        # Sweeping twice is harmless, and the doubt is not about the caller's own batch.
-        raise BackendUnavailable(str(doubt)) from None
 
 
 def _expire_page(store: Store) -> bool:

@@ -106,6 +106,13 @@ class LastSeen(ForkAware):
                 old_ms, filed = change.made_ms - _COUNTERS_KEPT_MS, self._file.scan("counters", Count)
                 self._file.delete("counters", [name for name, count in filed if count.seen_ms < old_ms])
 
+    def forget(self, counters: list[str]) -> None:
+        self.save()
+        for name in counters:
+            self._counts.pop(name, None)
+        if self._file is not None:
+            self._file.delete("counters", counters)
+
     def _in_file_form(self, where: Key) -> object:
         value = self._store.restorable[where][1]
         return value.upgraded(self._store.hasher) if isinstance(value, Namespace) else value
@@ -128,7 +135,11 @@ def merged(table: Table[Any], stored: Any, seen: Any) -> Any:
     """The later of each group of fields, so that what an operator did since a loss stands."""
     if stored is None:
         return seen
-    return replace(stored, **{name: getattr(seen, name) for name in newer_fields(table, stored, seen)})
+    fields = {name: getattr(seen, name) for name in newer_fields(table, stored, seen)}
+    for name in (name for group in table.restored for name in group):
+        if isinstance(members := getattr(seen, name), frozenset):
+            fields[name] = members | getattr(stored, name)
+    return replace(stored, **fields)
 
 
 def _later(new: Change, old: Change) -> Change:

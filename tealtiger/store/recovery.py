@@ -17,7 +17,7 @@ from tealtiger.store.last_seen import Change, Count, LastSeen, merged
 from tealtiger.store.outage_file import OutageFile
 from tealtiger.store.tables import MISSING, NAMESPACE, NAMESPACE_KEY, TABLES, is_behind
 from tealtiger.store.transaction import Reader, Step, Transaction
-from tealtiger.store.writers import REMEMBERED_MS, CommitInDoubt
+from tealtiger.store.writers import REMEMBERED_MS, harmless_twice
 
 _REASON = "The store lost data. The freezes, budgets and spend that this machine had seen were put back."
 _WAIT_SECONDS = 1.0
@@ -59,8 +59,7 @@ class Recovery:
             self.seen.change = Change(commit.now_ms, tx.writer, tx.sequence)
         self._last_seen_ms = commit.now_ms
         namespace = self._store.last_seen(NAMESPACE, NAMESPACE_KEY)
-        assert namespace is not None
-        self.seen.note(namespace.reset_ms, commit.counters, commit.now_ms)
+        self.seen.note(namespace.reset_ms if namespace else 0, commit.counters, commit.now_ms)
 
     def needs_new_writer(self, tx: Transaction, conflict: Commit) -> bool:
         """After a loss, the writers' chains may be gone too. Taking a new writer then restores."""
@@ -81,7 +80,8 @@ class Recovery:
         if change.sequence and not answer.repeat and answer.now_ms < change.made_ms + REMEMBERED_MS:
             self._plan_restore(restores)
         if self._restores_due > self._restores:
-            self._restore()
+            with harmless_twice():
+                self._restore()
         return self._restores
 
     def _plan_restore(self, restores_before: int) -> None:
@@ -102,9 +102,6 @@ class Recovery:
                 self.seen.save()
                 hint = f" To start afresh, delete {self._file.path} with the store." if self._file else ""
                 logger.error("%s%s", _REASON, hint)
-        except CommitInDoubt as doubt:
-            # Restoring twice is harmless, and the doubt is not about the caller's own batch.
-            raise BackendUnavailable(str(doubt)) from None
         finally:
             self._lock.release()
 

@@ -98,6 +98,11 @@ class Store(Reader, ForkAware):
             self.backlog.keep_interrupted(tx, [step])
             raise
 
+    def forget_counters(self, names: list[str]) -> None:
+        """So that this machine keeps no trace of them."""
+        if self._recovery:
+            self._recovery.seen.forget(names)
+
     def offline(self) -> Transaction:
         """For running a step on the last values seen. A read that needs the backend raises."""
         reader = copy(self)

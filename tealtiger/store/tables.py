@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tealtiger.actions import Labels
 from tealtiger.storage import ABSENT, BackendMisconfigured, Record
 from tealtiger.store.chain import ChainHasher
 
@@ -35,8 +36,9 @@ class Table(Generic[T]):
     A table that is not `cached` is read with `tx.fetch`. Use that for large or sensitive values.
     `on_expiry(tx, key, value)` runs in the commit that deletes an expired record.
     `on_loss(tx, key, ms)` runs for each key once the store has lost data, with when it was last seen whole.
+    `on_forget(key, value, labels)` gives the step that removes a record, if it is stored under those labels.
     `restored` names the groups of fields that are put back after such a loss. The first field of each
-    group is the time of its last change, which only rises.
+    group is the time of its last change, which only rises. A frozenset among them only grows.
     """
 
     reserved_names: ClassVar[frozenset[str]] = frozenset()
@@ -49,6 +51,7 @@ class Table(Generic[T]):
         cached: bool = True,
         on_expiry: Callable[[Any, str, T], None] | None = None,
         on_loss: Callable[[Any, str, int], None] | None = None,
+        on_forget: Callable[[str, T, Labels], Callable[[Any], object] | None] | None = None,
         restored: tuple[tuple[str, ...], ...] = (),
     ) -> None:
         if not re.fullmatch("[a-z]+", name):
@@ -63,6 +66,7 @@ class Table(Generic[T]):
         self.cached = cached
         self.on_expiry = on_expiry
         self.on_loss = on_loss
+        self.on_forget = on_forget
         self.restored = restored
         self.decode = msgspec.json.Decoder(value_type).decode
         self._type_name: str = repr(value_type)
@@ -92,6 +96,7 @@ def timed_key(due_ms: int, name: str) -> str:
 class Freeze(Struct, frozen=True):
     reason: str
     since_ms: int
+    by: str | None = None
 
 
 class Namespace(Struct, frozen=True):
@@ -112,6 +117,11 @@ class Namespace(Struct, frozen=True):
     salt: bytes = b""
     prunings: int = 0
     """Each one ends all hash chains, so that a pruning need not carry those of dead writers."""
+    freeze_kinds: frozenset[tuple[str, ...]] = frozenset()
+    kinds_ms: int = 0
+    """What has been frozen besides agents, and when that last grew. Decisions look up nothing else."""
+    overrides_ms: int = 0
+    """When a limit was first overridden. Until then, decisions look up no override."""
 
     @classmethod
     def new(cls, hasher: ChainHasher) -> "Namespace":
@@ -154,6 +164,10 @@ def newer_fields(table: Table[Any], stored: object, seen: object) -> list[str]:
     return [name for group in newer for name in group]
 
 
-NAMESPACE = Table("namespace", Namespace, restored=(("freeze_ms", "freeze"), ("reset_ms",)))
+NAMESPACE = Table(
+    "namespace",
+    Namespace,
+    restored=(("freeze_ms", "freeze"), ("reset_ms",), ("kinds_ms", "freeze_kinds"), ("overrides_ms",)),
+)
 NAMESPACE_KEY = "self"
 REMINDERS = Table("reminders", Reminder, cached=False)

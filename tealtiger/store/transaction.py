@@ -6,12 +6,13 @@ read, so the usual transaction is one round trip and is never stale. On a confli
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from time import monotonic
 from typing import Any, TypeVar
 
 import msgspec
 
-from tealtiger.actions import GovernanceMode, Row
+from tealtiger.actions import GovernanceMode, Labels, Row, has_labels
 from tealtiger.cache import BoundedCache
 from tealtiger.storage import Backend, Batch, Commit, Key, Record
 from tealtiger.store.chain import ChainHasher, Writer
@@ -231,6 +232,18 @@ class Transaction(Batch, kw_only=True, gc=False):
         self.limits = {name: limit - self.adds[name] for name, limit in self.limits.items()}
         self.writes, self.adds, self.entries = {}, dict.fromkeys(self.adds, 0), []
         self.begin()
+
+
+def forget_by_labels(table: str) -> Callable[[str, Any, Labels], "Step | None"]:
+    """The `on_forget` of a table whose values have `labels`. A record ends as it would at its expiry."""
+
+    def remove(key: str, tx: Transaction) -> None:
+        if (value := tx.fetch(TABLES[table], key)) is not None:
+            tx.delete(TABLES[table], key)
+            if on_expiry := TABLES[table].on_expiry:
+                on_expiry(tx, key, value)
+
+    return lambda key, value, labels: partial(remove, key) if has_labels(value.labels, labels) else None
 
 
 def _bad_key(key: object) -> TypeError:

@@ -1,5 +1,8 @@
 """The store's memory of each writer: how it settles an unanswered commit, and when it ends."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from msgspec import Struct, json
 
 from tealtiger.storage import Backend, BackendUnavailable, Batch
@@ -30,6 +33,15 @@ class CommitInDoubt(BackendUnavailable):
     def __init__(self, message: str, tx: Transaction) -> None:
         super().__init__(message)
         self.sent = Sent.of(tx)
+
+
+@contextmanager
+def harmless_twice() -> Iterator[None]:
+    """For commits in the middle of other work, which must not take a doubt about them for its own."""
+    try:
+        yield
+    except CommitInDoubt as doubt:
+        raise BackendUnavailable(str(doubt)) from None
 
 
 class Lease(Struct, frozen=True, array_like=True):

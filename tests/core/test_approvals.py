@@ -8,7 +8,6 @@ from tealtiger import ReferralError
 from tealtiger.actions import Action, ToolFacts
 from tealtiger.checks import referrals
 from tealtiger.checks.agents import AGENTS
-from tealtiger.operations.referrals import forget_referrals
 from tealtiger.policies.tools import ToolSpec
 from tests.core.test_referrals import CAP, REVIEW, pay, run_resumed
 from tests.support.core import SSN, entries_with, guard_with, model_call, stored_bytes
@@ -272,7 +271,7 @@ def test_forgetting_a_label_removes_its_referrals_and_statuses(store_url):
     with guard.scope(labels={"user": "b", "tenant": "t"}):
         kept = pay(guard).decision_id
 
-    assert forget_referrals(guard.store, {"user": "a"}) == 3
+    assert guard.forget(labels={"user": "a"}) == 3
 
     for referral_id in ids:
         with pytest.raises(ReferralError, match="unknown"):

@@ -71,6 +71,25 @@ class Later(Wrapped):
         return answer
 
 
+class Clock(Wrapped):
+    """The same store, with a clock that a test can move."""
+
+    ahead_days = 0
+
+    def commit(self, batch):
+        answer = self.real.commit(batch)
+        answer.now_ms += round(self.ahead_days * 86_400_000)
+        return answer
+
+
+class Counting(Wrapped):
+    calls = 0
+
+    def __getattr__(self, name):
+        self.calls += callable(found := getattr(self.real, name))
+        return found
+
+
 def codes(guard):
     """All the reason codes on record, once the backlog is written."""
     wait_until(lambda: not guard.store.backlog.waiting)

@@ -198,7 +198,7 @@ class GovernedArbiter:
         is_referred = not decision.allowed and decision.action is GovernanceAction.REFER
         if is_referred and (scheduler := self.listener.scheduler_of(channel)):
             scheduler.referred[decision.decision_id] = deepcopy(as_sent)
-        status = TurnStatus.REFUSED if "AGENT_FROZEN" in decision.reason_codes else status_of(envelope)
+        status = TurnStatus.REFUSED if decision.actor_is_frozen else status_of(envelope)
         sign(self._guard, envelope, status, judged_under)
         return Allow()
 

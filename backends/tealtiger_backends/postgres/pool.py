@@ -4,7 +4,6 @@ import os
 import threading
 import time
 from collections.abc import Sequence
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from itertools import cycle
@@ -13,7 +12,7 @@ from weakref import WeakSet, WeakValueDictionary
 import psycopg
 
 from tealtiger.storage import BackendUnavailable, ForkAware, setup_lock
-from tealtiger_backends.background import in_background
+from tealtiger_backends.background import within
 from tealtiger_backends.postgres.connection import Argument, Connection, Crowded, Rows, connect
 from tealtiger_backends.rules import PATIENCE
 
@@ -118,21 +117,16 @@ class Pool(ForkAware):
         if time.monotonic() >= deadline:
             raise TimeoutError
         # libpq's timeout covers neither a name lookup nor a round of hosts, but a wait for a thread does.
-        opening = in_background(self._open_and_note)
-        try:
-            return opening.result(deadline - time.monotonic())
-        except TimeoutError:
-            opening.add_done_callback(self._keep_latecomer)
-            raise
+        return within(deadline - time.monotonic(), self._open_and_note, self._keep_latecomer)
 
     def _open_and_note(self) -> Connection:
         connection = self._connect()
         self._opened.add(connection)
         return connection
 
-    def _keep_latecomer(self, opening: Future[Connection]) -> None:
-        if not opening.exception() and not self._idle:
-            self._idle.append(opening.result())
+    def _keep_latecomer(self, connection: Connection) -> None:
+        if not self._idle:
+            self._idle.append(connection)
 
     def close(self) -> None:
         """Closes the idle connections. A backend that still uses the pool opens another."""

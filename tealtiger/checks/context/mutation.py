@@ -120,6 +120,7 @@ class Draft(Struct, frozen=True):
             expires_at=self.rules.expiry(source, tx.now, given.ttl),
             tool=given.tool,
             content=given.content,
+            labels=self.writer.labels,
         )
         return self._tainted(tx, entry)
 

@@ -10,7 +10,6 @@ from typing import Any
 from msgspec import Struct
 
 from tealtiger.actions import Actor, GovernanceAction, Row, Violation, new_id
-from tealtiger.checks.agents import frozen_objection
 from tealtiger.checks.context import audit_rows
 from tealtiger.checks.context.audit_rows import refusal
 from tealtiger.checks.context.mutation import Caller, Draft, EntryFields, Mutation
@@ -26,6 +25,7 @@ from tealtiger.checks.context.tables import (
     queue_of,
     standing_contexts,
 )
+from tealtiger.checks.freezes import frozen_objection
 from tealtiger.policies.context import Rules
 from tealtiger.store.transaction import Reader, Transaction
 
@@ -115,7 +115,7 @@ class Mutator:
     def objections(self, tx: Transaction) -> Sequence[Violation]:
         """Those that hold whatever the context has in it."""
         kind, rules = self._mutation.type, self._rules
-        if frozen := frozen_objection(tx, self._actor.agent):
+        if frozen := frozen_objection(tx, self._actor):
             return [frozen]
         if kind not in rules.mutations.allowed_mutations:
             return [refusal("UNAUTHORIZED_STATE_MUTATION", f"allowed_mutations does not list {kind!r}.")]
@@ -151,7 +151,7 @@ class Mutator:
 
     def _save(self, editor: ContextEditor, entry: Entry, evicted: list[str]) -> MutationDecision:
         if self._context == conversation_context(self._actor):
-            editor.keep_conversation()
+            editor.keep_conversation(self._actor.labels)
         editor.save()
         clean, code = self._rules.clean, _DONE[self._mutation.type]
         details = self._details() | {"source": clean(entry.source), "tokens": entry.tokens}

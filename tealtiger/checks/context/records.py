@@ -5,7 +5,7 @@ from typing import Any, Literal, get_args
 
 from msgspec import Struct
 
-from tealtiger.actions import TRUST_LEVELS
+from tealtiger.actions import TRUST_LEVELS, Labels
 from tealtiger.store.tables import NEVER
 
 Priority = Literal["low", "medium", "high", "critical"]
@@ -58,6 +58,8 @@ class Entry(Struct, frozen=True, array_like=True):
     content: str | None = None
     """None for a message: the agent's own history holds its text."""
     modifications: tuple[dict[str, Any], ...] = ()
+    labels: Labels = ()
+    """Those that its content was added under."""
 
     @property
     def effective_trust(self) -> int:
@@ -69,6 +71,7 @@ class Ended(Struct, frozen=True, array_like=True):
 
     entry: Entry
     expires_at: int
+    labels: Labels = ()
 
 
 class Slot(Struct, frozen=True, array_like=True, gc=False):
@@ -98,6 +101,8 @@ class Header(Struct, frozen=True, array_like=True):
     expires_at: int = NEVER
     borrowed: int = 0
     """The part of a conversation's `untracked` that its agent's standing contexts count as well."""
+    labels: Labels = ()
+    """Those of a conversation's last turn."""
 
     @property
     def tokens(self) -> int:
@@ -129,6 +134,7 @@ class Exposure(Struct, frozen=True, array_like=True):
 
     agents: dict[str, Reading] = {}
     expires_at: int = 0
+    labels: Labels = ()
 
 
 class Mark(Struct, frozen=True, array_like=True):

@@ -6,7 +6,6 @@ from itertools import compress, count
 from msgspec.structs import replace
 
 from tealtiger.actions import Actor, Violation
-from tealtiger.checks.agents import frozen_objection
 from tealtiger.checks.context import audit_rows
 from tealtiger.checks.context.fitting import (
     Contents,
@@ -29,6 +28,7 @@ from tealtiger.checks.context.tables import (
 )
 from tealtiger.checks.context.taint import reading_of, record_reading
 from tealtiger.checks.context.transcript import NewMessages, Transcript
+from tealtiger.checks.freezes import frozen_objection
 from tealtiger.items import Item, View, tokens_of
 from tealtiger.policies.context import Rules
 from tealtiger.store.transaction import Transaction
@@ -62,7 +62,7 @@ class RequestFilter:
         self._new: dict[int, Entry] = {}
 
     def run(self) -> View:
-        if frozen := frozen_objection(self._tx, self._actor.agent):
+        if frozen := frozen_objection(self._tx, self._actor):
             return self._refuse(frozen, binding=True)
         arrivals = self._take_in()
         pinned = {self._numbers[place] for place in self._pinned}
@@ -165,7 +165,7 @@ class RequestFilter:
             warning_threshold=rules.warning_threshold,
             last_request=self._tx.now,
         )
-        editor.keep_conversation()
+        editor.keep_conversation(self._actor.labels)
         editor.save()
         self._tx.put(LATEST, session_path(editor.name), editor.name)
         seen = {number: entry.content_hash for number, entry in self._new.items()}

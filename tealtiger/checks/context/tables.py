@@ -11,10 +11,10 @@ from urllib.parse import quote
 
 from msgspec.structs import replace
 
-from tealtiger.actions import Actor, event
+from tealtiger.actions import Actor, Labels, event
 from tealtiger.checks.context.records import IDLE_MS, VERIFIED, Ended, Entry, Exposure, Header, Mark, Slot
 from tealtiger.store.tables import NEVER, Table
-from tealtiger.store.transaction import Reader, Transaction
+from tealtiger.store.transaction import Reader, Transaction, forget_by_labels
 
 DEFAULT_SESSION = "default"
 
@@ -109,14 +109,14 @@ class ContextEditor:
         """Of a message that is no longer live, if taint starts at it."""
         taint = entry.taint
         if entry.content is None and taint and taint.entry_id == entry.id and taint.trust < VERIFIED:
-            self.tx.put(ENDED, entry.id, Ended(entry, self.tx.now + IDLE_MS))
+            self.tx.put(ENDED, entry.id, Ended(entry, self.tx.now + IDLE_MS, self.header.labels))
             self.tx.expire(ENDED, entry.id, self.tx.now + IDLE_MS)
 
-    def keep_conversation(self) -> None:
+    def keep_conversation(self, labels: Labels) -> None:
         """A conversation has no end that we could see, so it is forgotten once it has long been idle."""
         if self.header.expires_at == NEVER:
             self.tx.expire(CONTEXTS, self.name, self.tx.now + IDLE_MS)
-        self.change(expires_at=self.tx.now + IDLE_MS)
+        self.change(expires_at=self.tx.now + IDLE_MS, labels=labels or self.header.labels)
 
     def save(self) -> None:
         self.change(revision=self.tx.version)
@@ -146,6 +146,8 @@ def _entry_expired(tx: Transaction, key: str, entry: Entry) -> None:
     editor = ContextEditor(tx, entry.context)
     editor.drop(entry)
     editor.save()
+    if entry.expires_at > tx.now:  # It is being forgotten, which has an entry of its own.
+        return
     details = {"context": entry.context, "content_hash": entry.content_hash, "tokens": entry.tokens}
     actor, reason = Actor(entry.added_by), "An entry's time ran out."
     tx.log(event("context_change", actor, "CONTEXT_ENTRY_EXPIRED", reason, source="store", metadata=details))
@@ -160,13 +162,15 @@ def _conversation_expired(tx: Transaction, name: str, header: Header) -> None:
         tx.delete(LATEST, session_path(name))
 
 
-CONTEXTS = Table("contexts", Header, on_expiry=_conversation_expired)
-ENTRIES = Table("entries", Entry, cached=False, on_expiry=_entry_expired)
+CONTEXTS = Table("contexts", Header, on_expiry=_conversation_expired, on_forget=forget_by_labels("contexts"))
+ENTRIES = Table(
+    "entries", Entry, cached=False, on_expiry=_entry_expired, on_forget=forget_by_labels("entries")
+)
 SLOTS = Table("slots", Slot, cached=False)
 SEEN = Table("seen", dict[int, str], cached=False)
 """The number and hash of each message that a turn brought. They outlast the entries, which so stay gone."""
 LATEST = Table("latest", str, cached=False)
 """By `agent/session`, the context of the conversation that had the last model request."""
-ENDED = Table("ended", Ended, cached=False)
-EXPOSURES = Table("exposures", Exposure)
+ENDED = Table("ended", Ended, cached=False, on_forget=forget_by_labels("ended"))
+EXPOSURES = Table("exposures", Exposure, on_forget=forget_by_labels("exposures"))
 MARKS = Table("marks", Mark, cached=False)

@@ -76,9 +76,9 @@ def taint_below(tx: Transaction, actor: Actor, trust: int) -> Taint | None:
 
 def record_reading(tx: Transaction, actor: Actor, reading: Reading) -> None:
     ever = worst([reading.ever, reading.held, reading.unseen, from_others(tx, actor)])
-    _write(tx, actor.session, actor.conversation, actor.agent, replace(reading, ever=ever))
+    _write(tx, actor, replace(reading, ever=ever))
     if actor.parent_conversation and ever:
-        _pass_on(tx, ever, actor.session, actor.parent_conversation)
+        _pass_on(tx, ever, replace(actor, conversation=actor.parent_conversation))
 
 
 @storable("add_unseen")
@@ -92,12 +92,12 @@ def add_unseen(actor: Actor, taint: Taint, tx: Transaction) -> None:
 def carry_over(source: Actor, target: Actor, tx: Transaction) -> None:
     """All that was read in one conversation reaches every agent of another."""
     if taint := worst(reading.ever for reading in readings(tx, source).values()):
-        _pass_on(tx, taint, target.session, target.conversation)
+        _pass_on(tx, taint, target)
 
 
-def _pass_on(tx: Transaction, taint: Taint, session: str, conversation: str) -> None:
-    earlier = _read(tx, session, conversation).agents.get(_ELSEWHERE, _CLEAN)
-    _write(tx, session, conversation, _ELSEWHERE, Reading(ever=worst([earlier.ever, taint])))
+def _pass_on(tx: Transaction, taint: Taint, to: Actor) -> None:
+    earlier = _read(tx, to.session, to.conversation).agents.get(_ELSEWHERE, _CLEAN)
+    _write(tx, replace(to, agent=_ELSEWHERE), Reading(ever=worst([earlier.ever, taint])))
 
 
 def _exposure_key(session: str, conversation: str) -> str:
@@ -108,12 +108,17 @@ def _read(tx: Transaction, session: str, conversation: str) -> Exposure:
     return tx.get(EXPOSURES, _exposure_key(session, conversation)) or _NOBODY
 
 
-def _write(tx: Transaction, session: str, conversation: str, agent: str, reading: Reading) -> None:
+def _write(tx: Transaction, actor: Actor, reading: Reading) -> None:
     """It outlasts the conversation's entries, and is rewritten only on a change."""
-    exposure, key = _read(tx, session, conversation), _exposure_key(session, conversation)
+    agent, where = actor.agent, (actor.session, actor.conversation)
+    exposure, key = _read(tx, *where), _exposure_key(*where)
     if exposure.agents.get(agent) != reading or exposure.expires_at < tx.now + IDLE_MS:
         expires_at = tx.now + 2 * IDLE_MS
-        tx.put(EXPOSURES, key, Exposure({**exposure.agents, agent: reading}, expires_at))
+        tx.put(
+            EXPOSURES,
+            key,
+            Exposure({**exposure.agents, agent: reading}, expires_at, actor.labels or exposure.labels),
+        )
         if exposure is _NOBODY:
             tx.expire(EXPOSURES, key, expires_at)
 

@@ -1,23 +1,43 @@
+import shlex
 from typing import Annotated
 
 import typer
 
 from tealtiger.cli import output
 from tealtiger.cli.invocation import Invocation, command
-from tealtiger.display import dollars, spender
+from tealtiger.display import counted, dollars, read_time, spender
 from tealtiger.operations.controls import Controls
 from tealtiger.operations.freezing import name_warnings
-from tealtiger.operations.reports import BudgetState
+from tealtiger.operations.reports import AgentStatus, BudgetState
 from tealtiger.operations.spending import Spending, recent_spending
 
 app = typer.Typer(help="See and limit what agents spend.", no_args_is_help=True)
 
 Agent = Annotated[str | None, typer.Argument(help="An agent's name.")]
 Session = Annotated[str | None, typer.Option(help="A session, in place of an agent.")]
+After = Annotated[str, typer.Option(metavar="AGENT", help="List the agents that come after this one.")]
+PageSize = Annotated[int, typer.Option(min=1, help="How many agents to list.")]
+PAGE_SIZE = 200
+
+
+def page_of_agents(controls: Controls, after: str, limit: int) -> tuple[list[AgentStatus], str | None]:
+    """With the name that the next page comes after, if there is one."""
+    agents = controls.agents(after=after, limit=limit + 1)
+    if len(agents) <= limit:
+        return agents, None
+    last = agents[limit - 1].agent_id
+    output.warn([f"Only {limit} agents are listed. For the next ones, add --after {shlex.quote(last)}."])
+    return agents[:limit], last
 
 
 @command(app)
-def show(invocation: Invocation, agent: Agent = None, session: Session = None) -> None:
+def show(
+    invocation: Invocation,
+    agent: Agent = None,
+    session: Session = None,
+    after: After = "",
+    limit: PageSize = PAGE_SIZE,
+) -> None:
     """Show the spend and budget of one agent or of all, or the spend of a session."""
     if agent is not None and session is not None:
         raise ValueError("Name an agent or a session, not both.")
@@ -28,10 +48,10 @@ def show(invocation: Invocation, agent: Agent = None, session: Session = None) -
         elif agent is not None:
             _report_agent(invocation, controls, agent)
         elif invocation.as_json:
-            output.print_json([status.budget for status in controls.agents()])
+            output.print_json([status.budget for status in page_of_agents(controls, after, limit)[0]])
         else:
             print_spending(recent_spending(controls.store))
-            _print_budgets([status.budget for status in controls.agents()])
+            _print_budgets([status.budget for status in page_of_agents(controls, after, limit)[0]])
 
 
 @command(app, "set")
@@ -61,6 +81,22 @@ def reset(invocation: Invocation, agent: Agent = None, session: Session = None) 
             _report_agent(invocation, controls, agent)
         elif session is not None:
             _report_session(invocation, controls, session)
+
+
+@command(app)
+def prune(
+    invocation: Invocation,
+    before: Annotated[
+        str, typer.Option(help="Last used before this time, or longer ago than an age such as 7d.")
+    ],
+    limited: Annotated[
+        bool, typer.Option("--limited", help="Also those under a lasting limit, which then start from zero.")
+    ] = False,
+) -> None:
+    """Remove the counts of idle sessions and agents, and of past periods."""
+    with invocation.controls() as controls:
+        count = controls.prune_accounts(before=read_time(before, controls.store.now()), limited=limited)
+    invocation.report({"pruned": count}, f"Removed {counted(count, 'account')}.")
 
 
 def _warn_if_unused(controls: Controls, session: str) -> None:

@@ -2,7 +2,7 @@ import typer
 
 from tealtiger.actions import EVERYONE
 from tealtiger.cli import output
-from tealtiger.cli.commands.budget import print_spending
+from tealtiger.cli.commands.budget import PAGE_SIZE, After, PageSize, page_of_agents, print_spending
 from tealtiger.cli.invocation import Invocation, command
 from tealtiger.display import counted, dollars
 from tealtiger.operations.reports import AgentStatus
@@ -12,11 +12,12 @@ app = typer.Typer()
 
 
 @command(app)
-def status(invocation: Invocation) -> None:
+def status(invocation: Invocation, after: After = "", limit: PageSize = PAGE_SIZE) -> None:
     """Show freezes, spend and waiting referrals."""
     namespace = invocation.settings().namespace
     with invocation.controls() as controls:
-        agents, all_frozen, today = controls.agents(), controls.is_frozen(EVERYONE), controls.day_spend()
+        agents, next_after = page_of_agents(controls, after, limit)
+        all_frozen, today = controls.is_frozen(EVERYONE), controls.day_spend()
         counts, entries = controls.referral_counts(), len(controls.audit_trail)
         referrals, approved = counts["pending"], counts["approved"]
         spending = recent_spending(controls.store)
@@ -29,6 +30,7 @@ def status(invocation: Invocation) -> None:
             "approved_referrals": approved,
             "audit_entries": entries,
             "agents": agents,
+            "next_after": next_after,
             "spending": spending,
         },
         f"Namespace {namespace}: {dollars(today)} spent today, {counted(referrals, 'referral')} waiting,"

@@ -1,0 +1,82 @@
+"""Limits on calls and on the total of an argument. Unlike a cost, each is known before its call runs."""
+
+import json
+from datetime import UTC, datetime
+from decimal import ROUND_CEILING, Decimal, localcontext
+
+from tealtiger.actions import Action, Limit, Violation
+from tealtiger.checks.account_names import Sharer, limit_name, own_account, period_end, sharer_text
+from tealtiger.checks.accounts import SPENT, add_spend
+from tealtiger.checks.windows import Window
+from tealtiger.money import MAX_TOTAL, UNITS
+from tealtiger.policies.arguments import steps_of, values_at
+from tealtiger.policies.numbers import exact
+from tealtiger.store.transaction import Transaction
+
+_TOO_MUCH = MAX_TOTAL * UNITS["total"] + 1
+"""Stands for any amount that is above every limit."""
+
+
+class Counts:
+    """What one action would add, gathered while its limits are checked."""
+
+    def __init__(self) -> None:
+        self._windows: list[Window] = []
+        self._amounts: dict[str, int] = {}
+
+    def objection(self, limit: Limit, sharer: Sharer, action: Action, tx: Transaction) -> Violation | None:
+        if limit.window_seconds:
+            self._windows.append(window := Window(limit, window_key(limit, sharer), tx))
+            if not (seconds := window.seconds_until_room()):
+                return None
+            reason = f"The limit is {limit.most} calls in {limit.window_seconds:g} seconds."
+            return Violation(
+                limit.policy_id, limit.effect, "RATE_LIMIT_EXCEEDED", reason, 70, seconds, limit.patience
+            )
+        amount = 1 if limit.measure == "calls" else _amount_in(action.payload, limit.argument)
+        if amount is None:
+            return limit.failure(
+                "AMOUNT_INVALID", f"Argument {limit.argument!r} must be a number that is 0 or more."
+            )
+        account = own_account(limit, sharer, tx.now)
+        # A limit that only flags lets any amount through, and the counter must still hold the sum.
+        if tx.has_room(SPENT + account, amount, 8 * _TOO_MUCH):
+            self._amounts[account] = amount
+        if tx.has_room(SPENT + account, amount, limit.most):
+            return None
+        code = "RATE_LIMIT_EXCEEDED" if limit.measure == "calls" else "TOTAL_EXCEEDED"
+        name = limit_name(limit) + sharer_text(sharer)
+        reason = f"This call would pass the {name}. {when_it_ends(limit, tx.now)}"
+        seconds = (period_end(limit.period, tx.now) - tx.now) / 1000 if limit.period else 0.0
+        return Violation(limit.policy_id, limit.effect, code, reason, 70, seconds, limit.patience)
+
+    def add(self, tx: Transaction) -> None:
+        for window in self._windows:
+            window.add_call()
+        for account, amount in self._amounts.items():
+            add_spend(tx, account, amount)
+
+
+def window_key(limit: Limit, sharer: Sharer) -> str:
+    is_plain = limit.per in ((), ("agent",), ("session",))
+    return json.dumps([limit.policy_id, "".join(sharer.values()) if is_plain else sharer])
+
+
+def when_it_ends(limit: Limit, now_ms: int) -> str:
+    if limit.period is None:
+        return "It lasts until it is reset with reset_limit."
+    ends = datetime.fromtimestamp(period_end(limit.period, now_ms) // 1000, UTC)
+    return f"It starts again at {ends:%Y-%m-%d %H:%M} UTC."
+
+
+def _amount_in(arguments: object, path: str) -> int | None:
+    """The sum of the values at a path, rounded up to whole units. None if any is no amount."""
+    is_a_name = isinstance(arguments, dict) and path in arguments  # A name may hold a dot.
+    total = 0
+    for value in values_at(arguments, (path,) if is_a_name else steps_of(path)):
+        number = exact(value)
+        if number is None or number < 0:
+            return None
+        with localcontext(prec=40, rounding=ROUND_CEILING):
+            total += int((Decimal(min(number, MAX_TOTAL + 1)) * UNITS["total"]).to_integral_value())
+    return min(total, _TOO_MUCH)

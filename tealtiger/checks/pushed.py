@@ -1,0 +1,57 @@
+"""The policy set that has been pushed to a store, and those before it."""
+
+from msgspec import Struct
+
+from tealtiger.actions import EVERYONE, Actor, operators_act
+from tealtiger.store.tables import Table, timed_key
+from tealtiger.store.transaction import Transaction
+
+CURRENT_KEY = "current"
+VERSIONS_KEPT = 100
+
+
+class PushedPolicies(Struct, frozen=True):
+    version: int
+    digest: str
+    document: str
+    """A policy file, as JSON."""
+    pushed_ms: int
+    by: str | None = None
+    restores: int | None = None
+    """The version that a rollback took it from."""
+
+
+CURRENT = Table(
+    "pushed", PushedPolicies, restored=(("pushed_ms", "version", "digest", "document", "by", "restores"),)
+)
+"""Each decision of a follower checks it, so a push holds from the next one."""
+HISTORY = Table("pushes", PushedPolicies, cached=False)
+
+
+def push(digest: str, document: str, by: str | None, restores: int | None, tx: Transaction) -> PushedPolicies:
+    last = tx.get(CURRENT, CURRENT_KEY) or PushedPolicies(0, "", "", 0)
+    pushed = PushedPolicies(last.version + 1, digest, document, tx.later_than(last.pushed_ms), by, restores)
+    tx.put(CURRENT, CURRENT_KEY, pushed)
+    tx.put(HISTORY, _key(pushed.version), pushed)
+    tx.delete(HISTORY, _key(max(0, pushed.version - VERSIONS_KEPT)))
+    tx.replicate = True
+    reason = f"Version {pushed.version} was pushed" + (
+        f", which restores version {restores}." if restores else "."
+    )
+    tx.log(operators_act("policy", Actor(EVERYONE), "POLICIES_PUSHED", reason, by, policy_digest=digest))
+    return pushed
+
+
+def roll_back(version: int | None, by: str | None, tx: Transaction) -> PushedPolicies:
+    """By default to the set before the current one, so that each rollback goes one further."""
+    if (current := tx.fetch(CURRENT, CURRENT_KEY)) is None:
+        raise ValueError("No policies have been pushed, so there is nothing to roll back.")
+    wanted = (current.restores or current.version) - 1 if version is None else version
+    if (earlier := tx.fetch(HISTORY, _key(wanted))) is None:
+        which = "earlier version" if version is None else f"version {version!r}"
+        raise ValueError(f"The history has no {which}. The current one is {current.version}.")
+    return push(earlier.digest, earlier.document, by, earlier.restores or earlier.version, tx)
+
+
+def _key(version: int) -> str:
+    return timed_key(version, "")

@@ -1,0 +1,180 @@
+"""The operator's side of limits: what is used, overrides, resets, and pruning idle accounts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from itertools import islice
+
+from tealtiger.actions import EVERYONE, Actor, Limit, Row, operators_act
+from tealtiger.checks import accounts, windows
+from tealtiger.checks.account_names import Sharer, accounts_of, period_end, sharer_of, sharer_text
+from tealtiger.checks.accounts import ACCOUNTS, SPENT, USED, LastUse
+from tealtiger.checks.counts import window_key
+from tealtiger.checks.overrides import in_force, set_override
+from tealtiger.checks.published import DEFINITIONS, PUBLISHED, Definition
+from tealtiger.money import UNITS, amount_text, to_units
+from tealtiger.names import check_by, check_name, suggest
+from tealtiger.operations.reports import catch_up
+from tealtiger.scope import check_labels
+from tealtiger.store.store import Store
+from tealtiger.store.transaction import Transaction
+
+_PAGE = 500
+
+
+@dataclass(frozen=True, slots=True)
+class LimitState:
+    """In the limit's own measure: dollars, calls or its argument's unit."""
+
+    policy_id: str
+    labels: dict[str, str]
+    used: float
+    limit: float
+    remaining: float
+    held: float
+    """Set aside for calls in flight."""
+    resets_at: datetime | None
+    """The end of the period, or when a window next has more room. None if it lasts until it is reset."""
+    overridden: bool
+
+
+class LimitControls:
+    """A limit is named by its policy's id, and `labels` gives what its `per` names."""
+
+    store: Store
+
+    def limit_state(self, policy_id: str, labels: Mapping[str, str] | None = None) -> LimitState:
+        """How much of a limit one user, tenant, agent or other sharer has used."""
+        catch_up(self.store)
+        return self.store.transact(partial(_state, *self._find(policy_id, labels)))
+
+    def set_limit(
+        self, policy_id: str, labels: Mapping[str, str] | None, limit: float | None, *, by: str | None = None
+    ) -> None:
+        """Give one sharer its own limit, in every period and process. None returns it to the policy's."""
+        found, sharer, _ = self._find(policy_id, labels)
+        most = None if limit is None else to_units(found.measure, limit)
+        now = (
+            "the policy's again"
+            if most is None
+            else f"now {amount_text(found.measure, most, found.argument)}"
+        )
+        row = partial(
+            _entry, found, sharer, "LIMIT_SET", f"The limit{sharer_text(sharer)} is {now}.", check_by(by)
+        )
+
+        def step(tx: Transaction) -> None:
+            set_override(policy_id, found.measure, sharer, most, tx)
+            tx.log(row())
+
+        self.store.transact(step)
+
+    def reset_limit(
+        self, policy_id: str, labels: Mapping[str, str] | None = None, *, by: str | None = None
+    ) -> None:
+        """Start one sharer's count from zero. An override stays."""
+        self.store.transact(partial(_reset, *self._find(policy_id, labels), check_by(by)))
+
+    def prune_accounts(self, *, before: datetime, limited: bool = False, by: str | None = None) -> int:
+        """Remove the counts of sessions, agents and past periods that were last used before a time.
+
+        One that a limit still binds is kept. With `limited`, only agents' budgets and current periods are.
+        Returns how many were removed.
+        """
+        store, before_ms, by = self.store, before.timestamp() * 1000, check_by(by)
+        catch_up(store)
+        kinds = set() if limited else {"limit", *accounts.limited_kinds(store)}
+        idle, count = (item for item in store.scan(ACCOUNTS) if item[1].used_ms < before_ms), 0
+        while page := dict(islice(idle, _PAGE)):
+            count += store.transact(partial(_prune, page, kinds))
+        if count:
+            row = operators_act(
+                "budget", Actor(EVERYONE), "ACCOUNTS_PRUNED", f"{count} idle accounts were removed.", by
+            )
+            store.transact(lambda tx: tx.log(row))
+        return count
+
+    def _definition(self, policy_id: str) -> Definition:
+        for definition in self.store.read(DEFINITIONS, [policy_id]):
+            return definition
+        known = [name for name, _ in self.store.scan(DEFINITIONS)]
+        hint = suggest(policy_id, known) if known else "No guard with a limit has acted yet."
+        raise ValueError(f"There is no limit with the id {policy_id!r}. {hint}")
+
+    def _usual_session(self) -> str:
+        return "default"
+
+    def _find(self, policy_id: str, labels: Mapping[str, str] | None) -> tuple[Limit, Sharer, str]:
+        """The limit, its sharer, and the digest of its policy set."""
+        definition = self._definition(check_name("policy_id", policy_id))
+        given = dict(check_labels({} if labels is None else labels))
+        limits = [limit for limit in definition.limits if not limit.is_per_request]
+        # A mistyped label must not reach the limit that everyone shares.
+        for limit in (
+            limit for limit in limits if given.keys() >= {*limit.per} and bool(limit.per) == bool(given)
+        ):
+            sharer = sharer_of(limit, {"session": self._usual_session(), **given})
+            assert sharer is not None
+            return limit, sharer, definition.digest
+        if not limits:
+            raise ValueError(f"The limit {policy_id!r} is on each request, so it keeps no count.")
+        needed = " or ".join(str(dict.fromkeys(limit.per, "...")) for limit in limits)
+        raise ValueError(f"The limit {policy_id!r} needs labels such as {needed}.")
+
+
+def _accounts(limit: Limit, sharer: Sharer, digest: str, tx: Transaction) -> list[str]:
+    return accounts_of(limit, sharer, tx.fetch(PUBLISHED, digest) or [], tx.now)
+
+
+def _state(limit: Limit, sharer: Sharer, digest: str, tx: Transaction) -> LimitState:
+    most, unit = in_force(limit, sharer, tx).most, UNITS[limit.measure]
+    if limit.window_seconds:
+        spent, ends_ms = windows.Window(limit, window_key(limit, sharer), tx).calls()
+        used = spent
+        tx.discard_changes()  # The limit may be an old one, which must not date the window anew.
+    else:
+        account, ends_ms = _accounts(limit, sharer, digest, tx)[0], period_end(limit.period, tx.now)
+        spent, used = tx.store.backend.counters([SPENT + account, USED + account])
+    amounts = [
+        each / unit if unit > 1 else each
+        for each in (spent, most, max(0, most - spent), max(0, used - spent))
+    ]
+    ends = datetime.fromtimestamp(ends_ms / 1000, UTC) if ends_ms else None
+    return LimitState(
+        limit.policy_id, sharer, amounts[0], amounts[1], amounts[2], amounts[3], ends, most != limit.most
+    )
+
+
+def _reset(limit: Limit, sharer: Sharer, digest: str, by: str | None, tx: Transaction) -> None:
+    if limit.window_seconds:
+        windows.clear(window_key(limit, sharer), tx)
+        had = ""
+    else:
+        spent = accounts.reset(list(dict.fromkeys(_accounts(limit, sharer, digest, tx))), tx)
+        had = f" from {amount_text(limit.measure, spent, limit.argument)}"
+    tx.log(_entry(limit, sharer, "LIMIT_RESET", f"The count{sharer_text(sharer)} was reset{had}.", by))
+
+
+def _entry(limit: Limit, sharer: Sharer, code: str, reason: str, by: str | None) -> Row:
+    labels = dict(sharer)
+    who = [
+        labels.pop("agent", EVERYONE),
+        labels.pop("session", "default"),
+        labels.pop("conversation", "default"),
+    ]
+    actor = Actor(who[0], who[1], who[2], labels=tuple(labels.items()))
+    return operators_act("budget", actor, code, reason, by, policy_ids=(limit.policy_id,))
+
+
+def _prune(page: dict[str, LastUse], limited: set[str], tx: Transaction) -> int:
+    tx.prefetch([(ACCOUNTS.name, account) for account in page] + accounts.records_beside(page))
+    idle = {
+        account: last
+        for account, last in page.items()
+        if tx.get(ACCOUNTS, account) == last and not accounts.still_binds(account, limited, tx)
+    }
+    if idle:
+        accounts.remove(idle, tx)
+        accounts.note_reset(tx)
+    return len(idle)
