@@ -6,6 +6,7 @@ are active and which digest governs each agent, so a limit that was edited away 
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from tealtiger.actions import GovernanceMode, Limit, Row, read_row
 from tealtiger.audit.trail import read_lines
@@ -88,6 +89,11 @@ def _limits_of(published: Published, agent: str) -> list[Limit]:
         CostLimit,  # Pydantic is slow to import, and most commands need none.
     )
 
-    written = ({name: value for name, value in fields.items() if name != "account"} for fields in published)
-    policies = map(CostLimit.model_validate, written)
+    # They are not validated again, since an earlier release accepted names that this one refuses.
+    policies = [CostLimit.model_construct(**dict(map(_as_field, fields.items()))) for fields in published]
     return [limit for policy in policies if policy.binds(agent) for limit in policy.limits()]
+
+
+def _as_field(stored: tuple[str, Any]) -> tuple[str, Any]:
+    name, value = stored
+    return name, tuple(value) if isinstance(value, list) else (value,) if name == "per" else value

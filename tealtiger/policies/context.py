@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 import durationpy
-from pydantic import BaseModel, BeforeValidator, Field, StrictBool, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer, StrictBool, ValidationError
 
 from tealtiger.actions import TRUST_LEVELS, TrustLevel
 from tealtiger.policies.base import Policy, SharedStatePolicy, ToolPolicy
@@ -42,7 +42,11 @@ def _milliseconds(duration: object) -> int:
     return round(seconds * 1000)
 
 
-Duration = Annotated[int, BeforeValidator(_milliseconds, json_schema_input_type=str)]
+Duration = Annotated[
+    int,
+    BeforeValidator(_milliseconds, json_schema_input_type=str),
+    PlainSerializer("{}ms".format, when_used="json"),
+]
 
 
 class Section(BaseModel):

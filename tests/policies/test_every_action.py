@@ -17,6 +17,7 @@ BROKEN_BY_A_SECOND_CALL = {
     "prompt_injection_block": {},
     "rate_limit": {"max_calls": 1, "window_seconds": 600, "on_exceeded": "deny"},
     "secret_detection": {},
+    "total_limit": {"tools": ["pay"], "argument": "amount", "max": 600},
     "tool_allowlist": {"allowed": []},
     "tool_blocklist": {"blocked": ["*"]},
 }
@@ -34,7 +35,11 @@ def pay(guard):
 
 
 def test_no_type_is_left_out():
-    assert BUILT_IN.keys() - BROKEN_BY_A_SECOND_CALL.keys() == {"speaker", "require_trust"}
+    assert BUILT_IN.keys() - BROKEN_BY_A_SECOND_CALL.keys() == {
+        "speaker",
+        "require_trust",
+        "record_arguments",
+    }
 
 
 @pytest.mark.parametrize("scope", SCOPES, ids=str)

@@ -68,7 +68,7 @@ MISTAKES = [
     ({"type": "tool_allowlist", "allowed": ["a"], "stages": ["message"]}, "never judges a message"),
     ({"type": "tool_blocklist", "blocked": []}, "'blocked': It must not be empty"),
     ({"type": "tool_blocklist", "blocked": ["shell, delete"]}, "holds a comma"),
-    ({"type": "cost_limit"}, "Give max_per_session"),
+    ({"type": "cost_limit"}, "Give max, max_per_session"),
     ({"type": "cost_limit", "max_per_session": float("nan")}, "'max_per_session': Input should be a finite"),
     ({"type": "cost_limit", "max_per_day": float("inf")}, "'max_per_day'"),
     ({"type": "cost_limit", "max_per_day": -1}, "'max_per_day'"),

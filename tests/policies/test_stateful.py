@@ -148,7 +148,7 @@ def test_a_bad_key_or_number_fails_only_its_own_check(store_url, mode):
 
     assert allowed == {mode == "MONITOR"}
     assert [entry.reason_codes for entry in guard.audit_trail] == [["ENGINE_ERROR"]] * len(SLIPS)
-    assert guard.store.backend.counters(["rows"]) == [0] and not guard.store.backend.scan("reminders")
+    assert guard.store.backend.counters(["rows"]) == [0] and not reminders(guard)
     assert guard.check_tool("clerk", "search").allowed
 
 
@@ -164,7 +164,7 @@ def test_a_reminder_that_cannot_be_decoded_stops_nothing(store_url, damaged):
     writes = {("reminders", timed_key(0, "paidinvoices/7")): damaged, (PAID.name, "7"): b'{"expires_at":0}'}
     guard.store.backend.commit(Batch("someone", 1, writes=writes))
     assert guard.check_tool("clerk", "pay").allowed
-    assert not guard.store.backend.scan("reminders") and not list(guard.store.scan(PAID))
+    assert not reminders(guard) and not list(guard.store.scan(PAID))
 
 
 class NeedsRecord(StatefulPolicy):
@@ -184,7 +184,7 @@ def test_it_is_judged_on_what_the_store_holds_and_not_on_an_empty_cache(store_ur
 def test_a_record_that_cannot_expire_stops_nothing():
     guard, notes = guard_with(), Table("plainnotes", str)
     guard.store.transact(lambda tx: (tx.put(notes, "a", "text"), tx.expire(notes, "a", 0)))
-    assert guard.check_tool("clerk", "pay").allowed and not guard.store.backend.scan("reminders")
+    assert guard.check_tool("clerk", "pay").allowed and not reminders(guard)
 
 
 @pytest.mark.parametrize(("name", "error"), [("paidinvoices", "is taken"), ("My table", "one word")])
@@ -199,3 +199,9 @@ def test_no_table_of_ours_can_be_shared_even_with_the_same_type():
     for name in ours:
         with pytest.raises(ValueError, match="taken by TealTiger"):
             Table(name, int)
+
+
+def reminders(guard):
+    """Apart from those that every guard has."""
+    keys = [key for key, _ in guard.store.backend.scan("reminders")]
+    return [key for key in keys if not key[14:].startswith(("writers/", "accounts/"))]
