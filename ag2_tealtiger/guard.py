@@ -45,6 +45,19 @@ class TealTigerGuard(Governor):
 
         return v1.plugin(self, Scope.named(**names))
 
+    async def resume(self, agent: "ConversableAgent | Agent[Any]", decision_id: str, **options: Any) -> Any:
+        """Run an approved referral now, under its own session, conversation and labels, and give the reply.
+
+        In AG2 1.x the options are those of `ask`. In Classic they are `messages` and `executor`.
+        """
+        return await _adapter_for(agent).resume(self, agent, decision_id, **options)
+
+    def resume_blocking(self, agent: "ConversableAgent", decision_id: str, **options: Any) -> str:
+        """`resume` for a Classic agent, in a program that is not async."""
+        if not hasattr(adapter := _adapter_for(agent), "resume_blocking"):
+            raise TypeError("An AG2 1.x agent is resumed with `await guard.resume(agent, id)`.")
+        return str(adapter.resume_blocking(self, agent, decision_id, **options))
+
     def attach_hub(self, hub: "Hub", *, turn_timeout: float = 120.0) -> None:
         """Govern the messages and speakers of an AG2 1.x network hub. A silent speaker loses its turn."""
         from ag2_tealtiger import v1

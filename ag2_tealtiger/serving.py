@@ -14,6 +14,7 @@ from ag2_tealtiger.names import valid_name
 _SERVERS: dict[tuple[str, str], Callable[[Mapping[str, Any]], object]] = {
     ("ag2.ag_ui.stream", "run_stream"): lambda local: local["command"].incoming.thread_id,
     ("ag2.a2a.executor", "_run_one_turn"): lambda local: local["context_id"],
+    ("ag2.a2ui.a2a.executor", "_run_one_turn"): lambda local: local["context_id"],
     ("autogen.ag_ui.adapter", "run_stream"): lambda local: local["command"].incoming.thread_id,
     ("autogen.a2a.agent_executor", "execute"): lambda local: local["task"].context_id,
 }

@@ -8,5 +8,6 @@ if find_spec("autogen") is None:
 from autogen import ConversableAgent
 
 from ag2_tealtiger.classic.patches import attach, detach
+from ag2_tealtiger.classic.resuming import resume, resume_blocking
 
-__all__ = ["ConversableAgent", "attach", "detach"]
+__all__ = ["ConversableAgent", "attach", "detach", "resume", "resume_blocking"]

@@ -184,6 +184,9 @@ class Chat:
         self.parent = enclosing_turn()
         self.scope: Scope = self.parent.chat.scope if self.parent else NO_SCOPE
         self.conversation = _conversation_id(self.parent, pair)
+        self.works_for: tuple[str, ...] = ()
+        self.bound_by: tuple[str, ...] = ()
+        """As in `Action`, for resumed work whose outer chats are over."""
         self.turns = 0
         self.is_async = False
         self.is_resuming = False
@@ -262,7 +265,7 @@ class Chat:
 
     def identity(self, guard: Governor, agent: Agent | str) -> Identity:
         """In a nested chat, an unattached agent is bound by those above, up to the nearest attached one."""
-        identity = Identity(guard, self.actor(guard, agent))
+        identity = Identity(guard, self.actor(guard, agent), self.works_for, self.bound_by)
         is_bound = guard_of(agent) is None
         for turn in self.outer_turns():
             employer = turn.payer or turn.agent

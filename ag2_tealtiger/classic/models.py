@@ -177,6 +177,16 @@ def _denied(wrapper: Any, denial: str) -> Any:
 
 def _approved(turn: ClassicTurn, resumed: Resumed) -> Any:
     """What a reviewer has approved, as the model's answer. None when there are only notices."""
+    proposal = proposal_of(resumed)
+    turn.approved_code = proposal["content"] if proposal else None
+    if proposal is not None and "tool_calls" in proposal:
+        return _completion(proposal)
+    text = turn.approved_code or resumed.reply
+    return None if text is None else _completion(text)
+
+
+def proposal_of(resumed: Resumed) -> Message | None:
+    """The approved calls and code, as a message of their agent's."""
     calls, code = [], []
     for call in resumed.calls:
         if call.tool == CODE_TOOL and (markdown := as_markdown(call.arguments)):
@@ -184,11 +194,8 @@ def _approved(turn: ClassicTurn, resumed: Resumed) -> Any:
         else:
             function = {"name": call.tool, "arguments": as_text(call.arguments)}
             calls.append({"id": call.call_id, "type": "function", "function": function})
-    turn.approved_code = "\n".join(code) or None
-    if calls:
-        return _completion({"role": "assistant", "content": turn.approved_code, "tool_calls": calls})
-    text = turn.approved_code or resumed.reply
-    return None if text is None else _completion(text)
+    proposal: Message = {"role": "assistant", "content": "\n".join(code) or None}
+    return {**proposal, "tool_calls": calls} if calls else proposal if code else None
 
 
 def _completion(reply: Message | str) -> Any:

@@ -5,7 +5,8 @@ straight through outside a governed chat. The other rows wrap one governed objec
 cover a subclass's override, and a wrapper such as AG2's tracing.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial, update_wrapper
 from typing import Any, NamedTuple
 
@@ -191,6 +192,18 @@ def detach(guard: Governor, agent: Agent) -> None:
             released += chat.members
     for member in reversed(dict.fromkeys(released)):  # agents can share an executor, wrapped by each in turn
         _unwrap_if_idle(member)
+
+
+@contextmanager
+def wrapped(agent: Agent) -> Iterator[None]:
+    """For an agent that does a governed one's work outside any chat."""
+    was_wrapped = binding_of(agent).is_wrapped
+    _wrap_agent(agent)
+    try:
+        yield
+    finally:
+        if not was_wrapped:
+            _unwrap_if_idle(agent)
 
 
 def _wrap_both(chat: Chat, one: Agent, other: Agent) -> None:

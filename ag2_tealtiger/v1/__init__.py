@@ -11,5 +11,6 @@ except (ImportError, AttributeError) as error:
     ) from error
 
 from ag2_tealtiger.v1.attaching import attach, attach_hub, detach, plugin
+from ag2_tealtiger.v1.resuming import resume
 
-__all__ = ["attach", "attach_hub", "detach", "plugin"]
+__all__ = ["attach", "attach_hub", "detach", "plugin", "resume"]

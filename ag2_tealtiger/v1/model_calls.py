@@ -27,9 +27,10 @@ from ag2.utils import MODEL_CONFIG_CONTEXT_DEPENDENCY_KEY as CONFIG_KEY
 from ag2_tealtiger.billing import RequestRefused
 from ag2_tealtiger.v1.hidden_calls import Request, charged, model_behind
 from ag2_tealtiger.v1.messages import judge_outgoing, remember_reply, under_present_policies
-from ag2_tealtiger.v1.parts import changed
+from ag2_tealtiger.v1.parts import changed, text_in
 from ag2_tealtiger.v1.providers import request_for
 from ag2_tealtiger.v1.stamps import stamped_request
+from ag2_tealtiger.v1.standing import standing_of
 from ag2_tealtiger.v1.tools import spec_of
 from ag2_tealtiger.v1.turn import Turn, TurnMiddleware
 from ag2_tealtiger.v1.window import live_window
@@ -56,6 +57,9 @@ class ModelCallMiddleware(TurnMiddleware):
         bound = cast("partial[Any]", call_next)
         for agent in turn.names:
             turn.guard.tools.declare(agent, map(spec_of, bound.keywords["tools"]))
+        opening, turn.opening = turn.opening, None
+        if opening is not None and (response := await self._resume(opening, context)):
+            return response
         return await self._call(bound, list(events), context)
 
     async def _call(self, bound: "partial[Any]", events: list[BaseEvent], context: Context) -> ModelResponse:
@@ -68,7 +72,7 @@ class ModelCallMiddleware(TurnMiddleware):
         options = {**bound.keywords, "tools": await _permitted(turn, bound.keywords["tools"])}
         request, is_own = request_for(model, live.items, options), turn.actor.role != "subtask"
         action = turn.action("model_call", request=request, resumable=is_own)
-        action.follows_person = turn.parent is None and turn.channel is None and _ends_with_words(events)
+        action.follows_person = _follows_person(turn, events)
         call = await turn.guard.a_decide(action)
         if call.resumed is not None:
             resumed = _within_reach(call.resumed, options["tools"])
@@ -192,13 +196,13 @@ async def _permitted(turn: Turn, schemas: list[ToolSchema]) -> list[ToolSchema]:
     return [schema for schema in schemas if schema.type not in forbidden]
 
 
-def _ends_with_words(events: list[BaseEvent]) -> bool:
+def _follows_person(turn: Turn, events: list[BaseEvent]) -> bool:
     """Whether the user spoke last. The message may have come with the history, and not with this turn."""
-    for event in reversed(events):
+    for event in reversed(events) if turn.parent is None and turn.channel is None else ():
         if isinstance(event, (ModelResponse, DrainedModelRequest)):
             break
-        if isinstance(event, ModelRequest) and any(getattr(part, "content", part) for part in event.parts):
-            return True
+        if isinstance(event, ModelRequest) and any(texts := list(map(text_in, event.parts))):
+            return standing_of(turn.guard, turn.actor, texts, None) is None
     return False
 
 

@@ -30,7 +30,10 @@ async def judge_opening(turn: Turn, event: BaseEvent) -> BaseEvent:
     """The event that starts a turn, which dynamic prompts and middleware read before it is sent."""
     if not isinstance(event, ModelRequest):
         return await messages.judge_event(turn, event)
-    if turn.started_by and turn.parent and turn.parent.guard is turn.guard:  # judged as the parent's call
+    if turn.opening is not None:  # the guard wrote it
+        turn.remember_resumed(turn.opening)
+        parts = event.parts
+    elif turn.started_by and turn.parent and turn.parent.guard is turn.guard:  # judged as the parent's call
         parts = sendable(event.parts, enforcing=turn.enforcing)
     else:
         sender = turn.parent.actor if turn.parent else turn.user

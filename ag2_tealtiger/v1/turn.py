@@ -14,15 +14,19 @@ from ag2.middleware import BaseMiddleware
 from msgspec.structs import replace
 
 from ag2_tealtiger.names import valid_name
+from ag2_tealtiger.serving import served_conversation
 from ag2_tealtiger.v1.memory import Memory, Transcript, memory_of, transcript_of
 from ag2_tealtiger.v1.network.member import ChannelMember, join_channel
 from ag2_tealtiger.v1.standing import keep_resumed
 from ag2_tealtiger.v1.tools import ToolProfile
 from tealtiger.actions import Action, Actor, Decision, GovernanceMode, Kind, Resumed
+from tealtiger.checks.resumption import Claim
 from tealtiger.governor import Governor
 from tealtiger.scope import Run, Runs, Scope, inside
 
 running_turn: ContextVar["Turn | None"] = ContextVar("tealtiger_turn", default=None)
+resuming: ContextVar[Claim | None] = ContextVar("tealtiger_resuming", default=None)
+"""Set for the turn that `resume` is about to start."""
 delegating_tool: ContextVar[ToolProfile | None] = ContextVar("tealtiger_tool", default=None)
 """The tool that is handing work to another agent. AG2 gives each call a task, and so a value, of its own."""
 
@@ -52,6 +56,8 @@ class Turn:
     bound_by: tuple[str, ...] = ()
     """Both as in `Action`."""
 
+    opening: Resumed | None = None
+    """What `resume` starts the turn with, until the first model call takes it."""
     admitted: list[Input] = field(default_factory=list)
     """Input that was judged before it reached the stream."""
     said: set[str] = field(default_factory=set)
@@ -132,10 +138,15 @@ async def start_turn(
 ) -> Turn:
     """Works out who acts: an agent by itself, a member of a channel, or another agent's child."""
     guard, stream_id = middleware.guard, valid_name(str(context.stream.id))
-    actor = guard.actor(valid_name(agent.name), scope, stream_id)
+    actor = guard.actor(valid_name(agent.name), scope, served_conversation() or stream_id)
     turn = Turn(guard, actor, middleware, scope, stream_id, agent.config, run=Run(guard))
     turn.channel = await join_channel(guard, actor, context)
-    if turn.channel is not None:
+    if claim := resuming.get():
+        resuming.set(None)  # The turns that this one starts are not resumed.
+        referral, turn.scope, turn.opening = claim.referral, claim.scope, claim.opening
+        turn.actor = replace(referral.actor, agent=actor.agent, role=actor.role, turn=0)
+        turn.works_for, turn.bound_by = referral.works_for, referral.bound_by
+    elif turn.channel is not None:
         turn.actor = turn.channel.actor
     elif parent := running_turn.get():
         _work_for(turn, parent, is_attached=is_attached)

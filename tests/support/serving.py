@@ -1,0 +1,59 @@
+"""Clients of AG2's AG-UI and A2A servers, which reach them without a socket."""
+
+import uuid
+
+import httpx
+import pytest
+
+
+def ag_ui_client(stream):
+    from ag_ui.core import RunAgentInput
+
+    async def say(thread, text):
+        message = {"id": "m", "role": "user", "content": text}
+        fields = {"state": {}, "tools": [], "context": [], "forwarded_props": {}}
+        request = RunAgentInput(thread_id=thread, run_id="r", messages=[message], **fields)
+        events = "".join([chunk async for chunk in stream.dispatch(request)])
+        assert "RUN_FINISHED" in events, events
+
+    return say
+
+
+def a2a_client(app):
+    """It speaks version 1.0 of the protocol."""
+    pytest.importorskip("a2a.compat")
+
+    async def say(thread, text):
+        message = {
+            "messageId": uuid.uuid4().hex,
+            "contextId": thread,
+            "role": "ROLE_USER",
+            "parts": [{"text": text, "metadata": {"role": "user"}}],
+        }
+        body = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message}}
+        async with httpx.AsyncClient(
+            transport=httpx.ASGITransport(app), base_url="http://agent.invalid"
+        ) as client:
+            answer = await client.post("/", json=body, headers={"A2A-Version": "1.0"})
+        assert "TASK_STATE_COMPLETED" in answer.text, answer.text
+
+    return say
+
+
+async def check_threads(guard, say, ran):
+    """For an agent whose model asks to pay in answer to every message."""
+
+    async def say_as(user, thread):
+        with guard.scope(labels={"user": user}):
+            await say(thread, "pay")
+
+    await say_as("ana", "thread-1")
+    (receipt,) = guard.pending_referrals()
+    assert (receipt.conversation_id, receipt.labels) == ("thread-1", {"user": "ana"})
+    guard.resolve_refer(receipt.decision_id, "ALLOW", by="bo")
+
+    await say_as("eve", "thread-1")
+    await say_as("ana", "thread-2")
+    assert ran == []
+    await say_as("ana", "thread-1")
+    assert len(ran) == 1 and guard.referral_status(receipt.decision_id).state == "ran"
