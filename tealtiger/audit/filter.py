@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
+from operator import itemgetter
 from typing import Any, TypedDict, Unpack
 
 import msgspec
@@ -40,6 +41,8 @@ _FIELDS: dict[str, Callable[[Row], Sequence[str | None]]] = {
     "action": lambda row: (row.action,),
 }
 """Those that rule out the most come first."""
+_PART = 100
+"""Lines to look through at once. Their bytes should fit the processor's cache."""
 _IDS = ("session", "conversation")
 _TIME_AT = Row.__struct_fields__.index("timestamp_ms")
 _Timed = msgspec.defstruct(
@@ -82,16 +85,24 @@ class Filter:
 
     def matches(self, page: Sequence[tuple[int, bytes]]) -> Iterator[tuple[int, bytes, Row]]:
         """An entry that cannot be read raises a ValueError, unless its bytes rule it out."""
-        for needle in self._needles:
-            if needle not in b"".join([line for _, line in page]).lower():
-                return
-            page = [item for item in page if needle in item[1].lower()]
+        if self._needles:
+            parts = (page[start : start + _PART] for start in range(0, len(page), _PART))
+            page = [item for part in parts for item in self._with_needles(part)]
         if self._is_timed:
             since, until = self._since, self._until
             page = [item for item in page if since <= _read_time(item[1][HASH_LENGTH:]).ms < until]
         for position, line in page:
             if self._has_values(row := read_row(line)):
                 yield position, line, row
+
+    def _with_needles(self, part: Sequence[tuple[int, bytes]]) -> Sequence[tuple[int, bytes]]:
+        needles, text = self._needles, b"".join(map(itemgetter(1), part)).lower()
+        for needle in needles:
+            if needle not in text:
+                if needle is not needles[0]:  # It is likely to rule out the next part too.
+                    self._needles = [needle, *(other for other in needles if other is not needle)]
+                return ()
+        return [item for item in part if all(map(item[1].lower().__contains__, needles))]
 
     def is_long_before(self, page: Sequence[tuple[int, bytes]]) -> bool:
         """Whether a search that goes backwards can end here. An outage has entries written late."""

@@ -8,7 +8,7 @@ from autogen.agents.experimental.reasoning import ReasoningAgent
 from pydantic import BaseModel
 
 from ag2_tealtiger import ReplyRefused
-from tests.classic.lab import LOOKUP, NO_SSN, ONLY_LOOKUP, PAY, both_paces, chat, entries, manager_of
+from tests.classic.lab import LOOKUP, NO_SSN, ONLY_LOOKUP, PAY, both_paces, chat, entries, manager_of, served
 from tests.classic.paths import PATHS, Scene
 from tests.support.core import SSN, guard_with
 
@@ -120,3 +120,11 @@ def test_a_customer_reads_the_configured_text_and_it_is_never_judged(lab):
     guard.mode = "ENFORCE"
     chat(user, assistant, max_turns=1, clear_history=False)
     assert len(guard.pending_referrals()) == 1
+
+
+@pytest.mark.parametrize("settings", [{}, {"response_format": Answer}])
+def test_a_served_agent_answers_with_the_configured_text(lab, settings):
+    guard = guard_with(denial_text="Sorry.")
+    guard.attach(assistant := lab.agent("assistant", settings=settings))
+    guard.freeze("assistant")
+    assert chat(lab.user(), served(assistant), pace="async", max_turns=1).summary == "Sorry."

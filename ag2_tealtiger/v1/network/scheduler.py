@@ -100,7 +100,9 @@ class TurnScheduler:
         elif not decided.decision.allowed:
             if decided.decision.reason_codes == ["BACKEND_UNAVAILABLE"]:
                 await self._wait_to_resume(turn, timeout=0)
-            await self._skip(turn, decided.decision.denial, TurnStatus.after(decided.decision))
+            await self._skip(
+                turn, self._guard.reply_for(decided.decision), TurnStatus.after(decided.decision)
+            )
         elif decided.reviewed is not None:
             await self._post(turn, decided.reviewed)
         else:

@@ -2,6 +2,7 @@
 
 from ag2.network import EV_TEXT, Envelope
 
+from tests.support.core import SSN, guard_with
 from tests.v1.network.chat import enforcing, guards
 
 
@@ -36,3 +37,13 @@ async def test_a_stamp_does_not_hold_for_another_envelope(start_chat):
     assert "ann" in stamp and {
         e.labels.get("user") for e in chat.guard.audit_trail[start:] if e.agent_id != "user"
     } == {None}
+
+
+@guards
+async def test_a_customer_in_a_channel_reads_the_configured_text(start_chat, agent_guard):
+    chat = await start_chat(guard_with({"type": "pii_block"}, denial_text="Sorry."))
+    await chat.join("ann", [SSN], guard=agent_guard)
+    await chat.open(guard=agent_guard)
+    chat.guard.freeze("bob")
+    await chat.round()
+    assert await chat.lines() == ["Go on.", "Sorry.", "Sorry.", "cy 1"]
