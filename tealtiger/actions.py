@@ -9,7 +9,9 @@ import msgspec
 import uuid_utils
 from msgspec import UNSET, Struct
 
-Kind = Literal["tool_call", "tool_result", "message", "model_call", "speaker", "context_change"]
+Kind = Literal[
+    "tool_call", "tool_result", "message", "model_call", "speaker", "context_change", "tool_description"
+]
 Effect = Literal["deny", "refer", "redact", "flag"]
 EFFECTS: tuple[Effect, ...] = get_args(Effect)
 """The strongest first."""

@@ -40,8 +40,10 @@ from tealtiger.names import check_agent, check_name
 from tealtiger.operations.controls import Controls
 from tealtiger.operations.opening import open_store
 from tealtiger.pipeline.actions import Pipeline
+from tealtiger.pipeline.offers import OfferPipeline, Withheld
 from tealtiger.pipeline.policy_set import Following, PolicySet
 from tealtiger.pipeline.step import Attempt, Wait
+from tealtiger.policies.tools import ToolSpec
 from tealtiger.scope import Names, Run, Scope, current_runs, current_scope, inside, report
 from tealtiger.settings import Options, check_mode, load_settings
 from tealtiger.storage import Backend
@@ -93,6 +95,7 @@ class Governor(Controls):
         self._modules = engine.modules
         self._events = Events(self.store)
         self._pipeline = Pipeline(self.store, settings, engine, mode)
+        self._offers = OfferPipeline(self.store)
         self.tools = self._pipeline.tools
         """For adapters: what each agent's tools are, which the policies must fit."""
         self.engine = engine
@@ -336,6 +339,10 @@ class Governor(Controls):
     def correct(self, call: Decision, reply: Reply) -> None:
         """Replace the estimate that a model call was settled with, now that its usage has arrived."""
         self._pipeline.settler.settle(call, reply, "executed", is_late=True)
+
+    def withheld_tools(self, request: Action, specs: Sequence[ToolSpec]) -> Withheld:
+        """For a model call, if `policy_set.screens_tools`: the tools that its model may not read about."""
+        return self._offers.withheld(self.policy_set, request, specs)
 
     def view(self, actor: Actor, items: Sequence[Item]) -> View:
         """Give a model request's messages to TealState, if there is one, and learn which may be sent."""

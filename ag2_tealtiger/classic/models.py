@@ -16,6 +16,7 @@ from ag2_tealtiger.classic.chats import ClassicTurn, bound_agents, current_turn,
 from ag2_tealtiger.classic.judging import Refused, follows_person
 from ag2_tealtiger.classic.lookup import turn_of
 from ag2_tealtiger.classic.messages import Message
+from ag2_tealtiger.classic.offers import screened
 from ag2_tealtiger.classic.providers import Params
 from ag2_tealtiger.classic.refusals import expects_schema, is_guardrail
 from ag2_tealtiger.classic.specs import specs_of
@@ -95,9 +96,11 @@ class _ModelCall:
             offered = specs_of(self.turn.agent, self.turn.chat.members, {**config, **wrapper._config_list[0]})
             for identity in self.identities:
                 identity.declare(offered)
+        config = screened(self.identities, config)
+        entries = [screened(self.identities, entry) for entry in wrapper._config_list]
         if messages := config.get("messages"):
             limited = self.identities if self.sends_history else []
-            schemas = providers.schema_texts({**config, **wrapper._config_list[0]}) if limited else []
+            schemas = providers.schema_texts({**config, **entries[0]}) if limited else []
             config = {**config, "messages": readable_by_model(self.turn, limited, messages, schemas)}
         clients = [
             client
@@ -106,7 +109,7 @@ class _ModelCall:
             for client, entry in zip(wrapper._clients, wrapper._config_list, strict=False)
         ]
         try:
-            response = original(Overlay(wrapper, _clients=clients), **config)
+            response = original(Overlay(wrapper, _clients=clients, _config_list=entries), **config)
         finally:
             for client in clients:  # AG2 keeps recent clients, which must not keep their chats
                 vars(client).pop("create", None)

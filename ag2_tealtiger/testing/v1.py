@@ -112,7 +112,14 @@ def _tool(schema: ToolSchema) -> Json:
     if not isinstance(schema, FunctionToolSchema):
         return {"type": schema.type}
     function = schema.function
-    return {"type": "function", "function": {"name": function.name, "parameters": function.parameters}}
+    return {
+        "type": "function",
+        "function": {
+            "name": function.name,
+            "description": function.description,
+            "parameters": function.parameters,
+        },
+    }
 
 
 def _response(completion: Json) -> ModelResponse:

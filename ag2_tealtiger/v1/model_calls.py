@@ -27,6 +27,7 @@ from ag2.utils import MODEL_CONFIG_CONTEXT_DEPENDENCY_KEY as CONFIG_KEY
 from ag2_tealtiger.billing import RequestRefused
 from ag2_tealtiger.v1.hidden_calls import Request, charged, model_behind
 from ag2_tealtiger.v1.messages import judge_outgoing, remember_reply, under_present_policies
+from ag2_tealtiger.v1.offers import screened
 from ag2_tealtiger.v1.parts import changed, text_in
 from ag2_tealtiger.v1.providers import request_for
 from ag2_tealtiger.v1.stamps import stamped_request
@@ -69,13 +70,14 @@ class ModelCallMiddleware(TurnMiddleware):
         if live.refusal is not None:
             return await self._refuse(live.refusal, context)
         model = model_behind(bound.func, context.dependencies.get(CONFIG_KEY) or turn.agent_config)
-        options = {**bound.keywords, "tools": await _permitted(turn, bound.keywords["tools"])}
+        tools = await _permitted(turn, bound.keywords["tools"])
+        options = {**bound.keywords, "tools": await screened(turn, tools)}
         request, is_own = request_for(model, live.items, options), turn.actor.role != "subtask"
         action = turn.action("model_call", request=request, resumable=is_own)
         action.follows_person = _follows_person(turn, events)
         call = await turn.guard.a_decide(action)
         if call.resumed is not None:
-            resumed = _within_reach(call.resumed, options["tools"])
+            resumed = _within_reach(call.resumed, tools)
             turn.remember_resumed(resumed)
             events = [*events, *await self._announce(resumed.notices, context)]
             return await self._resume(resumed, context) or await self._call(bound, events, context)

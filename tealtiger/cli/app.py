@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tealtiger.checks.referrals import ReferralError
-from tealtiger.cli.commands import audit, budget, console, context, freeze, policy, referrals, status
+from tealtiger.cli.commands import audit, budget, console, context, freeze, policy, referrals, status, tools
 from tealtiger.cli.exits import ExitCode
 from tealtiger.cli.invocation import BackendOption, Invocation, JsonOption, NamespaceOption
 from tealtiger.cli.output import tell, tell_error_as_json
@@ -18,6 +18,7 @@ app.add_typer(status.app)
 app.add_typer(freeze.app)
 app.add_typer(budget.app, name="budget")
 app.add_typer(referrals.app, name="referrals")
+app.add_typer(tools.app, name="tools")
 app.add_typer(context.app, name="context")
 app.add_typer(audit.app, name="audit")
 app.add_typer(policy.app, name="policy")

@@ -38,9 +38,7 @@ class Case(BaseModel):
 
     @model_validator(mode="after")
     def _fits_its_stage(self) -> Self:
-        needs = {"tool_call": ["tool"], "tool_result": ["tool", "content"], "message": ["content"]}[
-            self.stage
-        ]
+        needs = {"tool_call": ["tool"], "message": ["content"]}.get(self.stage, ["tool", "content"])
         takes = [*needs, "arguments"] if self.stage == "tool_call" else needs
         for field in ("tool", "arguments", "content"):
             if field in needs and getattr(self, field) is None:

@@ -25,6 +25,7 @@ from tealtiger.operations import reports
 from tealtiger.operations.forgetting import forget
 from tealtiger.operations.limits import LimitControls
 from tealtiger.operations.notes import clean_note
+from tealtiger.operations.pins import PinControls
 from tealtiger.operations.referrals import ReferralControls
 from tealtiger.operations.reports import AgentStatus, BudgetState
 from tealtiger.scope import check_labels
@@ -33,7 +34,7 @@ from tealtiger.store.tables import DAY_MS
 from tealtiger.store.transaction import Transaction
 
 
-class Controls(LimitControls, ReferralControls):
+class Controls(PinControls, LimitControls, ReferralControls):
     """Each method acts on the shared store, and raises `BackendUnavailable` when it cannot."""
 
     def __init__(self, store: Store) -> None:

@@ -8,7 +8,18 @@ from time import monotonic
 import platformdirs
 
 from tealtiger.actions import GovernanceMode
-from tealtiger.checks import approvals, freezes, holds, limits, loops, pushed, referrals, resumption, windows
+from tealtiger.checks import (
+    approvals,
+    freezes,
+    holds,
+    limits,
+    loops,
+    pins,
+    pushed,
+    referrals,
+    resumption,
+    windows,
+)
 from tealtiger.checks.accounts import SPEND_RESTORER
 from tealtiger.checks.context import tables, taint
 from tealtiger.settings import Settings
@@ -19,6 +30,7 @@ from tealtiger.store.store import Store
 from tealtiger.store.tables import NAMESPACE, NAMESPACE_KEY
 
 _TABLE_OWNERS = (
+    pins,
     approvals,
     freezes,
     pushed,

@@ -12,11 +12,14 @@ from tealtiger.checks.context.check import TrustCheck
 from tealtiger.checks.holds import HoldKeeper
 from tealtiger.checks.limits import Budgets
 from tealtiger.checks.loops import LoopCheck
+from tealtiger.checks.pins import PinCheck
 from tealtiger.policies.base import SharedStatePolicy, StatefulPolicy, default_id
 from tealtiger.policies.catalog import ToolCatalog
 from tealtiger.policies.context import RequireTrust
 from tealtiger.policies.evaluator import Evaluator
 from tealtiger.policies.limits import CostLimit, LimitPolicy, LoopLimit
+from tealtiger.policies.pinning import PinTools
+from tealtiger.policies.tools import ToolSpec
 from tealtiger.quotes import Quoter
 from tealtiger.settings import Settings
 
@@ -56,6 +59,26 @@ class PolicySet:
         policies = (policy for policy in self.engine.policies if isinstance(policy, LimitPolicy))
         return {policy.id or "": tuple(policy.limits()) for policy in policies}
 
+    @cached_property
+    def pinning(self) -> list[PinTools]:
+        return [policy for policy in self.engine.policies if isinstance(policy, PinTools)]
+
+    @cached_property
+    def reads_descriptions(self) -> bool:
+        return any("tool_description" in (policy.stages or ()) for policy in self.engine.policies)
+
+    @cached_property
+    def screens_tools(self) -> bool:
+        """Whether an adapter must ask which tools to withhold from a model."""
+        return not self.observing and (self.reads_descriptions or bool(self.pinning))
+
+    def objections_to_description(self, action: Action, spec: ToolSpec) -> tuple[Violation, ...]:
+        if not self.reads_descriptions:
+            return ()
+        text = [spec.name, spec.description, spec.schema]
+        described = Action("tool_description", action.actor, spec.name, text, bound_by=action.bound_by)
+        return self.engine.evaluate(described).violations
+
     def verdict(self, action: Action) -> Verdict:
         engine = self.engine
         if self.observing:
@@ -63,6 +86,8 @@ class PolicySet:
         verdict = engine.evaluate(action)
         if self.following and self.following.refusal and action.call is None and not action.recalled:
             verdict.violations = (self.following.refusal, *verdict.violations)
+        if self.reads_descriptions and action.kind == "tool_call" and (spec := self.tools.offer_for(action)):
+            verdict.violations = (*self.objections_to_description(action, spec), *verdict.violations)
         if self.tools.misfits:
             verdict.violations = (*self.tools.objections(action), *verdict.violations)
         return verdict
@@ -80,7 +105,9 @@ def compile_policies(
     cost_limits = [_as_published(policy) for policy in engine.policies if isinstance(policy, CostLimit)]
     budgets = Budgets(engine.digest, cost_limits, mode, quoter, keeper, settings)
     checks = {
-        policy.id: _check_of(policy) for policy in engine.policies if isinstance(policy, SharedStatePolicy)
+        policy.id: _check_of(policy, tools)
+        for policy in engine.policies
+        if isinstance(policy, SharedStatePolicy)
     }
     enforcing, observing = mode is GovernanceMode.ENFORCE, mode is GovernanceMode.OBSERVE
     return PolicySet(
@@ -104,9 +131,11 @@ def _as_published(policy: CostLimit) -> dict[str, Any]:
     return {**fields, "account": None} if has_part else fields
 
 
-def _check_of(policy: SharedStatePolicy) -> Check:
+def _check_of(policy: SharedStatePolicy, tools: ToolCatalog) -> Check:
     if isinstance(policy, StatefulPolicy):
         return policy
+    if isinstance(policy, PinTools):
+        return PinCheck(policy, tools.offer_for)
     if isinstance(policy, LoopLimit):
         return LoopCheck(policy)
     assert isinstance(policy, RequireTrust)

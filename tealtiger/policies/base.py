@@ -24,9 +24,9 @@ from tealtiger.policies.fields import (
 from tealtiger.policies.tools import ArgumentUse
 from tealtiger.store.transaction import Transaction
 
-Stage = Literal["tool_call", "tool_result", "message"]
+Stage = Literal["tool_call", "tool_result", "message", "tool_description"]
 STAGES: tuple[Kind, ...] = ("tool_call", "tool_result", "message")
-"""The kinds of action that have a payload."""
+"""The kinds of action that have a payload. A description has one too, and is judged only on request."""
 
 
 class Policy(BaseModel):
@@ -34,6 +34,8 @@ class Policy(BaseModel):
 
     kinds: ClassVar[tuple[Kind, ...]] = ("tool_call",)
     """The kinds of action that this type judges, unless `stages` narrows them."""
+    reads_descriptions: ClassVar[bool] = False
+    """`stages` may also name `tool_description`."""
     effects: ClassVar[tuple[Effect, ...]] = ("deny", "refer", "flag")
     """The values of `action` that make sense for this type."""
     names_only: ClassVar[bool] = False
@@ -109,18 +111,24 @@ class Policy(BaseModel):
     @classmethod
     def _judged_stages(cls, stages: tuple[Stage, ...] | None) -> tuple[Stage, ...] | None:
         for stage in stages or ():
-            if stage not in cls.kinds:
+            if stage not in cls.kinds and not (stage == "tool_description" and cls.reads_descriptions):
                 raise ValueError(f"This type never judges a {stage}, only: {', '.join(cls.kinds)}.")
         return stages
 
     @model_validator(mode="after")
     def _tools_can_match(self) -> Self:
         kinds = self.stages or self.kinds
-        has_no_tool = not {"tool_call", "tool_result"} & {*kinds}
+        has_no_tool = not {"tool_call", "tool_result", "tool_description"} & {*kinds}
         if self.tools and ("message" in (self.stages or ()) or has_no_tool):
             raise ValueError("'tools' cannot narrow a message or a speaker, which has no tool.")
         if self.except_tools and has_no_tool:
             raise ValueError("'except_tools' cannot narrow a message or a speaker, which has no tool.")
+        return self
+
+    @model_validator(mode="after")
+    def _fits_descriptions(self) -> Self:
+        if "tool_description" in (self.stages or ()) and self.action not in ("deny", "flag"):
+            raise ValueError("A tool_description can only be denied or flagged. Give it a policy of its own.")
         return self
 
     @model_validator(mode="after")

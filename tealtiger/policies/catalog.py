@@ -3,11 +3,12 @@
 import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
 from difflib import get_close_matches
 
 from msgspec import Struct
 
-from tealtiger.actions import Action, Violation
+from tealtiger.actions import Action, Actor, Violation
 from tealtiger.cache import BoundedCache
 from tealtiger.forks import new_lock
 from tealtiger.names import suggest
@@ -19,6 +20,7 @@ from tealtiger.policies.tools import ArgumentUse, Mismatch, ToolSpec
 MAX_AGENTS = 1024
 MAX_TOOLS = 1024
 """Of one agent. Past either limit, those that were met longest ago are forgotten."""
+MAX_OFFERS = 16_384
 _NEARNESS = 0.8
 
 logger = logging.getLogger("tealtiger")
@@ -39,6 +41,7 @@ class ToolCatalog:
         """By agent and tool, and then by policy: the denials for tools that came too late to raise."""
         self._policies = policies
         self._agents: BoundedCache[str, Tools] = BoundedCache(MAX_AGENTS)
+        self._offers: BoundedCache[tuple[str, str, str], ToolSpec] = BoundedCache(MAX_OFFERS)
         self._reported: BoundedCache[str, None] = BoundedCache(4096)
         self._lock = new_lock()
 
@@ -78,6 +81,16 @@ class ToolCatalog:
                     denials[key] = {**denials.get(key, {}), denial.policy_id: denial}
             self.misfits = {key: found for key, found in denials.items() if key[0] in self._agents}
             self._report(_near_misses(self._policies, agents, changed))
+
+    def remember_offers(self, actor: Actor, specs: Iterable[ToolSpec]) -> None:
+        """By conversation, since agents of one name may have different versions of a tool."""
+        for spec in specs:
+            if self._offers.get(key := (actor.agent, actor.conversation, spec.name)) != spec:
+                self._offers.put(key, deepcopy(spec))  # A model's client may rewrite the schema.
+
+    def offer_for(self, call: Action) -> ToolSpec | None:
+        """The tool that is called, as it last described itself in that conversation and this process."""
+        return self._offers.get((call.actor.agent, call.actor.conversation, call.tool or ""))
 
     def forget(self, agent: str) -> None:
         with self._lock:

@@ -24,6 +24,7 @@ def _registered(detectors: tuple[str, ...]) -> tuple[str, ...]:
 
 class ContentPolicy(Policy):
     kinds: ClassVar[tuple[Kind, ...]] = STAGES
+    reads_descriptions: ClassVar[bool] = True
     effects: ClassVar[tuple[Effect, ...]] = ("deny", "refer", "redact", "flag")
     code: ClassVar[str]
     risk: ClassVar[int]

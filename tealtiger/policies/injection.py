@@ -15,6 +15,7 @@ class PromptInjectionBlock(Policy):
     """Finds phrases that prompt injections often use. A heuristic: see also require_trust."""
 
     kinds: ClassVar[tuple[Kind, ...]] = STAGES
+    reads_descriptions: ClassVar[bool] = True
 
     type: Literal["prompt_injection_block"] = "prompt_injection_block"
     techniques: Annotated[tuple[Technique, ...], NOT_EMPTY, ANY_ORDER] = tuple(sorted(TECHNIQUES))

@@ -29,7 +29,7 @@ class Plan:
         """`policies` are those that apply to `sample`, which stands for every action with its names."""
         self.policies = policies
         self.scanner = scanner
-        self.has_payload = sample.kind in STAGES
+        self.has_payload = sample.kind in (*STAGES, "tool_description")
         self.has_arguments = sample.kind == "tool_call"
         self.limits = tuple(
             limit for policy in policies if isinstance(policy, LimitPolicy) for limit in policy.limits()

@@ -13,6 +13,7 @@ BUILT_IN = {
     "cost_limit": "limits:CostLimit",
     "loop_limit": "limits:LoopLimit",
     "pii_block": "content:PiiBlock",
+    "pin_tools": "pinning:PinTools",
     "prompt_injection_block": "injection:PromptInjectionBlock",
     "rate_limit": "limits:RateLimit",
     "record_arguments": "recording:RecordArguments",

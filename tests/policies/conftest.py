@@ -14,8 +14,8 @@ class V1Desk:
             self.add(tool)
         guard.attach(self.agent)
 
-    def add(self, tool):
-        self.agent.tool(tool, description=f"The tool {tool.__name__}.")
+    def add(self, tool, description=None):
+        self.agent.tool(tool, description=description or f"The tool {tool.__name__}.")
 
     async def ask(self, text):
         self._reply = await (self._reply or self.agent).ask(text)
@@ -36,11 +36,14 @@ class ClassicDesk:
             self.add(tool)
         guard.attach(self.agent)
 
-    def add(self, tool):
+    def add(self, tool, description=None):
         from autogen import register_function
 
         register_function(
-            tool, caller=self.agent, executor=self.user, description=f"The tool {tool.__name__}."
+            tool,
+            caller=self.agent,
+            executor=self.user,
+            description=description or f"The tool {tool.__name__}.",
         )
 
     async def ask(self, text):

@@ -36,6 +36,7 @@ def pay(guard):
 
 def test_no_type_is_left_out():
     assert BUILT_IN.keys() - BROKEN_BY_A_SECOND_CALL.keys() == {
+        "pin_tools",
         "speaker",
         "require_trust",
         "record_arguments",
