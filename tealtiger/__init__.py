@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from tealtiger.audit.entry import AuditEntry
     from tealtiger.audit.verify import verify_export
     from tealtiger.checks.referrals import ReferralError
+    from tealtiger.checks.statuses import ReferralStatus
     from tealtiger.engine import TealEngine
     from tealtiger.governor import Governor
     from tealtiger.operations.limits import LimitState
@@ -28,6 +29,7 @@ __all__ = [
     "LimitState",
     "Policy",
     "ReferralError",
+    "ReferralStatus",
     "ReplyRefused",
     "TealEngine",
     "TealState",
@@ -44,6 +46,7 @@ __getattr__ = lazy_exports(
         "tealtiger.governor": ("Governor",),
         "tealtiger.policies.base": ("Policy",),
         "tealtiger.checks.referrals": ("ReferralError",),
+        "tealtiger.checks.statuses": ("ReferralStatus",),
         "tealtiger.operations.limits": ("LimitState",),
         "tealtiger.operations.reports": ("BudgetState",),
         "tealtiger.scope": ("ReplyRefused",),

@@ -325,6 +325,8 @@ class ClassicTurn:
     """The last denial of a tool call."""
     code_output: str | None = None
     approved_code: str | None = None
+    code_call_id: str | None = None
+    """Names the approval that `resume` has the code run under, since a code block has no id."""
     runs: Runs = field(default_factory=lambda: enclosing_runs())
     """Those of the request that it serves, for AG2's threads."""
     run: Run = field(default_factory=Run)

@@ -75,13 +75,15 @@ async def _converse(
         turn.add_notice(notice)
     if claim.refusal is not None:
         return claim.refusal
-    reply = proposal_of(opening)
+    reply, call_id = proposal_of(opening), next((call.call_id for call in opening.calls), None)
     for _ in range(agent.max_consecutive_auto_reply() + 1):
         if reply is not None:
             history.append(reply)
-            if (results := await _run(style, chat, agent, executor, reply)) is None:
+            work = ClassicTurn(executor, chat, agent, [reply], style=style, code_call_id=call_id)
+            if (results := await _run(work)) is None:
                 break
             history.append(results)
+        call_id = None
         with during(turn):
             generate = agent.generate_reply if style.blocking else agent.a_generate_reply
             said = await style.result_of(generate(messages=history, exclude=_ASKING_A_PERSON))
@@ -89,9 +91,9 @@ async def _converse(
     return text_in(history[-1])
 
 
-async def _run(style: CallStyle, chat: Chat, agent: Agent, executor: Agent, reply: Message) -> Message | None:
-    """The results of the calls or the code in a reply, if it has any."""
-    turn, results = ClassicTurn(executor, chat, agent, [reply], style=style), None
+async def _run(turn: ClassicTurn) -> Message | None:
+    """The results of the calls or the code in the turn's message, if it has any."""
+    style, chat, executor, reply, results = turn.style, turn.chat, turn.agent, turn.last_message, None
     with during(turn):
         if reply.get("tool_calls"):
             run = (

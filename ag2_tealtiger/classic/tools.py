@@ -283,6 +283,7 @@ def _run_code(turn: ClassicTurn, blocks: Blocks, run_blocks: Callable[[Blocks], 
     proposer = _set_proposer(turn, _author_of(turn, source), turn.chat)
     payload = {"blocks": [{"language": language, "code": code} for language, code in blocks]}
     action = proposer.identities[0].action("tool_call", CODE_TOOL, payload)
+    action.call_id = turn.code_call_id
     succeeded, turn.code_output = run_now(_run_judged(turn.chat.blocking_style, turn, proposer, action, run))
     return (0 if succeeded else exit_code or 1), str(turn.code_output)
 

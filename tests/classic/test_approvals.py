@@ -175,7 +175,8 @@ def test_resume_needs_an_attached_agent(lab):
         resume(guard, assistant, receipt)
 
 
-def test_resume_runs_approved_code_with_an_executor(lab):
+@pytest.mark.parametrize("mode", ["ENFORCE", "OBSERVE"])
+def test_resume_runs_approved_code_once_with_an_executor(lab, mode):
     assistant, guard = lab.agent("assistant", ["```sh\necho once >> ../ran\n```"]), guard_with(ASK_FIRST)
 
     def executor():
@@ -185,6 +186,7 @@ def test_resume_runs_approved_code_with_an_executor(lab):
     chat(executor(), assistant)
     (receipt,) = guard.pending_referrals()
     resolve(guard)
+    guard.mode = mode
     with pytest.raises(ValueError, match="executor"):
         resume(guard, assistant, receipt)
     assert resume(guard, assistant, receipt, executor=executor()) == "done"
