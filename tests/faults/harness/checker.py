@@ -7,7 +7,8 @@ from math import inf
 
 from tealtiger.actions import read_row
 from tealtiger.audit.trail import read_lines
-from tealtiger.checks.accounts import SPENT, USED, agent_account, session_account
+from tealtiger.checks.account_names import agent_account, session_account
+from tealtiger.checks.accounts import SPENT, USED
 from tealtiger.checks.holds import HOLDS
 from tealtiger.store.expiry import sweep_all
 from tests.faults.harness.clerk import DESKS
