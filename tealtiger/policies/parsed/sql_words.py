@@ -16,15 +16,14 @@ EFFECTS = _words(
 """These take a lock or change something with no brackets after them."""
 
 STATEMENTS = _words(
-    """alter backup begin break checkpoint close commit continue create dbcc deallocate declare deny disable
-    drop enable exec execute goto grant kill open print raiserror readtext receive reconfigure restore
-    return revert revoke rollback save set setuser shutdown truncate updatetext use waitfor while
-    writetext"""
+    """alter backup begin checkpoint commit create dbcc deallocate declare deny disable
+    drop enable exec execute goto grant kill raiserror readtext receive reconfigure restore
+    revert revoke rollback save set setuser shutdown truncate updatetext use waitfor while writetext"""
 )
 """SQL Server needs no semicolon before a statement, so an alias with such a name would be run."""
 
 BEFORE_A_NAME = _words(
-    ". , ( = < > + - / | select distinct as by from join where and or not on when then else"
+    ". , ( = < > + - / | select distinct as by from join where and or not on case when then else between"
 )
 """No statement can end with one of these."""
 
