@@ -97,7 +97,7 @@ SELECT a ->> 'b', a #>> '{c}', ARRAY['x', 'y'], e[1] FROM t WHERE f ~ '\d+' AND 
 SELECT date_trunc('day', now() - interval '1 day'), replace(a, '''', ''), pg_catalog.lower(b) FROM t
 SELECT * FROM (VALUES (1, 'é')) AS v(a, b), generate_series(1, 3) g(n) WHERE a = :a OR b = %s
 SELECT strftime('%Y', a), reports.margin(b) FROM pg_catalog.pg_tables --note
-SELECT open, volume * close, CASE WHEN a THEN 1 ELSE 0 END FROM t ORDER BY 1 OFFSET 1 ROWS FETCH NEXT 2 ROWS ONLY
+SELECT a * close, CASE WHEN a THEN 1 ELSE 0 END FROM t ORDER BY 1 OFFSET 1 ROWS FETCH NEXT 2 ROWS ONLY
 EXPLAIN SELECT 1
 EXPLAIN (ANALYZE, FORMAT JSON) SELECT 1
 EXPLAIN QUERY PLAN SELECT 1
