@@ -39,6 +39,7 @@ URL = "sqlite:///store.db?synchronous=normal"
 )
 def test_a_kill_leaves_a_whole_hold_or_a_whole_charge(open_guard, shared_url, step, moment, spent, held):
     guard = open_guard(store := Tripwire(shared_url))
+    guard.check_tool("coder", "search")
 
     def die_in_a_call():
         setattr(store, moment, kill_self if step == "hold" else None)
