@@ -13,6 +13,7 @@ ROUNDS = 3
 """Removing one value can uncover another that touched it, so redaction looks this many times."""
 _SHORT = 1024  # Below this, setting up to read costs more than a second pass after a hit.
 _REPEATS_BEFORE_NARROWING = 50
+_FIRST_WINDOW = 12 * LONGEST_TRIGGER
 _LONG_ENDING = 500
 _STRETCH = 2048
 _BYTES_FOR_EACH_STRETCH = 32 * 1024
@@ -96,13 +97,12 @@ class Matcher:
         self, data: bytes, is_plain: bool, position: int = 0, settled: set[str] | None = None
     ) -> Iterator[tuple[Span, list[Piece]]]:
         """Each place where a trigger matches, and what the readers of its rules make of it."""
-        search, triggered, rules, size = self._search, self._triggered, self._rules, len(data)
+        triggered, rules = self._triggered, self._rules
         resume: dict[Reader, int] = {}
         read_to = plain_to = 0
-        stretches_left = size // _BYTES_FOR_EACH_STRETCH
-        while (trigger := search(data, position, size)[0])[0] >= 0:
+        stretches_left = len(data) // _BYTES_FOR_EACH_STRETCH
+        for trigger in self._triggers(data, position):
             start, end = trigger
-            position = start + 1
             pieces: list[Piece] = []
             # No trigger looks past its own match, and this is the longest.
             for index in triggered(data[start : min(end, start + LONGEST_TRIGGER)]):
@@ -116,6 +116,20 @@ class Matcher:
             if pieces and pieces[-1][2] > read_to:
                 read_to = pieces[-1][2]
             yield trigger, pieces
+
+    def _triggers(self, data: bytes, position: int) -> Iterator[Span]:
+        """Searches a window at a time, or each of many triggers could make RE2 read on to the end."""
+        search, size, reach = self._search, len(data), _FIRST_WINDOW
+        while True:
+            limit = position + reach if position + reach < size else size
+            span = search(data, position, limit)[0]
+            if span[0] >= 0 and (limit == size or span[0] + LONGEST_TRIGGER <= limit):
+                yield span
+                position, reach = span[0] + 1, _FIRST_WINDOW
+            elif limit == size:
+                return
+            else:
+                position, reach = limit - LONGEST_TRIGGER, reach * 16
 
     def _hides_something(self, data: bytes, start: int) -> bool:
         """Undisguises only the stretch around `start`, so a stray escape costs a long text little."""
@@ -174,7 +188,7 @@ def _read(rule: Rule, data: bytes, start: int, resume: dict[Reader, int]) -> lis
         if start >= resume.get(reader, 0):
             for piece in reader(data, start):
                 pieces.append(piece)
-                if piece[0] or piece[1] == piece[2]:
+                if (piece[0] or piece[1] == piece[2]) and piece[2] > resume.get(reader, 0):
                     resume[reader] = piece[2]
     return pieces
 

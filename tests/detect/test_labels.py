@@ -47,6 +47,9 @@ def test_a_label_reaches_its_values_in_text(layout, category, label, first, seco
     [
         lambda a, b: {"columns": ["total", "ssn"], "rows": [[100200300, a], [5, None], [6, b]]},
         lambda a, b: {"columns": ["ssn", "note"], "index": [0, 1], "data": [[a, "x, [y]"], [b, {"k": 1}]]},
+        lambda a, b: [{"headers": ["total", "ssn"], "data": [[100200300, n]]} for n in (a, b)],
+        lambda a, b: {"columns": [{"name": "id"}, {"name": "ssn", "type": "int"}], "rows": [[1, a], [2, b]]},
+        lambda a, b: [["notes", "ssn"], [{"k": ["a] long note " * 9]}, a], [[], b]],
         lambda a, b: [["total", "ssn"], [100200300, a], [5, b]],
         lambda a, b: {"ssn": {"0": a, "1": None, "2": b}, "total": {"0": 100200300}},
         lambda a, b: {"ssn": [None, a, b], "total": [100200300]},
@@ -110,6 +113,8 @@ def test_escapes_and_line_breaks_hide_nothing_and_stay_whole(text, expected):
         ("national_id", "signed {}", "390.533.447-05"),
         ("national_id", "signed {}", "RCCMNL83S18D969H"),
         ("national_id", "signed {}", "54362315K"),
+        ("passport", "passport number ({})", "E63573031"),
+        ("ssn", "name,Ana\nssn,{}", "536228147"),
         ("passport", "The passport of Ana Silva is {}, I think", "C01X00T47"),
         ("drivers_license", "Driver\u2019s License #: {}", "D123-4567-8901"),
         ("bank_account", "account_number={}", "000123456789"),

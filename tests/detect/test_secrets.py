@@ -39,6 +39,12 @@ QUOTED = [
     'requests.get(url, auth=("ana", "{}"))',
     'The password is "{}".',
     'JWT_SECRET="{}"',
+    'password := []byte("{}")',
+    'password = SecretStr("{}")',
+    'String password =\n    "{}";',
+    "const pass = process.env.DB_PASS || '{}';",
+    '#define WIFI_PASS "{}"',
+    "<name>db.password</name>\n<value>{}</value>",
 ]
 TO_THE_END_OF_THE_LINE = [
     "DB_HOST=db\nDB_PASSWORD={}\nDB_PORT=5432",
@@ -72,6 +78,8 @@ ONE_WORD = [
     "host=db user=ana password={} dbname=shop",
     "db:5432:shop:ana:{}",
     "requirepass {}",
+    "ENV DB_PASSWORD {}",
+    'environment:\n  - "db.password={}"',
     "My password is {}, so try that.",
     "密码: {}",
 ]
@@ -112,6 +120,7 @@ NOT_SECRETS = [
     'getpass("Password: ")\nprint("password: " + entered + "!")\nlabel = {"password": "Enter your password"}',
     'API_KEY="your-api-key-here"\nSECRET_KEY=changeme\nPASSWORD=********',
     "PASSWORD_FILE=/run/secrets/db\nPASSWORD_MIN_LENGTH=12345\nPWD=/home/ana\nMAX_TOKENS=100000",
+    "arn:aws:secretsmanager:eu-west-1:123456789012:secret:Shop-a1b2c3 {MIME_KEY: A2UI_MIME_TYPE}",
     'FIELDS = ["password", "username"]\nACCESS_TOKEN = "access_token"',
     f'{{"next_page_token": "{KEY}", "public_key": "{KEY}", "idempotency_key": "{KEY}"}}',
     "The password is incorrect. Your password was changed. Tests pass: 100%",

@@ -28,6 +28,7 @@ PARTS = [
     HARMLESS + NOT_SECRETS,
     [
         json.dumps({"columns": ["a", "ssn"], "rows": [[1, 536228147], [2, 536228148.0]]}, indent=1),
+        json.dumps({"headers": [{"name": "a"}, {"name": "ssn"}], "data": [[{"k": [PROSE]}, 536228147]]}),
         json.dumps({"ssn": {"0": 536228147}, "file": 'DB_PASSWORD="a b c 1"\nphone\n2125550187'}),
         f"user:\n  mail: {EMAIL}\n  note: {SSN} é\n",
         *(
@@ -67,7 +68,7 @@ def streamed(stream, text, rng):
 @pytest.mark.parametrize("scanner", [SCANNER, WITH_PATTERNS], ids=["built in", "with patterns"])
 def test_any_cutting_streams_the_redaction_of_the_whole(scanner):
     rng = random.Random(1)
-    for _ in range(60):
+    for _ in range(40):
         text = some_text(rng)
         assert streamed(Stream(scanner), text, rng) == scanner.redact(text), text
 

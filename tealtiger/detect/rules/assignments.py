@@ -7,7 +7,7 @@ from tealtiger.detect.rule import LONGEST_TRIGGER, Piece, Rule, Span, compiled, 
 from tealtiger.detect.rules.context import text_before
 from tealtiger.detect.rules.credentials import JUDGED, Form, is_key, is_password, is_random, is_sentence
 from tealtiger.detect.rules.tables import Columns
-from tealtiger.detect.rules.values import BLOCK, LONGEST_UNQUOTED, SCHEME, Assignment, value_of
+from tealtiger.detect.rules.values import BLOCK, LONGEST_UNQUOTED, SCHEME, WRAPPER, Assignment, value_of
 from tealtiger.detect.syntax import BLANK, QUOTE, any_of
 
 _Judge = Callable[[bytes, bytes, Form], bool]
@@ -26,7 +26,7 @@ _NAME_REVERSED = r"(?:(?![nrt]\\)[\w.-]){0,64}+"
 _NOT_A_SECRETS_NAME = r"""(?xi)
       (?: page|next|prev|previous|continuation|cursor|sync|pagination|idempotency|public|pub|publishable|cache
         | primary|foreign|partition|sort|row|object|host|site|gpg|cancel|change|client(?=.?token)|request
-        | resume|[be]os|pad|unk|mask ) [_.-]? (?:key|token)
+        | resume|cart|checkout|order|[be]os|pad|unk|mask ) [_.-]? (?:key|token)
     | (?:first|second|last|next|one|single|multi|render|low|high|band|boarding|by) [_.-]? pass$
     | (?-i: (?<![a-z]) (?!(?:db|user|admin|root|smtp|mail|ftp|sql|mysql|pg|new|old|store|key|require)p)
         [a-z]+ (?:pass|pw|psk)$ )
@@ -36,14 +36,14 @@ _NOT_A_SECRETS_NAME = r"""(?xi)
         | version|format|arn|host|port|user|username|algorithm|provider|backend|days|seconds|attempts|reset
         | prompt|param|categories ) (?:_[a-z]+)? (?<!pass)(?<!pwd)(?<!password)(?<!key)(?<!secret)(?<!token)$
 """
-_SETTER_REVERSED = r"""(?i)['"]\\*+ ?\((?:enifed|tup|tes|ytreporptes|vnetes|vneteg|teg\.norivne)"""
+_SETTER_REVERSED = r"""(?i)['"]\\*+ ?\((?:enifed|tup|tes|ytreporptes|tluafedtes|vnetes|vneteg|teg\.norivne)"""
 
 _TYPE = r"(: ?[A-Za-z&][\w.\[\]|<>?', ]{0,32}| string| ?\[\d*\])"
 _OPERATORS = {
-    "equals": rf"({QUOTE}\]?|\]|\*\*)?({_TYPE})?( |\\+t)*(:=|\?=|=>|=|%3[Dd])",
+    "equals": rf"({QUOTE}\]?|\]|\*\*)?({_TYPE})?( |\\+t)*(:{{0,3}}=>?|\?=|%3[Dd]|<-|\|\||\?\?)",
     "colon": rf"({QUOTE}|\*\*)? *(:|\xef\xbc\x9a)(\*\*)?",
     "pair": rf"{QUOTE}?,?{BLANK}+{QUOTE}?(?i:value){QUOTE}? ?[:=]|{QUOTE},{QUOTE}value{QUOTE}:",
-    "element": rf"{QUOTE}?>",
+    "element": rf"({QUOTE}?>|</(name|key)>{BLANK}*<(value|string)>){BLANK}*",
     "argument": rf"{QUOTE},|\(",
     "verb": r"( (for|of)( [\w'@.-]+){1,3})? (is|was|to|ist|lautet|es|est):? |\xe6\x98\xaf|\xe3\x81\xaf",
     "space": r" |\\+t",
@@ -57,13 +57,14 @@ def _given(value: str, *operators: str) -> str:
 
 
 # Names such as `key` are everywhere in code, so their trigger asks for the start of a likely value too.
-_OPENING = r"""([bru@N]?(\\*"|['`]))"""
+_OPENING = rf"""({WRAPPER}(\\*"|['`]))"""
 _CHARACTER = r'([^"\\]|\\.)'
 _TEXT = rf"{_OPENING}{_CHARACTER}{{4}}|{QUOTE}{{3}}|{BLOCK}"
 _TOKEN = (
     rf'{_OPENING}?({SCHEME})?[^ "\\(\[]*(\d[^ "\\]{{2}}|[a-z][A-Z]{{2}}|[A-Za-z]\d\d)|{BLOCK}|{QUOTE}{{3}}'
 )
 _ANY_VALUE = _SUFFIX + _given(rf'{_TEXT}|[^ "\\]{_CHARACTER}{{3}}', "equals", "colon", "pair", "element")
+_AS_AN_ARGUMENT = _SUFFIX + _given(rf"{QUOTE}{_CHARACTER}{{4}}", "argument", "space")
 _A_TOKEN = _SUFFIX + _given(_TOKEN, "equals", "colon", "pair", "element", "argument")
 _IN_WORDS = _given(rf'{_TEXT}|[^ "\\]+[\d!@#$%]|\d{{4}}', "argument", "verb", "space")
 _CELL_END = rf"{QUOTE}?(,[^ \\]| ?\||;\w|\\+[rn]\w|\\+t|</t|\],|\) (?i:values))|{QUOTE}, {QUOTE}|, \w+[,)]"
@@ -100,7 +101,8 @@ def _assignment(names: str, data: bytes, position: int) -> Assignment | None:
     lead = end_of(_NAME_REVERSED, behind, 0)
     name = data[position - lead : match.start(operator)]
     is_a_test_result = name == b"PASS" and operator != "equals"
-    if is_a_test_result or compiled(_NOT_A_SECRETS_NAME).search(name):
+    is_in_an_arn = name == b"secret" and compiled(r":\d{12}:").match(behind)
+    if is_a_test_result or is_in_an_arn or compiled(_NOT_A_SECRETS_NAME).search(name):
         return None
     if name in (b"PWD", b"OLDPWD") and data.startswith(b"/", match.end()):
         return None
@@ -132,7 +134,14 @@ _KEYS = (partial(_read, "generic_secret", _KEY, is_key),)
 RULES = (
     Rule("password", "", _PASSWORD, _ANY_VALUE, _PASSWORDS),
     Rule("password", "", any_of(_PASSWORD_WORDS), _IN_WORDS, _PASSWORDS),
-    Rule("password", "", "password", r' [A-Za-z]+(\\[nr]|"| (machine|account|login|--?[a-z]+) )', _PASSWORDS),
+    Rule(
+        "password",
+        "",
+        "(?i:password)",
+        r' [A-Za-z-]+(\\[nr]|"| (machine|account|login|--?[a-z]+) )',
+        _PASSWORDS,
+    ),
+    Rule("password", "", "PASS|PWD", _AS_AN_ARGUMENT, _PASSWORDS),
     _column_rule("password", "(?i:password|passwd)", is_password, "setting"),
     Rule("generic_secret", "", _KEY, _A_TOKEN, _KEYS),
     Rule(
@@ -140,5 +149,6 @@ RULES = (
     ),
     # A secret, unlike a key, may be made of words.
     Rule("generic_secret", "", "(?i:secret([_.-]?key)?)", _ANY_VALUE, _KEYS),
+    Rule("generic_secret", "", "SECRET(_KEY)?", f"{_AS_AN_ARGUMENT}| [^ ]{{6}}", _KEYS),
     _column_rule("generic_secret", "(?i:api[ _]?key|secret|token)", is_key, "loose"),
 )

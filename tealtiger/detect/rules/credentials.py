@@ -22,7 +22,7 @@ _REFERENCE = r"""(?x)
     | (?:~|\.\.?)?/[a-z_.][\w.-]*/[\w./-]*$(?<![A-Za-z\d]{20}) | [A-Z]:\\     # a path
     | [\w./-]+\.(?:pem|key|json|txt|ya?ml|crt|p12|jks|html?|py|js)$
     | \^.*\$$ | (?:[~^]|[<>]=?)\d+\.\d                                        # a pattern, a version
-    | [A-Z]++(?:_[A-Z]++\d*+)+$                                               # a variable's name
+    | [A-Z][A-Z\d]*+(?:_[A-Z]++\d*+)+$                                         # a variable's name
 """
 _STAND_IN = r"""(?xi)
       [ x*.\#?=_-]*$ | (?:\xe2\x80[\xa2\xa6])+$ | .* (?: \*{4} | x{6} | \.\.\.$ | placeholder | redacted )
@@ -41,7 +41,7 @@ _SENTENCE = r"""(?xi) (?:^|[ ])
     (?:[ ,.:]|$)"""
 _CODE = r"""(?x)
       [&*!@(]* [A-Za-z_][A-Za-z_.:]*+ \d{0,3} (?:\.\w+)*+
-      (?: \( (?: [\w.*]*+ (?: [,=( \[] | \)[.,;)]*+(?:$|[ \[]|(?<=\.)) | $ ) | [\\'{\[] )     # a call
+      (?: \( (?: [\w.*]*+ (?: [,=( \[\\'] | \)[.,;)]*+(?:$|[ \[]|(?<=\.)) | $ ) | [\\'{\[] )     # a call
         | \[ (?: [\w.:-]*+ (?: [,\[ ] | \][.,;)\]]*+(?:$|[ ]|(?<=\.)) | $ ) | [\\'] )         # an index
         | <\w+[>,] | ->\w )
     | (?:self|this|cls|os|env|process|config|settings|args|options|opts|var|local|data|req|params)\.[A-Za-z_]
@@ -71,7 +71,9 @@ def is_password(name: bytes, value: bytes, form: Form) -> bool:
     if form == "setting":
         return not (_is_name(value) and compiled(_TYPE_OR_VARIABLE).match(value))
     is_variable = _is_name(value) or _has(r"^[a-z_]*(?:pass|pwd|secret|key)[a-z_]*\d$", value)
-    return len(value) >= 6 and not is_variable and _has(r"[\d!@#$%^&*]", value) and _has(r"\w", value)
+    if is_variable or is_sentence(value):
+        return False
+    return len(value) >= 6 and _has(r"[\d!@#$%^&*]", value) and _has(r"\w", value)
 
 
 def is_key(name: bytes, value: bytes, form: Form) -> bool:
@@ -81,14 +83,14 @@ def is_key(name: bytes, value: bytes, form: Form) -> bool:
     looks_random = is_random(value) and b" " not in value
     if not _has(_KEY_NAME, name):
         is_an_id = _has(r"(?i)(?<![a-z_.-])key$", name) and (_has(_UUID, value) or b"." in value)
-        return looks_random and not is_an_id and _has(r"^[A-Za-z\d+/][\w+/=.~:%|!@#$^&*\\-]{15,}$", value)
+        return looks_random and not is_an_id and _has(r"^[A-Za-z\d+/][\w+/=.~:%|!@#$^&*\\-]{13,}$", value)
     if looks_random and len(value) >= 8:
         return True
     if _has(r"(?i)secret(?:.?key)?(?:.?base)?$", name):  # As with a password, people make these up.
         is_label = _has(_SECRET_WORD, value) and not name.isupper() and not _has(r"\d", value)
     else:
-        is_label = _has(_SECRET_WORD, value) or _is_name(value) or b" " in value
-    return not is_label and form != "loose" and is_password(name, value, form)
+        is_label = form == "loose" or _has(_SECRET_WORD, value) or _is_name(value) or b" " in value
+    return not is_label and is_password(name, value, form)
 
 
 def is_dummy_token(token: bytes) -> bool:
@@ -117,8 +119,9 @@ def is_random(value: bytes) -> bool:
     mean_run = sum(map(len, runs)) / len(runs)
     is_one_case = value.islower() or value.isupper()
     if not numbers:
-        return len(value) >= 16 and mean_run < 2.8 and not is_one_case
-    return mean_run < (6 if is_one_case and numbers > 1 and value.isalnum() else 3.3) or _has(_UUID, value)
+        return len(value) >= 16 and mean_run < 3.3 and not is_one_case
+    is_one_run_of_noise = is_one_case and value.isalnum() and (numbers > 1 or len(value) >= 20)
+    return mean_run < (7 if is_one_run_of_noise else 3.3) or _has(_UUID, value)
 
 
 def _is_name(value: bytes) -> bool:

@@ -21,10 +21,11 @@ _SSN_NAMES = "ssn, itin, social security, soc sec, social number, social num, ta
 
 _GROUP = r"(?=[A-Za-z]{0,6}\d)[A-Za-z\d]{1,34}+"
 IDENTIFIER = (
+    r"[A-Z]{2} \d\d ?\d\d ?\d\d [A-Z]\b|"  # A British National Insurance number ends in a word of one letter.
     rf"(?:[A-Z]{{1,5}}[ -]){{0,2}}{_GROUP}"
     rf"(?:(?:{DASH}|[./+])[A-Za-z\d]{{1,12}}+(?<![a-z]{{2}})"
     rf"|{SPACE}(?=[A-Z]{{0,3}}\d)[A-Z\d]{{1,10}}+(?![a-z]|[:/]\d)){{0,8}}"
-    r"(?:(?<=\d\d \d\d) [A-D]\b| ?\([\dA]\))?"
+    r"(?: ?\([\dA]\))?"
 )
 
 # A number after one of these is taken at its word: a mistyped id is personal data too.
@@ -43,20 +44,23 @@ _ID_NAMES_BY_COUNTRY = {
     "Belgium, Netherlands": "bsn, burgerservicenummer, rijksregisternummer, registre national, niss",
     "Brazil, Portugal": "cpf, cartão de cidadão, contribuinte",
     "Canada, France": "assurance sociale, sécurité sociale, sécu, insee, numéro fiscal, carte d'identité",
-    "China, Hong Kong, Taiwan": "身份证, 身份證, 身分證, 公民身份, hkid",
+    "China, Hong Kong, Taiwan": "身份证, 身份證, 身分證, 公民身份, chinese id, hkid",
     "Czechia, Poland, Romania": "rodné číslo, pesel, dowód osobisty, cod numeric personal",
+    "Hungary": "személyi szám, személyi azonosító, taj szám",
     "India": "aadhaar, aadhar, आधार, permanent account number, voter id",
     "Indonesia, Malaysia, Pakistan, Singapore": "ktp, nomor induk kependudukan, mykad, nric, cnic",
     "Ireland, United Kingdom": "ppsn, pps number, nino, ni number",
-    "Israel": "teudat zehut, תעודת זהות",
+    "Israel": "israeli id, teudat zehut, תעודת זהות",
     "Italy": "codice fiscale, fiscal code, carta d'identità",
     "Japan": "マイナンバー, 個人番号",
     "Mexico": "curp, seguro social",
     "Nordic countries": "personnummer, fødselsnummer, henkilötunnus, hetu, cpr nummer, cpr nr, kennitala, "
     "isikukood",
-    "Russia, Ukraine": "снилс, snils, инн, рнокпп",
+    "Russia, Ukraine": "снилс, snils, инн, рнокпп, іпн",
     "Saudi Arabia": "iqama, رقم الهوية",
     "South Korea": "주민등록, 주민번호",
+    "South Africa": "african id, sa id",
+    "Thailand": "thai id, บัตรประชาชน, เลขประจำตัวประชาชน",
     "Türkiye": "kimlik, tckn",
 }
 # These names have other meanings, so the number must pass one of stdnum's checks for them.
@@ -159,7 +163,7 @@ _identifier = partial(Label, shape=IDENTIFIER, check=check_identifier)
 _LABELS = (
     Label("ssn", _SSN_NAMES, "ss#", _SSN, _check_labelled_ssn),
     Label("national_id", _SSN_NAMES, "ss#", IDENTIFIER, _check_foreign_ssn),
-    Label("national_id", "", ", ".join(_CHECKED_NAMES), IDENTIFIER, _check_by_name, reaches=False),
+    Label("national_id", "", ", ".join(_CHECKED_NAMES), IDENTIFIER, _check_by_name),
     _identifier("national_id", _ID_NAMES, ", ".join(_ID_NAMES_BY_COUNTRY.values())),
     _identifier(
         "passport",
@@ -178,7 +182,7 @@ _LABELS = (
     _identifier(
         "health_id",
         "nhs, medicare, medicaid, medical record, mrn, health insurance, health card, health plan, "
-        "health id, health number, patient id, patient number, insurance id, beneficiary number",
+        "health id, health number, patient id, patient number, insurance id, health plan beneficiary",
         "ohip, mbi, krankenversicherung, krankenversichertennummer, versichertennummer, carte vitale, "
         "tarjeta sanitaria, tessera sanitaria, cartão sus, полис омс, 医保, 保険証, 건강보험",
     ),

@@ -11,24 +11,24 @@ from tealtiger.detect.syntax import BLANK, FLOAT_END, NEWLINE, QUOTE, WORD_START
 
 _NUMBER_WORDS = (
     "number, num, nbr, no, nr, nro, id, code, value, card, nummer, número, numéro, n°, nº, №, номер, numer, "
-    "号码, 號碼, 号, 番号, 번호"
+    "号码, 號碼, 字號, 号, 番号, 번호"
 )
 _LINKING_WORDS = "is, was, are, me, us, at, on, ist, lautet, es, est, é, è, 是, 为, 為, は, 는, 은"
 _PLACE_WORDS = "home, work, primary, secondary"
 _NAME_REST = rf"s?([ _.+-]?({any_of(f'{_NUMBER_WORDS}, {_PLACE_WORDS}')}s?|#)){{0,2}}([ _]?\d)?"
 _WORDS = r"(( |%20|\+)[A-Za-z'\x80-\xff]+){0,5}"
 _PUNCTUATION = (
-    r"""[ :=#.*'"`_>|+\[-]|\\+[nrt"]|["']\]|\xc2\xa0|\xe2\x80[\x93\x94\x99\x9c]|\xef\xbc\x9a"""
+    r"""[ :=#.*'"`_>|+(\[-]|\\+[nrt"]|["']\]|\xc2\xa0|\xe2\x80[\x93\x94\x99\x9c]|\xef\xbc\x9a"""
     r"|%(20|22|27|3[ADad])|\([A-Za-z /]+\)|</?(b|strong|em|i|span|label|code|p|div|dt|dd|br ?/?)( [^<>]*)?>"
 )
 _FILLER = rf"""{any_of(f"{_NUMBER_WORDS}, {_LINKING_WORDS}")}|,[ \\]*["']value"""
-_LAZY_GAP = rf"(?:(?:{_PUNCTUATION})*?(?:{_FILLER})){{0,3}}(?:{_PUNCTUATION})*?"
-_VALUE_START = r"([A-Za-z]{1,6}-?){0,2}(\(|%2[8Bb])?\d[\w .()/%-]{0,3}\d"
+_LAZY_GAP = rf"(?:(?:{_PUNCTUATION})*?(?:{_FILLER})){{0,3}}?(?:{_PUNCTUATION})*?"
+_VALUE_START = r"([A-Z]{1,6}[ -]?|[a-z]{1,3}){0,2}(\(|%2[8Bb])?\d[\w .()/%-]{0,3}\d"
 _CONTAINER = rf"{QUOTE}? ?[:=] ?[\[{{]"
 _CELL_END = rf"( ?\([A-Za-z /]+\))?({QUOTE}|[*`])*( ?[,;|)\]]|  |\\+[nrt]|</| \xe2\x94)"
 _AFTER = (
     rf"{_NAME_REST}(\d{{6}}|{_CONTAINER}|{_CELL_END}"
-    rf"|{_WORDS}({_PUNCTUATION}|{_FILLER})+{_VALUE_START})"
+    rf"|{_WORDS}(,|{_PUNCTUATION}|{_FILLER})+{_VALUE_START})"
 )
 
 _NEXT_ITEM = rf"(\.0)?{QUOTE}?([,;]| /|,? and|,? or|{NEWLINE} *-){BLANK}{{0,16}}{QUOTE}?"
@@ -52,7 +52,7 @@ class Label:
         self, category: str, english: str, others: str, shape: str, check: Check, *, reaches: bool = True
     ) -> None:
         self._category, self._shape, self._check = category, shape, check
-        self._gap = f"{_NAME_REST}{_WORDS + '?' if reaches else ''}{_LAZY_GAP}"
+        self._gap = f"{_NAME_REST}{f'{_WORDS}?,?' if reaches else ''}{_LAZY_GAP}"
         self._columns = Columns(category, self._heads, self._in_cell)
         capitalised = (f"{name[0].upper()}(?i:{name[1:]})" for name in sorted(english.split(", ")) if name)
         starts = {

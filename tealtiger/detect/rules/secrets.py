@@ -125,6 +125,7 @@ RULES = (
     value_rule("url_password", f"://{_USER}*:", _URL_PASSWORD, r"@[\w\[$<{]", _check_password),
     value_rule("url_password", rf"jdbc:oracle:\w+:{_USER}+/", _URL_PASSWORD, "@", _check_password),
     value_rule("url_password", r"\w:", r"""[^\x00-\x20/:"\\]+""", r"@(tcp|unix)\(", _check_password),
+    value_rule("url_password", "://", "[A-Za-z0-9]{32,64}", "@", _check_random),
     # A line of .pgpass, and a password's hash.
     value_rule(
         "password", r":[56]43\d:[\w*-]+:[\w*-]+:", r'[^ "\\]{4}', "", _check_password, tail=r'[^ "\\]*'

@@ -17,10 +17,12 @@ _DELIMITERS = (r"\|", r"\xe2\x94[\x82\x83]", r"\\+t", ";", ",", "  +")
 _RULED_LINE = r"(?:[-=+|: ]|\xe2[\x94\x95].)++(?=\\+[rn])"
 _HEADING = r"(?:[^ =(){}]*+ *+){0,8}(?:\([^()]*\) *)?(?<![.?!])"
 
-_NAMES = r"[\[(](?:[\w ,.'\"`#/\x80-\xff-]|\\++[nrt\"])*+"
+_NAMES = r"""[\[(](?:[\w ,.:{}'"`#/\x80-\xff-]++|\\++[nrt"])*+"""
+_NAME_IN_AN_OBJECT = rf"""(?i:name|field|title|label){QUOTE}: ?{QUOTE}(?P<name>[^"'\\]*+)"""
 _COLUMNS_KEY = rf"(?i:columns|cols|headers?|fields|names){QUOTE}? ?[:=]{_BLANKS}"
 _ROWS_KEY = rf"(?i:rows|data|values|records|results?){QUOTE}? ?[:=]{_BLANKS}\["
-_IN_BRACKETS = r"""(?:[^,()\[\]{}"\\]|\\++[nrt]|\([^()"]{0,48}\)|\[[^\[\]]{0,48}\]|\{[^{}]{0,48}\})*+"""
+_IN_BRACKETS = r"""(?:[^,()\[\]{}"\\]++|\\++[nrt])*+"""
+_LONGEST_NESTED = 16 * LOOKBEHIND
 
 _TAG = r"(?i)<(/?)(t[dhr]|table)\b[^<>]*+>"
 
@@ -98,13 +100,14 @@ class Columns:
         behind = text_before(data, start)
         if not columns:
             return
-        if compiled(rf"{_COLUMNS_KEY}\Z").search(behind):
-            rows = compiled(rf"(?P<rows>{_ROWS_KEY})|{_COLUMNS_KEY}\[").search(data, end)
-            end = len(data) if rows is None else rows.end() if rows["rows"] else rows.start()
+        if key := compiled(rf"{_COLUMNS_KEY}\Z").search(behind):
+            yield from self._bracketed_rows(data, _rows_for(data, key[0], start, end), columns, len(header))
         elif (values := end_of(rf"{_BLANKS}(?i:values)", data, end)) > end:
-            end = values
-        elif self._strict and not compiled(rf"\[{_BLANKS}\Z").search(behind):
-            return
+            yield from self._bracketed_rows(data, values, columns, len(header))
+        elif not self._strict or compiled(rf"\[{_BLANKS}\Z").search(behind):
+            yield from self._bracketed_rows(data, end, columns, len(header))
+
+    def _bracketed_rows(self, data: bytes, end: int, columns: list[int], width: int) -> Iterator[Piece]:
         while True:
             start = end_of(f"{_BLANKS},?{_BLANKS}", data, end)
             yield "", start, start
@@ -114,7 +117,7 @@ class Columns:
             yield "", start, end
             if self._is_header(data, cells):
                 return
-            yield from self._row(data, cells, columns, len(header), end)
+            yield from self._row(data, cells, columns, width, end)
             if not data.startswith((b"]", b")"), end):
                 return
             end += 1
@@ -145,7 +148,9 @@ class Columns:
         yield "", position, position + LOOKBEHIND
 
     def _columns(self, data: bytes, header: list[Span]) -> list[int]:
-        return [index for index, (start, end) in enumerate(header) if self._heads(data[start:end])]
+        named = ((compiled(_NAME_IN_AN_OBJECT).search(data, *cell), cell) for cell in header)
+        names = (match["name"] if match else data[start:end] for match, (start, end) in named)
+        return [index for index, name in enumerate(names) if self._heads(name)]
 
     def _is_header(self, data: bytes, cells: list[Span]) -> bool:
         """Whether another table starts here. It is read from its own trigger."""
@@ -163,6 +168,29 @@ class Columns:
                 if 0 <= index < len(cells) and (span := self._check(data, *cells[index])):
                     yield self._category, *span
         yield "", end, end
+
+
+def _rows_for(data: bytes, key: bytes, start: int, end: int) -> int:
+    """Where the rows begin that belong to the list of columns at `data[start:end]`."""
+    if key in (b'fields":', b'header":', b'headers":', b'names":'):
+        # A payload's keys are sorted, which puts `data` before `fields` and `headers`.
+        previous = data.rfind(key, 0, start - len(key))
+        if (rows := data.rfind(b'"data":[[', previous + 1, start)) >= 0:
+            return rows + len(b'"data":[')
+    after = compiled(rf"(?P<rows>{_ROWS_KEY})|{_COLUMNS_KEY}\[").search(data, end)
+    return len(data) if after is None else after.end() if after["rows"] else after.start()
+
+
+def _past_nested(data: bytes, position: int) -> int:
+    """The end of the list, object or call's arguments that open at `position`."""
+    depth, limit = 0, position + _LONGEST_NESTED
+    while mark := compiled(r"""[()\[\]{}]|\\*+["']""").search(data, position, limit):
+        text = quoted_at(data, mark.start())
+        position = text.after if text else mark.end()
+        depth += (mark[0] in b"([{") - (mark[0] in b")]}")
+        if depth == 0:
+            return position
+    return min(limit, len(data))
 
 
 def _is_data(delimiter: str, header: bytes) -> bool:
@@ -188,6 +216,8 @@ def _cells(data: bytes, position: int, layout: _Layout) -> tuple[list[Span], int
         start = end_of(padding, data, position)
         text = quoted_at(data, start) if data.startswith(layout.quotes, start) else None
         end = end_of(layout.unquoted, data, text.after if text else start)
+        if layout is _BRACKETS and data.startswith((b"(", b"[", b"{"), end):
+            end = end_of(layout.unquoted, data, _past_nested(data, end))
         cells.append((text.start, text.end) if text else (start, start + len(data[start:end].rstrip())))
         position = end_of(layout.delimiter, data, end)
         if position == end:

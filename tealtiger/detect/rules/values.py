@@ -9,6 +9,7 @@ from tealtiger.detect.syntax import BLANK, NEWLINE
 
 LONGEST_UNQUOTED = 2048
 BLOCK = rf"[|>][-+]?{NEWLINE}"
+WRAPPER = rf"((\[\]byte\(|Secret(Str|Bytes)?\(|Some\(|String::from\(|[(\[])?({NEWLINE} *)?(r?f|[bru@N])?)"
 SCHEME = r"(?i:bearer|basic|token|bot|ssws|api-?key|key)(?: |%20)"
 
 _LINE_START_REVERSED = r"""(?x)
@@ -24,14 +25,14 @@ _LINE = r"""(?x) (?:
     | \\\\ (?! (?:\\\\)*+ (?:r\\++n | n[A-Za-z_ \#\[\\]) )          # nor a line break in it
 )*+"""
 _WORD = r"""(?x) (?:
-      [^ "'`\\<;&] | '(?=\w) | <(?![/a-z]) | \\\\(?![nrt\\"])
+      [^ "'`\\<;&]++ | '(?=\w) | <(?![/a-z]) | \\\\(?![nrt\\"])
     | [;&] (?! [\w .-]{1,32}= | amp; | [ "'\\&] | $ )               # unless the next parameter follows
 )*+"""
 _BLOCK_LINE = r'(?:[^"\\]|\\[^nr])*+'
 _COMMAND_FOLLOWS = r"""(?x) [ ]++ (?: --?[a-zA-Z] | [\w.]+= | && | \|\|?[ ] | [.~]?/\w | \\\\
     | (?: psql|pg_\w+|mysql\w*|docker|python\d?|node|npm|npx|yarn|java|make|bash|sh|curl|git|gh|aws|sudo|uv
         | pytest|bundle|cargo|terraform|kubectl|helm ) \b )"""
-_AFTER_A_STRING = r"""[ ,;)}\]]*+(?:[+%.] ?[\w$]|\\+[n"]|["'])|[,)] |\)"""
+_AFTER_A_STRING = r"""[ ]++[+%.]|[ ,;)}\]]*+(?:\\+[n"]|["'])|[,)] |\)[;.]|\+[a-z_]++[ ().+;,]|\.\$|%\("""
 _NAME_BEFORE_A_SPACE = r"^--?[a-z]|requirepass$|^[A-Z_]+_[A-Z_]+$"
 _NETRC_REVERSED = r"(?:[ ]|[nrt]\\++)++[^ ]++ (?:nigol|enihcam)"
 
@@ -62,7 +63,8 @@ def value_of(data: bytes, given: Assignment) -> Value:
         return value
     if given.operator == "element":
         end = end_of(r'[^<"\\]*+', data, start, start + LONGEST_UNQUOTED)
-        return Value(start, end if data.startswith(b"</", end) else start, end, "literal")
+        closing = end_of(f"{BLANK}*+", data, end, end + JUDGED)
+        return Value(start, end if data.startswith(b"</", closing) else start, closing, "literal")
     if (token := end_of(SCHEME, data, start)) > start and given.name.lower().endswith(b"authorization"):
         return _word(data, token, "loose")
     line_start = compiled(_LINE_START_REVERSED).match(given.behind)
@@ -75,7 +77,7 @@ def value_of(data: bytes, given: Assignment) -> Value:
 
 
 def _quoted(data: bytes, given: Assignment) -> Value | None:
-    start = end_of(r"""[bru@N](?=\\*["'])""", data, given.start)
+    start = end_of(rf"""{WRAPPER}(?=\\*["'`])""", data, given.start)
     text = quoted_at(data, start)
     if text is None:
         return None
@@ -89,12 +91,15 @@ def _quoted(data: bytes, given: Assignment) -> Value | None:
     if text.after == text.end or given.operator == "element":
         return Value(text.start, end_of(_LINE, data, text.start, text.end), text.end, "loose")
     first = end_of(f"{BLANK}*+", data, text.start, text.end) if is_triple else text.start
-    return Value(first, text.end, text.after, "literal")
+    # A list, or a string on the next line, may belong to something else.
+    is_apart = data[given.start : start].startswith((b"[", b"\\")) and given.operator == "colon"
+    return Value(first, text.end, text.after, "loose" if is_apart else "literal")
 
 
 def _after_a_space(data: bytes, given: Assignment, starts_line: bool) -> Value:
     name, start = given.name, given.start
-    if name.startswith(b"-") or (name == b"password" and compiled(_NETRC_REVERSED).match(given.behind)):
+    is_in_netrc = name == b"password" and compiled(_NETRC_REVERSED).match(given.behind)
+    if is_in_netrc or name.startswith(b"-") or given.behind.startswith((b" VNE", b" vnetes")):
         return _word(data, start, "literal")
     if compiled(_NAME_BEFORE_A_SPACE).search(name) or (starts_line and name.islower()):
         return _word(data, start, "loose")
@@ -108,13 +113,16 @@ def _assigned(data: bytes, given: Assignment, indent: int | None) -> Value:
     if block := compiled(rf"{BLOCK}(?P<indent> ++)").match(data, start):
         return _block(data, block.end(), len(block["indent"]), indent)
     if given.operator == "pair" or (indent is not None and not name.startswith(b"-")):
-        is_statement = indent and given.operator == "equals"
+        # Indented, `password = word` is far more often code than a setting.
+        is_statement = indent and given.operator == "equals" and not given.behind.startswith(b" -")
         return _rest_of_line(
             data, start, "literal" if is_variable else "loose" if is_statement else "setting"
         )
     if is_tight and compiled(" ?;").match(given.behind):
         return _in_connection_string(data, start)
-    is_parameter = is_tight and (name.startswith(b"-") or given.behind.startswith((b"?", b"&")))
+    is_parameter = is_tight and (
+        name.startswith(b"-") or given.behind.startswith((b"?", b"&", b'"\\ -', b"' -"))
+    )
     return _word(data, start, "literal" if is_parameter or is_variable else "loose")
 
 
