@@ -9,7 +9,7 @@ import re2
 
 from tealtiger.detect.catalog import PII_CATEGORIES, SECRET_CATEGORIES
 from tealtiger.detect.folding import UNFINISHED_SPELLING, folded
-from tealtiger.detect.regex import Search, compile_search, compile_unfinished
+from tealtiger.detect.regex import Search, Unfinished, compile_search, compile_unfinished
 from tealtiger.detect.replacing import placeholder
 from tealtiger.detect.rule import Piece, Span, compiled
 
@@ -69,7 +69,7 @@ class CustomCategories:
         return min(self._unfinished(data, start), plain.original(in_plain))
 
     @cached_property
-    def _unfinished(self) -> Callable[[bytes, int], int] | None:
+    def _unfinished(self) -> Unfinished | None:
         # A pattern may end inside \Q, so each is closed before another is put after it.
         closed = (re.sub(r"(?s)\\Q.*?(\\E|\Z)|\\.", _close, pattern) for pattern in self._patterns.values())
         try:

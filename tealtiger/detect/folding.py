@@ -73,11 +73,6 @@ def folded(text: bytes) -> Rewritten:
     return Rewritten(text, _ANY_SPELLING, _plain)
 
 
-def unescaped(content: bytes) -> Rewritten:
-    """For offsets alone. Each escape stands for one byte, because the encoder escapes only ASCII."""
-    return Rewritten(content, r"\\(?:u....|.)", lambda escape: b"?")
-
-
 @lru_cache(maxsize=4096)
 def _plain_in_json(written: bytes) -> bytes:
     return re.sub(rb"[\x00-\x1f\\]", b" ", _plain(written).replace(b'"', b"'"))

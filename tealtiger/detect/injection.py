@@ -2,12 +2,18 @@
 
 import base64
 import codecs
-from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import NamedTuple
 
 from tealtiger.detect.folding import DISGUISE, undisguised
-from tealtiger.detect.regex import Search, SetMatch, compile_search, compile_set, compile_unfinished
+from tealtiger.detect.regex import (
+    Search,
+    SetMatch,
+    Unfinished,
+    compile_search,
+    compile_set,
+    compile_unfinished,
+)
 from tealtiger.detect.rule import Piece
 from tealtiger.detect.syntax import ODD_SPACE
 
@@ -133,7 +139,7 @@ def _match_phrases() -> SetMatch:
 
 
 @lru_cache(maxsize=16)
-def _searches(wanted: _Thresholds) -> tuple[dict[str, Search], Callable[[bytes, int], int]]:
+def _searches(wanted: _Thresholds) -> tuple[dict[str, Search], Unfinished]:
     patterns = {
         technique: "|".join(
             f"({pattern})" for confidence, pattern in _PATTERNS[technique] if confidence >= least

@@ -6,7 +6,6 @@ from operator import itemgetter
 
 import msgspec
 
-from tealtiger.detect.folding import unescaped
 from tealtiger.detect.rule import Piece
 
 _LITERAL = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"|-?\d[\d.e+-]*')
@@ -51,8 +50,20 @@ def in_text(content: bytes, findings: list[Piece]) -> list[Piece]:
     """Moves findings from the inside of a JSON string into the text that it stands for."""
     if b"\\" not in content:
         return findings
-    move = unescaped(content[: max((end for _, _, end in findings), default=0) + 6]).rewritten
-    return [(name, move(start), move(end)) for name, start, end in findings]
+    moved = text_offsets(content, [edge for _, start, end in findings for edge in (start, end)])
+    return [(name, moved[start], moved[end]) for name, start, end in findings]
+
+
+def text_offsets(content: bytes, offsets: Iterable[int]) -> dict[int, int]:
+    """Where offsets into JSON fall once its escapes are undone. The encoder escapes only single bytes."""
+    # Each byte that undoing an escape takes away becomes a backslash, and no other does.
+    marked = content.replace(b"\\\\", b"\\_")
+    marked = re.sub(rb"\\u00.", rb"\\" * 5, marked) if b"\\u00" in marked else marked
+    moved, previous, saved = {}, 0, 0
+    for offset in sorted(set(offsets)):
+        saved += marked.count(b"\\", previous, offset)
+        moved[offset], previous = offset - saved, offset
+    return moved
 
 
 def _text(content: bytes) -> bytes:

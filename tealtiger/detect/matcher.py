@@ -1,15 +1,22 @@
 """Runs the built-in rules over JSON: one RE2 pass finds triggers, and each is read where it stands."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 
 from tealtiger.detect.catalog import rules_of
 from tealtiger.detect.folding import DISGUISE, undisguised
-from tealtiger.detect.regex import Search, SetMatch, compile_search, compile_set, compile_unfinished
+from tealtiger.detect.regex import (
+    Search,
+    SetMatch,
+    Unfinished,
+    compile_search,
+    compile_set,
+    compile_unfinished,
+)
 from tealtiger.detect.rule import LONGEST_TRIGGER, LOOKAHEAD, Piece, Reader, Rule, Span
 
-ROUNDS = 3
+ROUNDS = 5
 """Removing one value can uncover another that touched it, so redaction looks this many times."""
 _SHORT = 1024  # Below this, setting up to read costs more than a second pass after a hit.
 _REPEATS_BEFORE_NARROWING = 50
@@ -53,11 +60,12 @@ class Matcher:
             return self._categories_in(undisguised(data).text, is_plain=True)
 
     def settle(
-        self, plain: bytes, start: int, known: int, rounds: int
+        self, plain: bytes, start: int, released: int, known: int, rounds: int
     ) -> tuple[list[Piece], int, list[Span]]:
         """Reads undisguised data from `start`, when what follows `known` is yet to come.
 
         Gives the findings, the place before which they are final, and the span that each reader covered.
+        What precedes `released` is known to be final.
         """
         findings: list[Piece] = []
         covered: list[Span] = []
@@ -73,7 +81,7 @@ class Matcher:
                 findings += found
                 plain, is_changed = _masked(plain, found), bool(found)
             open_starts = [low for _, low, high in read if high + LOOKAHEAD > known]
-            known = max(0, min([self._unfinished(plain[:known], start), *open_starts]))
+            known = max(0, min([self._unfinished(plain[:known], released), *open_starts]))
         return findings, known, covered
 
     def _find(self, data: bytes, rounds: int, is_plain: bool) -> list[Piece]:
@@ -172,9 +180,9 @@ class Matcher:
         return compile_set([*(rule.trigger for rule in heads), DISGUISE], anchored=True)
 
     @cached_property
-    def _unfinished(self) -> Callable[[bytes, int], int]:
+    def _unfinished(self) -> Unfinished:
         reaching_back = (f"|({rule.behind}){rule.trigger}" for rule in self._rules if rule.behind)
-        return compile_unfinished(self._any_trigger + "".join(reaching_back))
+        return compile_unfinished(self._any_trigger + "".join(reaching_back), longest=LONGEST_TRIGGER)
 
 
 @lru_cache(maxsize=32)

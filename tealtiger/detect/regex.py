@@ -10,6 +10,8 @@ import re2
 Search = Callable[[bytes, int, int], list[tuple[int, int]]]
 """Gives the spans of the first match between two positions and of its named groups, or spans of -1."""
 SetMatch = Callable[[bytes], list[int]]
+Unfinished = Callable[[bytes, int], int]
+"""Gives the first place, from a position, where more text could make or change a match."""
 
 _TOKEN = r"""(?xs)
     (?P<syntax> \(\?[a-zA-Z-]*[:)] | \(\?P?<\w+> | [()|*+?] | \{\d+(?:,\d*)?\} )
@@ -39,10 +41,22 @@ def compile_set(patterns: Iterable[str], *, anchored: bool) -> SetMatch:
     return match
 
 
-def compile_unfinished(pattern: str, *, utf8: bool = False) -> Callable[[bytes, int], int]:
-    """Gives a function for the first place, from a position, where more text could change a match."""
-    search = compile_search(rf"(?:{re.sub(_TOKEN, _or_the_end, pattern)})\z", utf8=utf8)
-    return lambda data, position: search(data, min(position, len(data)), len(data))[0][0]
+def compile_unfinished(pattern: str, *, utf8: bool = False, longest: int = 0) -> Unfinished:
+    """Pass `longest`, the length past which a match does not count, for a pattern of many branches.
+
+    RE2 reads back from the end in one pass, but all the branches are then alive at once and its states are
+    huge. With `longest`, each place is tried forwards instead.
+    """
+    search = compile_search(rf"(?:{re.sub(_TOKEN, _or_the_end, pattern)})\z", anchored=longest > 0, utf8=utf8)
+
+    def unfinished(data: bytes, position: int) -> int:
+        size = len(data)
+        for place in range(max(position, size - longest), size) if longest else [min(position, size)]:
+            if (start := search(data, place, size)[0][0]) >= 0:
+                return start
+        return size
+
+    return unfinished
 
 
 def _or_the_end(token: re.Match[str]) -> str:

@@ -1,12 +1,14 @@
 """Scans a text as it arrives, and gives each part back as soon as nothing that follows can change it."""
 
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
 
-from tealtiger.detect.folding import UNFINISHED_SPELLING, undisguised, unescaped
+from tealtiger.detect.folding import UNFINISHED_SPELLING, undisguised
 from tealtiger.detect.injection import settle_phrases
+from tealtiger.detect.leaves import text_offsets
 from tealtiger.detect.matcher import ROUNDS, matcher_for
 from tealtiger.detect.replacing import Replace, redacted, replaced
 from tealtiger.detect.rule import LOOKAHEAD, LOOKBEHIND, Piece, Span, compiled
@@ -98,7 +100,7 @@ class Stream:
         text = replaced(
             data, [found for found in findings if found[0] in self._redact], self._replace, low, high
         )
-        resume = max(self._resume, _outside(high - _REREAD, covered))
+        resume = _character_start(data, max(self._resume, _outside(high - _REREAD, covered)))
         dropped = _character_start(data, max(0, resume - LOOKBEHIND - _REREAD))
         del self._data[:dropped]
         self._resume, self._released, self._unscanned = resume - dropped, high - dropped, 0
@@ -108,21 +110,27 @@ class Stream:
         """The findings, the place before which they are final, and the spans that must be read whole."""
         # The rules read JSON, exactly as they do for a whole text.
         encoded = msgspec.json.encode(data.decode())
-        text, plain = unescaped(encoded), undisguised(encoded)
-
-        def in_data(position: int) -> int:
-            return max(0, text.rewritten(plain.original(max(position, 0))) - 1)
-
+        plain = undisguised(encoded)
         spelling = compiled(UNFINISHED_SPELLING).search(encoded, len(encoded) - 21, len(encoded) - 1)
         known = len(plain.text) - (len(encoded) - spelling.start() if spelling else 1)
-        start = self._resume and plain.rewritten(text.original(self._resume + 1))
-        results = [matcher.settle(plain.text, start, known, rounds) for matcher, rounds in self._matchers]
+        start, released = (
+            place and plain.rewritten(len(msgspec.json.encode(data[:place].decode())) - 1)
+            for place in (self._resume, self._released)
+        )
+        results = [each.settle(plain.text, start, released, known, rounds) for each, rounds in self._matchers]
         if self._techniques:
             results.append((*settle_phrases(plain.text, start, known, self._techniques), []))
+        findings = [piece for found, _, _ in results for piece in found]
+        covered = [span for _, _, spans in results for span in spans]
+        settled = min([known, *(place for _, place, _ in results)])
+        edges = {settled, *chain(*covered), *chain(*(piece[1:] for piece in findings))}
+        in_json = {edge: plain.original(edge) for edge in edges}
+        in_text = text_offsets(encoded, in_json.values())
+        moved = {edge: max(0, in_text[offset] - 1) for edge, offset in in_json.items()}
         return (
-            [(name, in_data(low), in_data(high)) for found, _, _ in results for name, low, high in found],
-            len(data) if self._is_closed else in_data(min([known, *(result[1] for result in results)])),
-            [(in_data(low), in_data(high)) for _, _, covered in results for low, high in covered],
+            [(name, moved[low], moved[high]) for name, low, high in findings],
+            len(data) if self._is_closed else moved[settled],
+            [(moved[low], moved[high]) for low, high in covered],
         )
 
 

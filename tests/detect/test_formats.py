@@ -100,6 +100,8 @@ HARMLESS = [
     "access_token: secureAccessToken12345",
     "nextPageToken: " + TOKEN,
     "eyJ" + TOKEN,
+    f"{TOKEN}/EAA{TOKEN}{TOKEN}+{TOKEN}",
+    "npm_config_registry and key-" + "a1" * 8,
     "commit " + noise(40, HEX),
     "-----BEGIN PUBLIC KEY-----",
 ]

@@ -96,6 +96,12 @@ def test_a_private_key_split_into_lines_loses_its_body():
     assert lines == ["before", *["[REDACTED:private_key]"] * (len(KEY_LINES) + 2), "after"]
 
 
+def test_a_placeholder_is_not_taken_for_a_label():
+    assert (
+        categories_in("[REDACTED:ssn],a\n536228147,b [REDACTED:password], [REDACTED:phone] 2125550187") == ()
+    )
+
+
 def test_only_the_given_categories_are_removed():
     assert SCANNER.redact(f"{SSN} {EMAIL}", ["email"]) == f"{SSN} {NO_EMAIL}"
 

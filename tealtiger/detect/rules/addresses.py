@@ -45,7 +45,8 @@ _IPV4_START = r"[^A-Za-z0-9.]|\D\.|\\[nrtbf]|\\u[0-9a-f]{4}|%(2[02CFcf]|3[ADad])
 _IPV4_END = r"[^A-Za-z0-9.]|\.\D"
 _VERSION_BEFORE = (
     r"""(?:version\w*|\bver|\bv|release|build|firmware|section|chapter|clause|\boid)s?(?: is)?[ :=.'"\\]*$"""
-    r"|[=~><!]= ?$|~$|\w<$|\xc2\xa7 ?$|identifier\(\W*$|(?:chrom(?:e|ium)|safari|firefox|edge?|opr|opera)[ /]$"
+    r"|[=~><!]= ?$|~$|\w<$|\xc2\xa7 ?$|identifier\(\W*$"
+    r"|(?:chrom(?:e|ium)|safari|firefox|edge?|opr|opera)[ /]$"
 )
 _VERSION_AFTER = (
     r"(?i)[-.](?:alpha|beta|rc\d|dev\d|post\d|final|release|snapshot|jar|tar|whl|zip|dist)|[+~]\w"

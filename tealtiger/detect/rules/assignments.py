@@ -67,7 +67,7 @@ _ANY_VALUE = _SUFFIX + _given(rf'{_TEXT}|[^ "\\]{_CHARACTER}{{3}}', "equals", "c
 _AS_AN_ARGUMENT = _SUFFIX + _given(rf"{QUOTE}{_CHARACTER}{{4}}", "argument", "space")
 _A_TOKEN = _SUFFIX + _given(_TOKEN, "equals", "colon", "pair", "element", "argument")
 _IN_WORDS = _given(rf'{_TEXT}|[^ "\\]+[\d!@#$%]|\d{{4}}', "argument", "verb", "space")
-_CELL_END = rf"{QUOTE}?(,[^ \\]| ?\||;\w|\\+[rn]\w|\\+t|</t|\],|\) (?i:values))|{QUOTE}, {QUOTE}|, \w+[,)]"
+_CELL_END = rf"{QUOTE}?(,[^ \\]| ?\||;\w|\\+[rn]\w|\\+t|</t|\) (?i:values))|{QUOTE}(, {QUOTE}|\],)|, \w+[,)]"
 
 
 def _read(category: str, names: str, judge: _Judge, data: bytes, position: int) -> Iterator[Piece]:

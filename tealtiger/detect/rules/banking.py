@@ -15,7 +15,7 @@ _ISSUERS = {
     "American Express": r"3[47]\d{13}",
     "Diners Club": r"3(0[0-59]|[689]\d)\d{11}(\d\d)?",
     "JCB": r"35\d{14}(\d{3})?|(2131|1800)\d{11}",
-    "Discover, UnionPay, RuPay, Maestro": r"(6\d|5[06-8])\d{14}|(6011|62\d\d|65\d\d)\d{13,15}|81\d{14}",
+    "Discover, UnionPay, RuPay, Maestro": r"(6\d|5[06-8])\d{14}|(6011|62\d\d|65\d\d)\d{15}|81\d{14}",
     "Mir": r"220[0-4]\d{12}",
 }
 _BARE_CARD = "|".join(_ISSUERS.values())

@@ -32,7 +32,7 @@ _STAND_IN = r"""(?xi)
       (?: pass(?:word|wd|phrase)? | pwd? | token | key | secret | change[ _-]?(?:me|it|this) ) s?$
     | (?: none|null|undefined|true|false|todo|empty|unset|not[ _]set|required|optional|hidden|masked|default
         | unknown|value|text|string|bytes|bool|boolean|integer|number|object|test|prompt|auto|enabled|disabled
-        | include|omit|same-origin|inherit|write|read|example|dummy|fake ) $
+        | include|omit|same-origin|inherit|write|read|input|example|dummy|fake ) $
 """
 _SECRET_WORD = r"(?i)pass(?:w|ph|$|_)|pwd|secret|token|key|credential|auth"
 _SENTENCE = r"""(?xi) (?:^|[ ])

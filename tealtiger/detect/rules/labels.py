@@ -25,7 +25,7 @@ _FILLER = rf"""{any_of(f"{_NUMBER_WORDS}, {_LINKING_WORDS}")}|,[ \\]*["']value""
 _LAZY_GAP = rf"(?:(?:{_PUNCTUATION})*?(?:{_FILLER})){{0,3}}?(?:{_PUNCTUATION})*?"
 _VALUE_START = r"([A-Z]{1,6}[ -]?|[a-z]{1,3}){0,2}(\(|%2[8Bb])?\d[\w .()/%-]{0,3}\d"
 _CONTAINER = rf"{QUOTE}? ?[:=] ?[\[{{]"
-_CELL_END = rf"( ?\([A-Za-z /]+\))?({QUOTE}|[*`])*( ?[,;|)\]]|  |\\+[nrt]|</| \xe2\x94)"
+_CELL_END = rf"""( ?\([A-Za-z /]+\))?({QUOTE}|[*`])*( ?[,;|)]|{QUOTE}\]|  |\\+[nrt]|</| \xe2\x94)"""
 _AFTER = (
     rf"{_NAME_REST}(\d{{6}}|{_CONTAINER}|{_CELL_END}"
     rf"|{_WORDS}(,|{_PUNCTUATION}|{_FILLER})+{_VALUE_START})"
