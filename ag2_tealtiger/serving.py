@@ -1,6 +1,6 @@
-"""The conversation that a client of one of AG2's servers has named.
+"""What a client of one of AG2's servers has sent: its name for the conversation, and any system prompt.
 
-The servers hand their agent neither the thread id nor the context id, so it is read from the server's own
+The servers tell their agent neither that name nor who wrote a prompt, so both are read from the server's own
 frame. A patch would have to import each server, which takes a second and needs packages that are optional.
 """
 
@@ -11,22 +11,38 @@ from typing import Any
 
 from ag2_tealtiger.names import valid_name
 
-_SERVERS: dict[tuple[str, str], Callable[[Mapping[str, Any]], object]] = {
+_Readers = dict[tuple[str, str], Callable[[Mapping[str, Any]], Any]]
+"""By module and function: how to read something from that function's variables."""
+
+_CONVERSATIONS: _Readers = {
     ("ag2.ag_ui.stream", "run_stream"): lambda local: local["command"].incoming.thread_id,
     ("ag2.a2a.executor", "_run_one_turn"): lambda local: local["context_id"],
     ("ag2.a2ui.a2a.executor", "_run_one_turn"): lambda local: local["context_id"],
     ("autogen.ag_ui.adapter", "run_stream"): lambda local: local["command"].incoming.thread_id,
     ("autogen.a2a.agent_executor", "execute"): lambda local: local["task"].context_id,
 }
-"""By module and function: how to read the id from that function's variables."""
+_PROMPTS: _Readers = {
+    ("ag2.ag_ui.stream", "_serve_turn"): lambda local: [*local["extracted_prompt"], local.get("shared")],
+    ("ag2.a2ui.dispatch", "stream_turn"): lambda local: [*local["request"].prompt, local["caps_prompt"]],
+    ("ag2.a2ui.a2a.executor", "_run_one_turn"): lambda local: local["extra_prompt"][1:],
+}
 
 
 def served_conversation() -> str | None:
     """None unless one of the servers is calling, with an id."""
+    name = _read(_CONVERSATIONS)
+    return valid_name(name) if name else None
+
+
+def served_prompts() -> list[str]:
+    """What the client of the server that is calling has put in the system prompt."""
+    return [text for text in _read(_PROMPTS) or () if text]
+
+
+def _read(readers: _Readers) -> Any:
     frame: FrameType | None = sys._getframe()
     while frame is not None:
-        if read := _SERVERS.get((frame.f_globals.get("__name__", ""), frame.f_code.co_name)):
-            name = read(frame.f_locals)
-            return valid_name(name) if name else None
+        if read := readers.get((frame.f_globals.get("__name__", ""), frame.f_code.co_name)):
+            return read(frame.f_locals)
         frame = frame.f_back
     return None

@@ -10,7 +10,7 @@ from autogen import ConversableAgent
 from autogen.oai.client import PlaceHolderClient
 
 from ag2_tealtiger.billing import Bill, RequestRefused, pay_for
-from ag2_tealtiger.classic import providers
+from ag2_tealtiger.classic import providers, responses
 from ag2_tealtiger.classic.arguments import as_text
 from ag2_tealtiger.classic.chats import ClassicTurn, bound_agents, current_turn, enclosing_runs, guard_of
 from ag2_tealtiger.classic.judging import Refused, follows_person
@@ -122,6 +122,7 @@ class _ModelCall:
         self.was_sent = True
         for identity in self.identities:
             providers.refuse_unsafe_tools(identity, params)
+        create = responses.create_for(self.identities, client, params)
         if params.get("stream") and self._may_be_withheld():
             params = {key: value for key, value in params.items() if key not in ("stream", "stream_options")}
         request = providers.request_for(client, entry, params)
@@ -135,7 +136,7 @@ class _ModelCall:
         bills = [Bill(guard, call, wait_for_review=self.may_wait) for guard, call in holds]
         try:
             response = pay_for(
-                bills, partial(client.create, params), partial(providers.usage_of, client, request.model)
+                bills, partial(create, params), partial(providers.usage_of, client, request.model)
             )
         except RequestRefused as refused:
             raise Refused(refused.decision.denial) from None

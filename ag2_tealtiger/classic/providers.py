@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from ag2_tealtiger import hosted
 from ag2_tealtiger.billing import endpoint, output_cap, price_list_name
 from ag2_tealtiger.classic.chats import Identity
 from ag2_tealtiger.classic.judging import Refused
@@ -16,7 +17,7 @@ Params = dict[str, Any]
 
 _WATCHED = ("autogen.oai.", "autogen.llm_clients.")
 """Where AG2's own clients are. `wire` sees their requests."""
-_RUN_ON_THIS_MACHINE = ("shell", "apply_patch", "apply_patch_async")
+RUN_ON_THIS_MACHINE = ("shell", "apply_patch", "apply_patch_async")
 
 
 def request_for(client: Any, config: Params, params: Params) -> ModelRequest:
@@ -80,23 +81,22 @@ def usage_of(client: Any, model: str, response: Any) -> Usage | None:
 
 def refuse_unsafe_tools(identity: Identity, params: Params) -> None:
     """A provider or its client runs these tools with no call that AG2 could judge."""
-    guard, engine = identity.guard, identity.guard.engine
-    for tool in _provider_tools(params):
-        for name in identity.enforced_names:
-            is_local = tool in _RUN_ON_THIS_MACHINE
-            if engine.needs_to_see(name, tool) or (is_local and engine.may_withhold("tool_call", name, tool)):
-                reason = (
-                    "The model's client would run this out of a policy's reach. Remove it from llm_config."
-                )
-                raise Refused(
-                    guard.note(
-                        identity.actor, "model_call", "TOOL_NOT_ALLOWED", reason, denied=True, tool=tool
-                    )
-                )
+    guard, names = identity.guard, identity.enforced_names
+    for tool in hosted.tools_in(params):
+        is_local = tool in RUN_ON_THIS_MACHINE
+        if (
+            hosted.is_out_of_reach(guard, names, tool)
+            or (tool == hosted.MCP_SERVER and hosted.names_a_server_may_have(guard, names))
+            or (is_local and any(guard.engine.may_withhold("tool_call", name, tool) for name in names))
+        ):
+            reason = "The model's client would run this out of a policy's reach. Remove it from llm_config."
+            raise Refused(
+                guard.note(identity.actor, "model_call", "TOOL_NOT_ALLOWED", reason, denied=True, tool=tool)
+            )
 
 
 def record_tool_use(identity: Identity, params: Params, response: Any) -> None:
-    for tool in _provider_tools(params):
+    for tool in hosted.tools_in(params):
         if _was_used(tool, response):
             reason = "The provider could run this itself."
             identity.guard.note(identity.actor, "tool_call", "PROVIDER_TOOL_USED", reason, tool=tool)
@@ -109,16 +109,5 @@ def _was_used(tool: str, response: Any) -> bool:
     output = field_of(response, "output")
     if not isinstance(output, list):
         return True
-    return any(tool.startswith(str(field_of(item, "type")).removesuffix("_call")) for item in output)
-
-
-def _provider_tools(params: Params) -> list[str]:
-    names = list(params.get("built_in_tools") or ())
-    if params.get("web_search_options") is not None:
-        names.append("web_search")
-    for tool in params.get("tools") or ():
-        if field_of(tool, "type") not in ("function", None):
-            names.append(field_of(tool, "type"))
-        elif field_of(field_of(tool, "function"), "name") == "prebuilt_google_search":
-            names.append("prebuilt_google_search")
-    return list(map(str, names))
+    kinds = (str(field_of(item, "type")).removesuffix("_call") for item in output)
+    return any(tool.startswith(hosted.name_of(kind)) for kind in kinds)

@@ -13,10 +13,11 @@ from typing import Any
 import msgspec
 from autogen.agentchat.remote import ServiceResponse
 
+from ag2_tealtiger.classic import arguments
 from ag2_tealtiger.classic.call_style import ASYNC
 from ag2_tealtiger.classic.chats import Agent, Chat, ClassicTurn, during, guard_of, name_of
 from ag2_tealtiger.classic.judging import Refused, check_history
-from ag2_tealtiger.classic.messages import Message, parts_of, text_in
+from ag2_tealtiger.classic.messages import Message, calls_with_ids, parts_of, text_in
 from ag2_tealtiger.patching import Original
 from ag2_tealtiger.serving import served_conversation
 from tealtiger.actions import Actor
@@ -80,11 +81,28 @@ async def serve(original: Original, service: Any, request: Any) -> AsyncIterator
         await check_history(ASYNC, turn.chat, agent, request.messages, None)
         responses = original(service, request)
         while response := await _next_in(turn, responses):
+            if not turn.chat.verdicts.judged_elsewhere:
+                await _judge_client_calls(turn, response.message, request.client_tool_names)
             yield response
             if len(denials) > agent.max_consecutive_auto_reply():  # AG2's loop has no limit of its own
                 raise Refused(denials[-1])
     except Refused as refused:
         yield ServiceResponse(message={"role": "assistant", "name": agent.name, "content": str(refused)})
+
+
+async def _judge_client_calls(turn: ClassicTurn, message: Message | None, client_tools: set[str]) -> None:
+    """A reply that calls a client's tool goes to the client whole, and no executor here sees its calls."""
+    calls = calls_with_ids(message)
+    for call, call_id in calls if any(call.get("name") in client_tools for call, _ in calls) else ():
+        for identity in turn.chat.identities(turn.agent):
+            action = identity.action("tool_call", call.get("name"), arguments.read(call.get("arguments"))[0])
+            action.call_id = call_id
+            decision = await identity.guard.a_decide(action)
+            if not decision.allowed:
+                raise Refused(decision.denial)
+            await identity.guard.a_settle(decision)
+            if decision.modified:
+                call["arguments"] = arguments.as_text(decision.payload)
 
 
 async def _next_in(turn: ClassicTurn, responses: AsyncIterator[Any]) -> Any:

@@ -13,6 +13,7 @@ from ag2.events import (
     ModelRequest,
     ModelResponse,
     TextInput,
+    ToolNotFoundEvent,
     ToolResultEvent,
     ToolResultsEvent,
 )
@@ -96,7 +97,9 @@ async def judge_event(turn: Turn, event: Event) -> Event:
     if isinstance(event, ToolResultsEvent):
         results = [await judge_result(turn, result) for result in event.results]
         return event if starts_with(results, event.results) else changed(event, results=results)
-    if isinstance(event, ToolResultEvent) and not isinstance(event, BuiltinToolResultEvent):
+    if isinstance(event, ToolResultEvent) and not isinstance(
+        event, (BuiltinToolResultEvent, ToolNotFoundEvent)
+    ):
         return cast(Event, await judge_result(turn, event))
     if isinstance(event, ModelResponse) and event.message is not None:
         return changed(event, message=await judge_event(turn, event.message))

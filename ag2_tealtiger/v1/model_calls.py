@@ -25,10 +25,12 @@ from ag2.tools.schemas import ToolSchema
 from ag2.utils import MODEL_CONFIG_CONTEXT_DEPENDENCY_KEY as CONFIG_KEY
 
 from ag2_tealtiger.billing import RequestRefused
+from ag2_tealtiger.v1 import acp, hosted
 from ag2_tealtiger.v1.hidden_calls import Request, charged, model_behind
 from ag2_tealtiger.v1.messages import judge_outgoing, remember_reply, under_present_policies
 from ag2_tealtiger.v1.offers import screened
 from ag2_tealtiger.v1.parts import changed, text_in
+from ag2_tealtiger.v1.prompts import judge_prompt
 from ag2_tealtiger.v1.providers import request_for
 from ag2_tealtiger.v1.stamps import stamped_request
 from ag2_tealtiger.v1.standing import standing_of
@@ -40,8 +42,6 @@ from tealtiger.actions import ApprovedCall, Decision, Resumed
 MAX_REFUSED_ROUNDS = 10
 """AG2 puts no limit on a turn, so it ends after this many replies in a row with every call refused."""
 _STUCK = f"The turn was ended after {MAX_REFUSED_ROUNDS} replies in which every call was refused."
-# AG2 runs the first two itself, and the last only finds other tools.
-_NOT_RUN_BY_PROVIDER = ("function", "bash", "tool_search")
 
 
 class ModelCallMiddleware(TurnMiddleware):
@@ -66,11 +66,15 @@ class ModelCallMiddleware(TurnMiddleware):
     async def _call(self, bound: "partial[Any]", events: list[BaseEvent], context: Context) -> ModelResponse:
         turn = self._turn
         events = await under_present_policies(turn, events, context)
+        await judge_prompt(turn, context)
         live = await live_window(turn, events, context.prompt, bound.keywords, with_shared=True)
         if live.refusal is not None:
             return await self._refuse(live.refusal, context)
         model = model_behind(bound.func, context.dependencies.get(CONFIG_KEY) or turn.agent_config)
-        tools = await _permitted(turn, bound.keywords["tools"])
+        is_acp = acp.is_acp(model)
+        if refusal := await (acp.refusal_of_agent(turn) if is_acp else hosted.refusal_of_config(turn, model)):
+            return await self._refuse(refusal, context)
+        tools = await hosted.permitted(turn, model, bound.keywords["tools"])
         options = {**bound.keywords, "tools": await screened(turn, tools)}
         request, is_own = request_for(model, live.items, options), turn.actor.role != "subtask"
         action = turn.action("model_call", request=request, resumable=is_own)
@@ -88,7 +92,10 @@ class ModelCallMiddleware(TurnMiddleware):
             return await self._call(bound, events, context)
         try:
             send = partial(model.client, live.events, context, **options)
-            if type(model.client).__module__.startswith("ag2.a2a."):
+            send = partial(hosted.recording_silent_uses, turn, model, tools, send)
+            if is_acp:
+                send = partial(acp.prompt, turn, model, events, live.events, context, **options)
+            elif type(model.client).__module__.startswith("ag2.a2a."):
                 with stamped_request(turn.guard, live.events, context):
                     return await self._ask(call, send, context)
             return await self._ask(call, send, context)
@@ -181,21 +188,6 @@ class _HeldReply:
         if not judged:
             return []
         return [ModelMessageChunk(judged), ModelMessage(judged)] if chunks else [ModelMessage(judged)]
-
-
-async def _permitted(turn: Turn, schemas: list[ToolSchema]) -> list[ToolSchema]:
-    """The calls of a tool that the provider runs cannot be judged, so it is offered or not, by name."""
-    names = {schema.type for schema in schemas}.difference(_NOT_RUN_BY_PROVIDER)
-    if not (names and turn.enforcing):
-        return schemas
-    forbidden = {
-        name for name in names for agent in turn.names if turn.guard.engine.needs_to_see(agent, name)
-    }
-    for name in sorted(forbidden - turn.memory.removed_tools):
-        reason = "The provider would run this out of a policy's reach, so it was left out of the request."
-        await turn.note("tool_call", "TOOL_NOT_ALLOWED", reason, name, denied=True)
-        turn.memory.removed_tools.add(name)
-    return [schema for schema in schemas if schema.type not in forbidden]
 
 
 def _follows_person(turn: Turn, events: list[BaseEvent]) -> bool:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
+from importlib import import_module
 from itertools import chain
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -19,10 +20,11 @@ from ag2.tools.final import function_tool
 from msgspec.structs import replace
 
 from ag2_tealtiger.patching import Original, Patch, PatchTable
-from ag2_tealtiger.v1 import middleware, outbox
+from ag2_tealtiger.v1 import mcp_server, middleware, outbox
 from ag2_tealtiger.v1.hidden_calls import GovernedConfig, governed_strategies
 from ag2_tealtiger.v1.middleware import GuardMiddleware, Opening, Outermost
 from ag2_tealtiger.v1.network import hub
+from ag2_tealtiger.v1.outside_calls import skipping_middleware
 from ag2_tealtiger.v1.refusals import raising_if_refused
 from ag2_tealtiger.v1.stamps import Carried, carried_by_request
 from ag2_tealtiger.v1.stream import judge_opening, send_judged
@@ -76,7 +78,7 @@ async def _open_turn(
 async def _governed_turn(
     agent: Agent[Any], event: BaseEvent, context: Context, options: dict[str, Any]
 ) -> Turn | None:
-    for name in ("additional_plugins", "additional_middleware"):
+    for name in ("additional_plugins", "additional_middleware", "additional_tools"):
         options[name] = tuple(options.get(name, ()))  # AG2 reads them after us, and they may be iterators
     earlier = context.dependencies.get(_Earlier, _Earlier())
     if earlier.stream_id != context.stream.id:  # a child is given its parent's dependencies
@@ -106,6 +108,8 @@ async def _governed_turn(
     turn.runs = (*current_runs.get(), *carried.runs, *chain(*(each.runs for each in plugins)))
     chained = [*of_call, *(entry.middleware for entry in agent.middleware)]
     turn.has_other_middleware = middleware.ours_among(chained) != chained
+    tools = (plugin._tools for plugin in options["additional_plugins"])
+    turn.unwrapped_tools = list(skipping_middleware(chain(agent.tools, options["additional_tools"], *tools)))
     return turn
 
 
@@ -145,6 +149,22 @@ _MCP_TOOLKIT = sys.modules.get("ag2.tools.toolkits.mcp_server.toolkit")
 _FOLLOW_UP_REASON = "A follow-up turn is given only the client of its config, which need not name a model."
 _LAYER_REASON = "A tool's own middleware runs inside all of the agent's, and can rewrite or repeat the call."
 
+
+def _mcp_patches() -> list[Patch]:
+    if _MCP_TOOLKIT is None:
+        return []
+    served = import_module("ag2.mcp")
+    return [
+        Patch(_MCP_TOOLKIT, "_wrap_middleware", label_layer, _LAYER_REASON),
+        Patch(
+            served.MCPFunctionTool, "call", mcp_server.call_tool, "A server's own tools have no middleware."
+        ),
+        Patch(
+            served.MCPServer, "_request_context", mcp_server.request_context, "They do not know its agent."
+        ),
+    ]
+
+
 SENDING = PatchTable(
     Patch(HubClient, "post_envelope", outbox.post_envelope, "A person's client has no hook either.")
 )
@@ -167,7 +187,7 @@ PATCHES = PatchTable(
     Patch(AgentReply, "ask", _follow_up, _FOLLOW_UP_REASON),
     Patch(AgentReply, "run", _follow_up, _FOLLOW_UP_REASON),
     Patch(function_tool, "_wrap_middleware", label_layer, _LAYER_REASON),
-    *([Patch(_MCP_TOOLKIT, "_wrap_middleware", label_layer, _LAYER_REASON)] if _MCP_TOOLKIT else []),
+    *_mcp_patches(),
     Patch(
         AgentClient,
         "send_envelope",
@@ -192,4 +212,6 @@ PATCHES = PatchTable(
 
 # Two more are made on single objects, and last only for a governed turn: its stream's `send`, and the
 # configs of its compaction and aggregation strategies, whose model calls pass no middleware.
+# So do the readers of an Anthropic client that has an MCP server, in `hosted.py`. An ACP agent's bridge,
+# which reaches files and terminals with no event, is wrapped in `acp.py` for as long as its session lasts.
 STREAM_REASON = "A subscriber of ours, even an interrupting one, would come after the user's own."

@@ -65,6 +65,12 @@ def _settings_of(model: Model) -> dict[str, Any]:
     return configured | {name: value for name, value in own.items() if value}
 
 
+def options_of(model: Model) -> dict[str, Any]:
+    """Those of its config that can have the provider run a tool, or read a history of its own."""
+    names = ("model", "extra_body", "web_search_options", "previous_response_id")
+    return {name: _attribute(model.config, name) for name in names}
+
+
 def _attribute(config: object, name: str) -> object:
     try:
         return getattr(config, name, None)

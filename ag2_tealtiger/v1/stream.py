@@ -1,6 +1,7 @@
 """Judges each event of a turn's stream before the history or any subscriber sees it."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from ag2 import Context
 from ag2.events import (
@@ -19,6 +20,8 @@ from ag2.events import (
 )
 
 from ag2_tealtiger.v1 import messages
+from ag2_tealtiger.v1.hosted import record_use
+from ag2_tealtiger.v1.outside_calls import send_if_allowed
 from ag2_tealtiger.v1.parts import changed, sendable, text_in, with_parts
 from ag2_tealtiger.v1.tool_calls import UnknownToolMiddleware, was_judged
 from ag2_tealtiger.v1.turn import Turn
@@ -59,9 +62,9 @@ async def send_judged(turn: Turn, send: Send, event: BaseEvent, context: Context
     elif isinstance(event, ToolResultsEvent):
         event = await messages.judge_event(turn, event)  # known by now, unless middleware wrote it
     elif isinstance(event, BuiltinToolCallEvent):
-        await turn.note("tool_call", "PROVIDER_TOOL_USED", "The provider ran this itself.", event.name)
-        # The model has read the result already. Only its source still matters, to `require_trust`.
-        await turn.guard.a_decide(turn.action("tool_result", tool=event.name))
+        await record_use(turn, turn.hosted_as or event.name)
+    elif turn.unwrapped_tools and type(event) is ToolCallEvent and event.name in turn.unwrapped_tools:
+        send = partial(send_if_allowed, turn, send)
     await send(event, context)
 
 
@@ -77,7 +80,9 @@ async def _judge_input(turn: Turn, parts: list[Input]) -> list[Input]:
 
 
 async def _judge_result(turn: Turn, result: ToolResultEvent, context: Context) -> ToolResultEvent:
-    if isinstance(result, ToolNotFoundEvent) and result.parent_id in turn.proposed:
+    if isinstance(result, ToolNotFoundEvent):
+        if result.parent_id not in turn.proposed:  # AG2's answer to a call that the model ran itself
+            return result
         result = await _judge_unknown_tool(turn, result, context)
     if not was_judged(result):
         return await messages.judge_result(turn, result)

@@ -1,6 +1,6 @@
 """One governed turn: who acts in it, for whom, and what the parts of the adapter need to tell each other."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from ag2.middleware import BaseMiddleware
 from msgspec.structs import replace
 
 from ag2_tealtiger.names import valid_name
-from ag2_tealtiger.serving import served_conversation
+from ag2_tealtiger.serving import served_conversation, served_prompts
 from ag2_tealtiger.v1.memory import Memory, Transcript, memory_of, transcript_of
 from ag2_tealtiger.v1.network.member import ChannelMember, join_channel
 from ag2_tealtiger.v1.standing import keep_resumed
@@ -66,6 +66,12 @@ class Turn:
     """Set during a model call. It tells whether it keeps an event from the stream."""
     refusal: Decision | None = None
     """What stopped the model call, if anything."""
+    client_prompts: Sequence[str] = ()
+    """The parts of the system prompt that a server's client wrote."""
+    hosted_as: str | None = None
+    """The name for all that the model runs itself, if the names in its events are free text."""
+    unwrapped_tools: Sequence[str] = ()
+    """Those that do not pass their calls through middleware."""
 
     proposed: dict[str, ToolCallEvent] = field(default_factory=dict)
     """The calls of the model's last reply, by id."""
@@ -107,6 +113,14 @@ class Turn:
         note = partial(self.guard.note, self.actor, kind, code, reason, denied=denied, tool=tool)
         return await self.guard.off_loop(note)
 
+    async def refuse(self, code: str, reason: str, tool: str | None = None) -> Decision:
+        """A model call that would get round a policy."""
+        with self.in_scope():
+            denial = await self.note("model_call", code, reason, tool, denied=True)
+        refusal = self.guard.refusal_behind(denial, self.run)
+        assert refusal is not None
+        return refusal
+
     def in_scope(self) -> AbstractContextManager[None]:
         """So that its tools and children have the names that only a plugin or a stamp gave."""
         return inside(self.scope, (*self.runs, self.run))
@@ -140,6 +154,7 @@ async def start_turn(
     guard, stream_id = middleware.guard, valid_name(str(context.stream.id))
     actor = guard.actor(valid_name(agent.name), scope, served_conversation() or stream_id)
     turn = Turn(guard, actor, middleware, scope, stream_id, agent.config, run=Run(guard))
+    turn.client_prompts = served_prompts()
     turn.channel = await join_channel(guard, actor, context)
     if claim := resuming.get():
         resuming.set(None)  # The turns that this one starts are not resumed.

@@ -42,6 +42,7 @@ class Evaluator:
         for policy in policies:
             for glob in policy.tool_scope or ("*",):
                 self._by_tool_start[fixed_start(glob)].append(policy)
+        self._sequences = [each for each in policies if each.type == "sequence" and each.action != "flag"]
         self._start_lengths = {len(start) for start in self._by_tool_start}
 
     def evaluate(self, action: Action) -> Verdict:
@@ -90,6 +91,20 @@ class Evaluator:
             for plan in plans
             for policy in plan.policies
         )
+
+    def aimed_at(self, agent: str) -> set[str]:
+        """The globs by which policies single out tools of this agent, to block or to limit them."""
+        globs: set[str] = set()
+        for policy in self.policies:
+            for field, what in policy.name_fields.items() if policy.action != "flag" else ():
+                if what == "tool" and field not in policy.granting_fields and policy.binds(agent):
+                    written = getattr(policy, field) or ()
+                    globs.update([written] if isinstance(written, str) else written)
+        return globs
+
+    def follows_history(self, agent: str) -> bool:
+        """Whether a verdict rests on what the agent's model has read, which must then all be in view."""
+        return self.context_rules is not None or any(policy.binds(agent) for policy in self._sequences)
 
     def scrub(self, text: str) -> str:
         """The text without PII, secrets or matches of this engine's own patterns."""

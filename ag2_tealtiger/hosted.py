@@ -1,0 +1,80 @@
+"""What a client's own settings have a provider do, on either AG2: run tools, or add history that it keeps."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tealtiger.governor import Governor
+
+MCP_SERVER = "mcp_server"
+STORED_HISTORY = (
+    "The request names history that the provider keeps, where the policies on context cannot see it."
+    " Remove previous_response_id and conversation, and send the messages themselves."
+)
+
+_SWITCHES = {
+    "web_search_options": "web_search",
+    "search_parameters": "web_search",
+    "enable_search": "web_search",
+    "enable_code_interpreter": "code_execution",
+    "mcp_servers": MCP_SERVER,
+}
+_SEARCHING_MODEL = re.compile(r"(?i):online$|-search-(preview|api)|(^|/)sonar")
+_VERSION = re.compile(r"(_preview)?(_\d+)*$")
+_NAMES = {"code_interpreter": "code_execution", "mcp": MCP_SERVER, "mcp_toolset": MCP_SERVER}
+
+
+def tools_in(settings: Mapping[str, Any]) -> list[str]:
+    """The tools that the provider may run with no call that AG2 could judge."""
+    names = list(settings.get("built_in_tools") or ())
+    for fields in (settings, _extra_body(settings)):
+        names += [tool for switch, tool in _SWITCHES.items() if _is_on(fields.get(switch))]
+        names += filter(None, map(_hosted_name, fields.get("tools") or ()))
+        names += ["web_search" for plugin in fields.get("plugins") or () if _field(plugin, "id") == "web"]
+    if isinstance(model := settings.get("model"), str) and _SEARCHING_MODEL.search(model):
+        names.append("web_search")
+    return list(dict.fromkeys(map(str, names)))
+
+
+def name_of(kind: str) -> str:
+    """A policy names a tool as AG2 1.x does, whatever its provider calls it."""
+    name = _VERSION.sub("", kind, count=1)
+    return _NAMES.get(name, name)
+
+
+def names_stored_history(settings: Mapping[str, Any]) -> bool:
+    both = (settings, _extra_body(settings))
+    return any(fields.get(name) for fields in both for name in ("previous_response_id", "conversation"))
+
+
+def is_out_of_reach(guard: Governor, agents: Sequence[str], tool: str) -> bool:
+    """Whether a policy on one of these agents would be got round if a provider ran the tool."""
+    return any(guard.engine.needs_to_see(agent, tool) for agent in agents)
+
+
+def names_a_server_may_have(guard: Governor, agents: Sequence[str]) -> list[str]:
+    """What the policies aim at besides the agents' own tools. An MCP server's are not known in advance."""
+    aimed_at = {(agent, glob) for agent in agents for glob in guard.engine.aimed_at(agent)}
+    return sorted({glob for agent, glob in aimed_at if guard.tools.get(agent, glob) is None})
+
+
+def _extra_body(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    extra = settings.get("extra_body")
+    return extra if isinstance(extra, Mapping) else {}
+
+
+def _is_on(value: object) -> bool:
+    """An empty mapping asks for the defaults. An SDK marks what was not given with a value that is false."""
+    return value.get("mode") != "off" if isinstance(value, Mapping) else bool(value)
+
+
+def _hosted_name(tool: object) -> str | None:
+    kind = _field(tool, "type")
+    if kind not in ("function", None):
+        return name_of(str(kind))
+    name = _field(_field(tool, "function"), "name")
+    return str(name) if name == "prebuilt_google_search" else None
+
+
+def _field(holder: object, name: str) -> object:
+    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)

@@ -1,0 +1,72 @@
+"""The tools that an `MCPServer` serves beside its agent. Each call is judged as that agent's."""
+
+from copy import copy
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from ag2 import Agent, Context, MemoryStream
+from pydantic_core import to_jsonable_python
+
+from ag2_tealtiger.names import valid_name
+from ag2_tealtiger.patching import Original
+from ag2_tealtiger.v1.middleware import GuardMiddleware, registered_on
+from ag2_tealtiger.v1.outside_calls import Arguments, Withheld, run_judged
+from ag2_tealtiger.v1.turn import Turn
+from tealtiger.scope import current_scope
+
+
+class _Served:
+    """The key of a request's governed agent among its dependencies."""
+
+
+async def request_context(original: Original, server: Any, request: Any) -> Any:
+    context = await original(server, request)
+    if registered_on(server.agent):
+        session = getattr(request.request, "headers", {}).get("mcp-session-id")
+        context.dependencies[_Served] = server.agent, valid_name(session or "mcp")
+    return context
+
+
+async def call_tool(
+    original: Original, tool: Any, arguments: Any, context: Any = None, **options: Any
+) -> Any:
+    if served := getattr(context, "dependencies", {}).get(_Served):
+        # The handler runs once, but a tool that asks its client for input is called for each answer.
+        governed = copy(tool)
+        object.__setattr__(governed, "handler", partial(_handle, tool, _turn_of(*served)))
+        tool = governed
+    return await original(tool, arguments, context, **options)
+
+
+def _turn_of(agent: Agent[Any], conversation: str) -> Turn:
+    ours = registered_on(agent)[0]
+    guard, scope = ours.guard, current_scope.get().updated(ours.scope)
+    actor = guard.actor(valid_name(agent.name), scope, conversation)
+    return Turn(guard, actor, GuardMiddleware(guard), scope)
+
+
+async def _handle(tool: Any, turn: Turn, given: Arguments, context: Any) -> Any:
+    tools, errors = import_module("ag2.mcp.tools"), import_module("ag2.mcp.server")
+    resolved = {name: given[name] for name in tool._resolved_params}
+    properties = tool.input_schema.get("properties", {})
+    defaults = {name: each["default"] for name, each in properties.items() if _has_default(each)}
+    arguments = defaults | {name: value for name, value in given.items() if name not in resolved}
+    returned: list[tuple[Any, Any]] = []
+
+    async def run(judged: Arguments) -> Any:
+        passed = given if judged == arguments else judged | resolved
+        result = tools.to_call_result(await tools.call_user_fn(tool.handler, passed, context))
+        returned.append((result, to_jsonable_python(result, by_alias=True, exclude_none=True)))
+        return returned[0][1]
+
+    try:
+        judged = await run_judged(turn, Context(MemoryStream()), tool.name, arguments, run)
+    except Withheld as withheld:
+        return errors.tool_error(str(withheld))
+    result, dumped = returned[0]
+    return result if judged is dumped else type(result).model_validate(judged)
+
+
+def _has_default(schema: object) -> bool:
+    return isinstance(schema, dict) and "default" in schema
