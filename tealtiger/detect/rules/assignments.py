@@ -5,7 +5,15 @@ from functools import partial
 
 from tealtiger.detect.rule import LONGEST_TRIGGER, Piece, Rule, Span, compiled, end_of
 from tealtiger.detect.rules.context import text_before
-from tealtiger.detect.rules.credentials import JUDGED, Form, is_key, is_password, is_random, is_sentence
+from tealtiger.detect.rules.credentials import (
+    JUDGED,
+    Form,
+    is_dummy_token,
+    is_key,
+    is_password,
+    is_random,
+    is_sentence,
+)
 from tealtiger.detect.rules.tables import Columns
 from tealtiger.detect.rules.values import BLOCK, LONGEST_UNQUOTED, SCHEME, WRAPPER, Assignment, value_of
 from tealtiger.detect.syntax import BLANK, QUOTE, any_of
@@ -27,7 +35,8 @@ _NOT_A_SECRETS_NAME = r"""(?xi)
       (?: page|next|prev|previous|continuation|cursor|sync|pagination|idempotency|public|pub|publishable|cache
         | primary|foreign|partition|sort|row|object|host|site|gpg|cancel|change|client(?=.?token)|request
         | resume|cart|checkout|order|[be]os|pad|unk|mask ) [_.-]? (?:key|token)
-    | (?:first|second|last|next|one|single|multi|render|low|high|band|boarding|by) [_.-]? pass$
+    | (?:first|second|last|next|one|single|multi|render|low|high|band|boarding|by|check|verdict|result)
+      [_.-]? pass$
     | (?-i: (?<![a-z]) (?!(?:db|user|admin|root|smtp|mail|ftp|sql|mysql|pg|new|old|store|key|require)p)
         [a-z]+ (?:pass|pw|psk)$ )
     | (?:mon|tur|hot|don)key
@@ -81,7 +90,8 @@ def _read(category: str, names: str, judge: _Judge, data: bytes, position: int) 
     text = data[start : min(end, start + JUDGED)]
     if given.operator == "argument" and not _is_setter(given):
         # This may be a list of names, or a lookup, so only a long random value counts.
-        is_secret = len(text) >= 20 and is_random(text) and is_key(given.name, text, "loose")
+        is_secret = len(text) >= 20 and is_random(text) and not is_dummy_token(text)
+        is_secret = is_secret and is_key(given.name, text, "loose")
     else:
         # In prose, the word before `key` says what kind it is.
         words = given.behind[:12][::-1] if given.name in (b"key", b"Key", b"token", b"Token") else b""

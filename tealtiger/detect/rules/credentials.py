@@ -29,7 +29,7 @@ _STAND_IN = r"""(?xi)
     | (?:your|insert|enter|replace|put|dummy|fake|example|sample|some) (?:[ _-]|pass|secret|token|key|api)
     | .*[ _-]here$
     | (?: (?:my|the|a|db|new|old|user|test|api|access|auth|client|session|refresh|private|x) [ _.-]? ){0,3}
-      (?: pass(?:word|wd|phrase)? | pwd? | token | key | secret | change[ _-]?(?:me|it|this) ) s?$
+      (?: pass(?:word|wd|phrase)? | pwd? | token | key | secret | change[ _-]?(?:me|it|this) ) s?:?[ ]?$
     | (?: none|null|undefined|true|false|todo|empty|unset|not[ _]set|required|optional|hidden|masked|default
         | unknown|value|text|string|bytes|bool|boolean|integer|number|object|test|prompt|auto|enabled|disabled
         | include|omit|same-origin|inherit|write|read|input|example|dummy|fake ) $
