@@ -17,6 +17,12 @@ def to_dollars(nanos: int) -> float:
     return nanos / NANOS_PER_DOLLAR
 
 
+def dollar_text(nanos: int) -> str:
+    """For a sentence: such as "$1,200.50", with more decimals only where they are not zero."""
+    whole, rest = divmod(abs(nanos), NANOS_PER_DOLLAR)
+    return f"{'-' * (nanos < 0)}${whole:,}.{f'{rest:09}'.rstrip('0'):0<2}"
+
+
 def check_dollars(what: str, dollars: object) -> int:
     if isinstance(dollars, bool) or not isinstance(dollars, int | float) or not 0 <= dollars <= MAX_DOLLARS:
         raise ValueError(
@@ -40,6 +46,6 @@ def to_units(measure: str, amount: object) -> int:
 def amount_text(measure: str, units: int, argument: str = "") -> str:
     """Such as "$5", "3 calls" or "1,000 in 'amount'"."""
     if measure == "dollars":
-        return f"${to_dollars(units):g}"
+        return dollar_text(units)
     number = f"{(Decimal(units) / UNITS[measure]).normalize():,f}"
     return f"{number} in {argument!r}" if measure == "total" else f"{number} call{'s' * (units != 1)}"

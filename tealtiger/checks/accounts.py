@@ -23,7 +23,7 @@ from tealtiger.checks.account_names import (
 )
 from tealtiger.checks.agents import AGENTS, LAST_QUOTES, AgentState
 from tealtiger.checks.published import DEFINITIONS, PUBLISHED, part_of
-from tealtiger.money import to_dollars
+from tealtiger.money import dollar_text
 from tealtiger.storage import BackendUnavailable, Key
 from tealtiger.store.last_seen import Count
 from tealtiger.store.recovery import CounterRestorer
@@ -93,7 +93,7 @@ def _warn(actor: Actor, limit: Limit, account: str, spent: int, tx: Transaction)
         return None
     tx.put(WARNED, account, (*warned, limit.most))
     whose = sharer_text(own.sharer) if (own := OwnAccount.read(account)) else ""
-    reason = f"${to_dollars(spent):g} of the {limit_name(limit)}{whose} is spent."
+    reason = f"{dollar_text(spent)} of the {limit_name(limit)}{whose} is spent."
     tx.log(event("budget", actor, "BUDGET_WARNING", reason, source="budget", policy_ids=(limit.policy_id,)))
     return reason
 

@@ -4,7 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tealtiger.actions import Actor, operators_act
-from tealtiger.money import to_dollars
+from tealtiger.money import dollar_text
 from tealtiger.store.tables import Freeze, Table
 from tealtiger.store.transaction import Transaction
 
@@ -42,5 +42,5 @@ def set_budget(agent: str, limit: int | None, by: str | None, tx: Transaction) -
     state = agent_state(tx, agent)
     tx.put(AGENTS, agent, replace(state, budget=limit, budget_ms=tx.later_than(state.budget_ms)))
     tx.replicate = True
-    reason = "The budget was removed." if limit is None else f"The budget is now ${to_dollars(limit):g}."
+    reason = "The budget was removed." if limit is None else f"The budget is now {dollar_text(limit)}."
     tx.log(operators_act("budget", Actor(agent), "BUDGET_SET", reason, by))

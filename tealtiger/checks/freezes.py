@@ -61,6 +61,9 @@ class FreezeCheck:
 
     def record(self, action: Action, fingerprint: str, tx: Transaction, passed: bool) -> None:
         if action.call is None and not (state := agent_state(tx, action.actor.agent)).seen:
+            # A person's message goes by the name "user", and a past one by any name. Neither shows an agent.
+            if action.kind == "message" and (action.recalled or action.actor.agent == "user"):
+                return
             tx.put(AGENTS, action.actor.agent, replace(state, seen=True))
             note_use(tx, agent_account(action.actor.agent))
 

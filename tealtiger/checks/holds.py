@@ -17,7 +17,7 @@ from tealtiger.actions import Actor, Charge, Row, event
 from tealtiger.checks.account_names import agent_account
 from tealtiger.checks.accounts import RESETS, SPENT, USED, add_spend
 from tealtiger.forks import ForkAware
-from tealtiger.money import to_dollars
+from tealtiger.money import dollar_text, to_dollars
 from tealtiger.storage import BackendMisconfigured, BackendUnavailable
 from tealtiger.store.store import Store
 from tealtiger.store.tables import DAY_MS, Table
@@ -136,11 +136,11 @@ def _not_reset_since(tx: Transaction, accounts: tuple[str, ...], since_ms: int) 
 
 def _on_expiry(tx: Transaction, call_id: str, hold: Hold) -> None:
     _set_aside(tx, hold.accounts, -hold.amount)
-    reason = f"A call never settled, so its hold of ${to_dollars(hold.amount):.6f} was released."
+    reason = f"A call never settled, so its hold of {dollar_text(hold.amount)} was released."
     row = event("budget", hold.actor, "HOLD_EXPIRED", reason, source="budget", correlation_id=call_id)
     if hold.estimate:
         cost = hold.estimate
-        row.reason = f"A call never settled, so it is charged an estimate of ${to_dollars(cost):.6f}."
+        row.reason = f"A call never settled, so it is charged an estimate of {dollar_text(cost)}."
         row.codes, row.cost = (*row.codes, "USAGE_ESTIMATED"), cost
         # What a dead process spent before a reset must not count after it.
         _charge(tx, call_id, _not_reset_since(tx, hold.accounts, hold.placed_ms), row)

@@ -26,7 +26,7 @@ from tealtiger.checks.holds import HoldKeeper, hold_for, place_hold
 from tealtiger.checks.overrides import in_force
 from tealtiger.checks.published import PUBLISHED, Published
 from tealtiger.checks.publishing import publish
-from tealtiger.money import to_dollars
+from tealtiger.money import dollar_text
 from tealtiger.pricing import warn_unpriced
 from tealtiger.quotes import Quoter, measure_text, unseen_output_tokens
 from tealtiger.settings import Settings
@@ -216,7 +216,7 @@ def _spend_objections(charge: Charge, least: int, expected: int, tx: Transaction
         # Even a free action needs something left.
         fits = tx.has_room(SPENT + account, amount or 1, limit.most) if account else amount <= limit.most
         if not fits:
-            state = f"cannot cover this call's ${to_dollars(amount):g}" if amount else "is spent"
+            state = f"cannot cover this call's {dollar_text(amount)}" if amount else "is spent"
             whose = _for_whom(limit, account, tx.now)
             objections.append(_over_budget(limit, f"{whose} {state}. {_remedy(limit, tx.now)}"))
     return objections

@@ -21,6 +21,8 @@ MAX_OPEN = 1000
 """For one agent in a conversation without labels, and for one set of labels in all its conversations."""
 MAX_OPEN_LABELLED = 100
 """For one agent in a conversation with labels. Those may be shared, as a tenant's are."""
+_LONGEST_AMOUNT = 10**6
+"""A larger number may name an account or a person, so an edit does not record it."""
 FORMAT_1_COUNT = "referrals"
 """Counts the open referrals of format 1, which `APPROVED` may not list."""
 
@@ -69,6 +71,7 @@ class Referral(Struct, frozen=True):
     """A revoked referral stands as a rejected one does."""
     claimed_until: int = 0
     """Until then, a `resume` is about to run it."""
+    edited_numbers: dict[str, list[float]] = {}
 
     @property
     def id(self) -> str:
@@ -132,6 +135,7 @@ class Referral(Struct, frozen=True):
             person_wrote=inboxes.has_written_since(tx, self.writings),
             revoked_by=self.revoked_by,
             ended_at=ended_at,
+            edited_numbers=self.edited_numbers,
         )
 
     def entry(self, code: str, reason: str, **fields: Any) -> Row:
@@ -221,6 +225,7 @@ def resolve(
     if referral.edited:
         row.params_hash = tx.keyed_hash(encode(arguments))
         row.metadata |= {"edited_arguments": True, "edited": list(referral.edited_arguments)}
+        row.metadata |= {"edited_numbers": referral.edited_numbers} if referral.edited_numbers else {}
     tx.log(row)
 
 
@@ -234,7 +239,7 @@ def revoke(referral_id: str, by: str, note: str, tx: Transaction) -> None:
 def _approve(tx: Transaction, referral: Referral, arguments: dict[str, Any] | None) -> Referral:
     approved = replace(referral, status="approved")
     if arguments is not None:
-        changed, text = _changes(referral, arguments), exact_text(arguments)
+        changed, text = changed_names(referral, arguments), exact_text(arguments)
         edited = identity_of(tx, referral.kind, referral.actor, referral.tool, text, referral.injected_digest)
         approved = replace(
             approved,
@@ -242,6 +247,7 @@ def _approve(tx: Transaction, referral: Referral, arguments: dict[str, Any] | No
             fingerprint=edited,
             edited=text != referral.payload,
             edited_arguments=changed,
+            edited_numbers=_numbers(changed, json.loads(referral.payload), arguments),
         )
         _unindex(tx, referral)
         tx.put(BY_FINGERPRINT, edited, referral.id)
@@ -250,7 +256,7 @@ def _approve(tx: Transaction, referral: Referral, arguments: dict[str, Any] | No
     return approved
 
 
-def _changes(referral: Referral, arguments: dict[str, Any]) -> tuple[str, ...]:
+def changed_names(referral: Referral, arguments: dict[str, Any]) -> tuple[str, ...]:
     """The names of the arguments that an edit changes. It raises if the tool could not take the edit."""
     if referral.kind != "tool_call":
         raise ReferralError(f"Only a tool call has arguments to edit, and this is a {referral.kind}.")
@@ -266,6 +272,17 @@ def _changes(referral: Referral, arguments: dict[str, Any]) -> tuple[str, ...]:
         raise ValueError(f"The edit was refused, since tool {tool.name!r} cannot take it. {fault}")
     names = (name for name in before | after if before.get(name, ...) != after.get(name, ...))
     return tuple(scrub(name)[:MAX_NAME_LENGTH] for name in names)
+
+
+def _numbers(names: tuple[str, ...], before: Any, after: dict[str, Any]) -> dict[str, list[float]]:
+    def is_amount(name: str, value: Any) -> bool:
+        text = f"{name}: {value}"
+        return type(value) in (int, float) and abs(value) < _LONGEST_AMOUNT and scrub(text) == text
+
+    pairs = {
+        name: [before[name], after.get(name)] for name in names if type(before) is dict and name in before
+    }
+    return {name: pair for name, pair in pairs.items() if all(is_amount(name, value) for value in pair)}
 
 
 def _reject(tx: Transaction, referral: Referral) -> None:

@@ -1,6 +1,6 @@
 """How each referral stands or ended. A status holds no arguments, so it is kept after they are erased."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal
 
@@ -44,6 +44,8 @@ class ReferralStatus:
     """A person wrote in the conversation while the referral was open."""
     revoked_by: str | None
     ended_at: int | None
+    edited_numbers: dict[str, list[float]] = field(default_factory=dict)
+    """The old and the new value of each edited argument that is a small number, such as an amount."""
 
     def __str__(self) -> str:
         answer = "rejected" if self.state == "rejected" else "approved"

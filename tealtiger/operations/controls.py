@@ -19,7 +19,7 @@ from tealtiger.checks import accounts, agents, freezes, pushed
 from tealtiger.checks.account_names import agent_account, day_account, session_account
 from tealtiger.checks.freezes import Target
 from tealtiger.checks.pushed import PushedPolicies
-from tealtiger.money import check_dollars, to_dollars
+from tealtiger.money import check_dollars, dollar_text
 from tealtiger.names import check_agent, check_by, check_name
 from tealtiger.operations import reports
 from tealtiger.operations.forgetting import forget
@@ -94,11 +94,9 @@ class Controls(PinControls, LimitControls, ReferralControls):
             raise ValueError("Name either an agent or a session to reset.")
 
         def step(tx: Transaction) -> None:
-            spent = to_dollars(accounts.reset(accounts.with_parts(tx.store, whole), tx))
+            spent = dollar_text(accounts.reset(accounts.with_parts(tx.store, whole), tx))
             tx.log(
-                operators_act(
-                    "budget", actor, "BUDGET_RESET", f"Spend was reset from ${spent:g}.", check_by(by)
-                )
+                operators_act("budget", actor, "BUDGET_RESET", f"Spend was reset from {spent}.", check_by(by))
             )
 
         self.store.transact(step)

@@ -18,6 +18,7 @@ from tealtiger.checks import (
     pushed,
     referrals,
     resumption,
+    running,
     windows,
 )
 from tealtiger.checks.accounts import SPEND_RESTORER
@@ -39,6 +40,7 @@ _TABLE_OWNERS = (
     loops,
     referrals,
     resumption,
+    running,
     windows,
     tables,
     taint,

@@ -24,6 +24,7 @@ from tealtiger.checks.publishing import define
 from tealtiger.checks.pushed import CURRENT, CURRENT_KEY, PushedPolicies
 from tealtiger.checks.referrals import REFERRALS, announce_again
 from tealtiger.checks.resumption import Resumption, approved_call
+from tealtiger.checks.running import Presence
 from tealtiger.pipeline.context import ContextPipeline
 from tealtiger.pipeline.policy_set import Following, PolicySet, compile_policies
 from tealtiger.pipeline.settlement import Settler
@@ -56,6 +57,9 @@ class Pipeline:
         self.on_push: Callable[[PushedPolicies], None] = lambda _: None
         """For a follower: it must end by calling `use` with that push's time."""
         self._defined: PolicySet | None = None
+        self._presence = (
+            None if store.backend.in_process else Presence(f"{engine.digest}/{mode}", settings.tool_costs)
+        )
 
     def use(self, engine: Evaluator, mode: GovernanceMode, following: Following | None) -> None:
         """From the next attempt on. Raises PolicyError if a policy cannot fit the tools that are known."""
@@ -113,7 +117,8 @@ class Pipeline:
             self.settler.settle(attempt, Reply("free"), "cancelled")
 
     def _attempt(self, request: Request) -> Attempt:
-        sent = tx = None
+        sent = tx = news = None
+        presence = self._presence
         try:
             if request.started >= self._next_sweep:
                 self._sweep()
@@ -126,6 +131,10 @@ class Pipeline:
                     self.on_push(pushed)
                     request = self._up_to_date(request)
                 attempt = sent = DecisionStep(request, tx).run()
+                if presence is not None and request.policies is not presence.announced:
+                    _announce(presence, news := request.policies, tx)
+            if presence is not None and news is not None:
+                presence.confirm(news, news.engine.digest, self.store.now())
             return self._carry_on(request, attempt)
         except BackendUnavailable as error:
             return self._carry_on(request, self._in_outage(request, error, sent))
@@ -160,6 +169,8 @@ class Pipeline:
 
     def _sweep(self) -> None:
         self._next_sweep = monotonic() + _SWEEP_SECONDS
+        if self._presence is not None:
+            self._presence.lapse_if_old()
         if self.store.backlog.waiting:
             return
         if (policies := self.policies) is not self._defined and policies.limits:
@@ -221,6 +232,12 @@ class Pipeline:
         row.policy_digest, row.tool = policies.engine.digest, row.tool and policies.describer.name(row.tool)
         row.timestamp_ms = self.store.now()
         self.store.eventually(partial(log, row, policies.mode))
+
+
+def _announce(presence: Presence, policies: PolicySet, tx: Transaction) -> None:
+    refusal = policies.following and policies.following.refusal
+    problem = policies.engine.scrub(refusal.advice or refusal.reason) if refusal else ""
+    presence.announce(policies.engine, policies.mode, policies.following is not None, problem, tx)
 
 
 def _newer(pushed: PushedPolicies | None, policies: PolicySet) -> PushedPolicies | None:

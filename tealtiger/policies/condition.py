@@ -3,16 +3,25 @@
 from functools import lru_cache
 from typing import Annotated, Literal
 
+from msgspec.structs import replace
 from pydantic import AfterValidator, Field
 
 from tealtiger.actions import Action, Violation
+from tealtiger.detect import scrub
 from tealtiger.policies.base import Policy
 from tealtiger.policies.expression import Expression, Undecided
 from tealtiger.policies.tools import ArgumentUse
 
 MAX_EXPRESSION_LENGTH = 2000
 
+_NO_REASON = "The call meets a policy's condition."
+
 _compiled = lru_cache(maxsize=4096)(Expression)
+
+
+@lru_cache(maxsize=4096)
+def _rule_text(source: str) -> str:
+    return f"Its rule is: {scrub(' '.join(source.split()))}"
 
 
 def _compilable(source: str) -> str:
@@ -26,7 +35,7 @@ class Condition(Policy):
     type: Literal["condition"] = "condition"
     when: Annotated[str, Field(min_length=1, max_length=MAX_EXPRESSION_LENGTH), AfterValidator(_compilable)]
     """An expression over `agent`, `tool`, `args` and `labels`, such as `args.amount > 100`."""
-    reason: Annotated[str, Field(min_length=1, max_length=500)] = "The call meets a policy's condition."
+    reason: Annotated[str, Field(min_length=1, max_length=500)] = _NO_REASON
     """What the model and the audit trail are told."""
 
     def arguments_used(self) -> list[ArgumentUse]:
@@ -40,4 +49,10 @@ class Condition(Policy):
             names = ", ".join(sorted(filter(None, expression.arguments_read)))
             uses = f" It uses: {names}." if names else ""
             return self.failure("CONDITION_ERROR", f"A condition failed. {cause}{uses}", 85)
-        return self.violation("CONDITION_MATCHED", " ".join(self.reason.split()), 70) if is_met else None
+        if not is_met:
+            return None
+        if self.reason != _NO_REASON:
+            return self.violation("CONDITION_MATCHED", " ".join(self.reason.split()), 70)
+        # The rule goes to the trail alone, since it would show a model how to get around it.
+        reason = f"The call meets the condition of the policy {self.id or self.type!r}."
+        return replace(self.violation("CONDITION_MATCHED", reason, 70), advice=_rule_text(self.when))
