@@ -122,6 +122,7 @@ NOT_SECRETS = [
     "PASSWORD_FILE=/run/secrets/db\nPASSWORD_MIN_LENGTH=12345\nPWD=/home/ana\nMAX_TOKENS=100000",
     "arn:aws:secretsmanager:eu-west-1:123456789012:secret:Shop-a1b2c3 {MIME_KEY: A2UI_MIME_TYPE}",
     "message(CHECK_PASS \"found\") read.password('Password:') ['gss_keydata', 'gss_krb5_lucid_context_v1']",
+    'PARTS_KEY = "a2a:extra_parts"',
     'FIELDS = ["password", "username"]\nACCESS_TOKEN = "access_token"',
     f'{{"next_page_token": "{KEY}", "public_key": "{KEY}", "idempotency_key": "{KEY}"}}',
     "The password is incorrect. Your password was changed. Tests pass: 100%",

@@ -83,6 +83,7 @@ def is_key(name: bytes, value: bytes, form: Form) -> bool:
     looks_random = is_random(value) and b" " not in value
     if not _has(_KEY_NAME, name):
         is_an_id = _has(r"(?i)(?<![a-z_.-])key$", name) and (_has(_UUID, value) or b"." in value)
+        is_an_id = is_an_id or _has(r"^[a-z\d]{1,10}(?:[_.:-][a-z]{3,14}){2,}$", value)
         return looks_random and not is_an_id and _has(r"^[A-Za-z\d+/][\w+/=.~:%|!@#$^&*\\-]{13,}$", value)
     if looks_random and len(value) >= 8:
         return True
