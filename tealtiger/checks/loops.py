@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tealtiger.actions import Action, Violation
+from tealtiger.actions import Action, Labels, Violation
 from tealtiger.store.tables import Table
-from tealtiger.store.transaction import Transaction
+from tealtiger.store.transaction import Transaction, forget_by_labels
 
 if TYPE_CHECKING:
     from tealtiger.policies.limits import LoopLimit
@@ -31,9 +31,10 @@ class Streak(Struct, frozen=True, array_like=True):
     """For each recent call, hashes of what it has returned."""
     question: str = ""
     """Stands for the last message from a person. A streak ends when there is another."""
+    labels: Labels = ()
 
 
-STREAKS = Table("streaks", Streak)
+STREAKS = Table("streaks", Streak, on_forget=forget_by_labels("streaks"))
 
 
 class LoopCheck:
@@ -58,7 +59,7 @@ class LoopCheck:
     def record(self, action: Action, fingerprint: str, tx: Transaction, passed: bool) -> None:
         if action.kind == "message":
             if action.from_person and passed:
-                self._save(self._key(action, None), Streak(question=tx.version), tx)
+                self._save(action, None, Streak(question=tx.version), tx)
             return
         streak = updated = self._streak(action, tx)
         if action.kind == "tool_call":
@@ -71,7 +72,7 @@ class LoopCheck:
             updated = Streak(question=streak.question)
         # The counts stop at their limits, so calls past them do not put off the end of the window.
         if updated != streak:
-            self._save(self._key(action, action.actor.agent), updated, tx)
+            self._save(action, action.actor.agent, updated, tx)
 
     def _ends_turn(self, action: Action, streak: Streak) -> bool:
         # When repeats are referred, only an approved one gets past the limit, and its turn must go on.
@@ -92,7 +93,9 @@ class LoopCheck:
         return replace(streak, repeats=repeats, denials=denials, results=results)
 
     def _key(self, action: Action, agent: str | None) -> str:
-        return json.dumps([self.id, agent, action.actor.session, action.actor.conversation])
+        return json.dumps(
+            [self.id, agent, action.actor.session, action.actor.conversation, *action.actor.labels]
+        )
 
     def _streak(self, action: Action, tx: Transaction) -> Streak:
         streak = tx.get(STREAKS, self._key(action, action.actor.agent))
@@ -101,11 +104,11 @@ class LoopCheck:
             return streak
         return Streak(question=asked.question if asked else "")
 
-    def _save(self, key: str, streak: Streak, tx: Transaction) -> None:
-        expires_at = tx.now + int(self._policy.window_seconds * 1000)
+    def _save(self, action: Action, agent: str | None, streak: Streak, tx: Transaction) -> None:
+        key, expires_at = self._key(action, agent), tx.now + int(self._policy.window_seconds * 1000)
         if tx.get(STREAKS, key) is None:
             tx.expire(STREAKS, key, expires_at)
-        tx.put(STREAKS, key, replace(streak, expires_at=expires_at))
+        tx.put(STREAKS, key, replace(streak, expires_at=expires_at, labels=action.actor.labels))
 
     def _exceeded(self, reason: str) -> Violation:
         return self._policy.violation("LOOP_LIMIT_EXCEEDED", reason, 70)

@@ -34,14 +34,14 @@ class ContextPipeline:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._transcripts: BoundedCache[tuple[str, str, str], Transcript] = BoundedCache(_MAX_TRANSCRIPTS)
+        self._transcripts: BoundedCache[tuple[object, ...], Transcript] = BoundedCache(_MAX_TRANSCRIPTS)
 
     def view(self, policies: PolicySet, actor: Actor, items: Sequence[Item]) -> View:
         """Record a model request's messages, and tell which of them the model may receive."""
         rules, enforcing = policies.engine.context_rules, policies.enforcing
         if rules is None:
             return View()
-        key = (actor.agent, actor.session, actor.conversation)
+        key = (actor.agent, actor.session, actor.conversation, actor.labels)
         known = self._transcripts.pop(key, None)
 
         def step(tx: Transaction) -> tuple[View, Transcript]:

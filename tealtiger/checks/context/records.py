@@ -127,6 +127,8 @@ class Reading(Struct, frozen=True, array_like=True):
     ever: Taint | None = None
     in_chat: bool = False
     """Its model requests pass through TealState."""
+    labels_id: str = ""
+    """Stands for the labels of its latest one."""
 
 
 class Exposure(Struct, frozen=True, array_like=True):

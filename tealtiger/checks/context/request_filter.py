@@ -23,10 +23,11 @@ from tealtiger.checks.context.tables import (
     LATEST,
     ContextEditor,
     conversation_context,
+    labels_id,
     session_path,
     standing_contexts,
 )
-from tealtiger.checks.context.taint import reading_of, record_reading
+from tealtiger.checks.context.taint import join_other_users, reading_of, record_reading
 from tealtiger.checks.context.transcript import NewMessages, Transcript
 from tealtiger.checks.freezes import frozen_objection
 from tealtiger.items import Item, View, tokens_of
@@ -96,7 +97,12 @@ class RequestFilter:
             numbers = transcript.numbers + [0] * (len(digests) - known)
         else:
             known, numbers = 0, transcript.align(digests)
+        if self._brings_history(numbers, known):
+            join_other_users(self._tx, self._actor)
         arrivals = NewMessages(self._rules, editor, self._actor, rewritten=not continued)
+        if (last := reading_of(self._tx, self._actor)).labels_id != labels_id(self._actor):
+            # What it read under those labels is in another context, and may still be in this history.
+            arrivals.arrived = worst([arrivals.arrived, last.held])
         for place in range(known, len(numbers)):
             if not numbers[place]:
                 entry = arrivals.entry(self._history[place], digests[place], self._written_at(place))
@@ -104,6 +110,11 @@ class RequestFilter:
                 self._new[entry.number] = self._live[entry.number] = entry
         self._numbers = numbers
         return arrivals
+
+    def _brings_history(self, numbers: list[int], known: int) -> bool:
+        """Whether the request has more that is new to us than one message and the agent's own work."""
+        new = [self._history[place] for place in range(known, len(numbers)) if not numbers[place]]
+        return len(new) > 1 and (not numbers[0] or sum(item.role == "user" for item in new) > 1)
 
     def _written_at(self, place: int) -> int:
         """The agent's last reply is first seen now, but it is as old as the request that it answered."""
@@ -171,7 +182,7 @@ class RequestFilter:
         seen = {number: entry.content_hash for number, entry in self._new.items()}
         self.transcript = self.transcript.extended(editor, seen, self._live)
         ever = reading_of(self._tx, self._actor).ever
-        record_reading(self._tx, self._actor, Reading(held, None, ever, in_chat=True))
+        record_reading(self._tx, self._actor, Reading(held, None, ever, True, labels_id(self._actor)))
         if added or dropped:
             self._log(added, dropped)
 

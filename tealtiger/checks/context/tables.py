@@ -3,6 +3,7 @@
 A context is named `agent`, `agent/session` or `agent/session/conversation`, unless it is shared.
 """
 
+import json
 from collections.abc import Iterator
 from hashlib import blake2b
 from itertools import islice
@@ -29,8 +30,13 @@ def standing_contexts(agent: str, session: str) -> list[str]:
 
 
 def conversation_context(actor: Actor) -> str:
-    """One agent's side of one conversation."""
-    return path_of(actor.agent, actor.session, actor.conversation)
+    """One agent's side of one conversation. Its name may come from a client, so its labels count too."""
+    path = path_of(actor.agent, actor.session, actor.conversation)
+    return f"{path}?{labels_id(actor)}" if actor.labels else path
+
+
+def labels_id(actor: Actor) -> str:
+    return context_id(json.dumps(actor.labels)) if actor.labels else ""
 
 
 def session_path(conversation: str) -> str:

@@ -2,6 +2,9 @@
 
 Taint passes between the agents of a conversation, their parents and their children. A tainted message
 is also recognised in any other conversation or process, by a keyed hash of its text.
+
+Labels may change with each request, so only the label `user` keeps taint apart within a conversation.
+Each user's also goes to the conversation's record for no user, so that losing the label sheds nothing.
 """
 
 import json
@@ -10,7 +13,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from tealtiger.actions import Actor
+from tealtiger.actions import EVERYONE, Actor
 from tealtiger.checks.context.records import IDLE_MS, Exposure, Mark, Reading, Taint, worst
 from tealtiger.checks.context.tables import (
     CONTEXTS,
@@ -30,7 +33,7 @@ _CLEAN = Reading()
 
 
 def readings(tx: Transaction, actor: Actor) -> dict[str, Reading]:
-    return _read(tx, actor.session, actor.conversation).agents
+    return _read(tx, actor).agents
 
 
 def reading_of(tx: Transaction, actor: Actor) -> Reading:
@@ -39,8 +42,7 @@ def reading_of(tx: Transaction, actor: Actor) -> Reading:
 
 def is_in_chat_nearby(tx: Transaction, actor: Actor, agent: str) -> bool:
     """Whether we see an agent's requests in the actor's conversation, or in its parent."""
-    conversations = filter(None, (actor.conversation, actor.parent_conversation))
-    return any(_read(tx, actor.session, name).agents.get(agent, _CLEAN).in_chat for name in conversations)
+    return any(readings(tx, place).get(agent, _CLEAN).in_chat for place in _nearby(actor))
 
 
 def from_others(tx: Transaction, actor: Actor) -> Taint | None:
@@ -48,9 +50,18 @@ def from_others(tx: Transaction, actor: Actor) -> Taint | None:
     others = [reading for agent, reading in readings(tx, actor).items() if agent != actor.agent]
     if actor.parent_conversation:
         # A sibling's taint comes only through the parent, which then has it too.
-        parents = _read(tx, actor.session, actor.parent_conversation).agents
+        parents = readings(tx, replace(actor, conversation=actor.parent_conversation))
         others += [reading for agent, reading in parents.items() if agent != _ELSEWHERE]
+    for place in _nearby(actor) if _user_of(actor) else ():
+        unnamed = readings(tx, replace(place, labels=()))
+        others += [reading for agent, reading in unnamed.items() if agent != EVERYONE]
     return worst(reading.ever for reading in others)
+
+
+def join_other_users(tx: Transaction, actor: Actor) -> None:
+    """For a history from elsewhere, which may be one that the conversation's users share."""
+    if _user_of(actor):
+        carry_over(replace(actor, labels=()), actor, tx)
 
 
 def exposure_of(tx: Transaction, actor: Actor) -> Taint | None:
@@ -95,23 +106,33 @@ def carry_over(source: Actor, target: Actor, tx: Transaction) -> None:
         _pass_on(tx, taint, target)
 
 
-def _pass_on(tx: Transaction, taint: Taint, to: Actor) -> None:
-    earlier = _read(tx, to.session, to.conversation).agents.get(_ELSEWHERE, _CLEAN)
-    _write(tx, replace(to, agent=_ELSEWHERE), Reading(ever=worst([earlier.ever, taint])))
+def _pass_on(tx: Transaction, taint: Taint, to: Actor, origin: str = _ELSEWHERE) -> None:
+    earlier = readings(tx, to).get(origin, _CLEAN)
+    _write(tx, replace(to, agent=origin), Reading(ever=worst([earlier.ever, taint])))
 
 
-def _exposure_key(session: str, conversation: str) -> str:
-    return json.dumps([session, conversation])
+def _nearby(actor: Actor) -> list[Actor]:
+    parent = actor.parent_conversation
+    return [actor, replace(actor, conversation=parent)] if parent else [actor]
 
 
-def _read(tx: Transaction, session: str, conversation: str) -> Exposure:
-    return tx.get(EXPOSURES, _exposure_key(session, conversation)) or _NOBODY
+def _user_of(actor: Actor) -> list[str]:
+    return [value for name, value in actor.labels if name == "user"]
+
+
+def _exposure_key(actor: Actor) -> str:
+    return json.dumps([actor.session, actor.conversation, *_user_of(actor)])
+
+
+def _read(tx: Transaction, actor: Actor) -> Exposure:
+    return tx.get(EXPOSURES, _exposure_key(actor)) or _NOBODY
 
 
 def _write(tx: Transaction, actor: Actor, reading: Reading) -> None:
     """It outlasts the conversation's entries, and is rewritten only on a change."""
-    agent, where = actor.agent, (actor.session, actor.conversation)
-    exposure, key = _read(tx, *where), _exposure_key(*where)
+    if reading.ever and _user_of(actor):
+        _pass_on(tx, reading.ever, replace(actor, labels=()), EVERYONE)
+    agent, exposure, key = actor.agent, _read(tx, actor), _exposure_key(actor)
     if exposure.agents.get(agent) != reading or exposure.expires_at < tx.now + IDLE_MS:
         expires_at = tx.now + 2 * IDLE_MS
         tx.put(
