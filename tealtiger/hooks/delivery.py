@@ -15,15 +15,18 @@ from collections.abc import Awaitable, Callable
 from concurrent import futures
 from concurrent.futures import ThreadPoolExecutor  # noqa: F401  # its exit handler must run after ours
 from contextlib import suppress
-from contextvars import Context, copy_context
+from contextvars import copy_context
+from queue import Empty, SimpleQueue
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakSet
 
 from tealtiger.forks import ForkAware
 
 MAX_QUEUED = 10_000
 _POLL_SECONDS = 0.02
+_BLOCKING_SECONDS = 0.0005
+"""How long an event loop stands still for a quick callback, to spare the round through its selector."""
 _IDLE_SECONDS = 5.0
 _LONGEST_WAIT_SECONDS = 0.5
 """For a quick callback whose thread gets no processor."""
@@ -40,11 +43,37 @@ _running: set["asyncio.Task[None]"] = set()
 _from_queues: set["asyncio.Task[None]"] = set()
 
 
-class _Item(NamedTuple):
-    value: object
-    context: Context
-    loop: Loop | None
-    delivered: "futures.Future[None]"
+class _Item:
+    """A bare lock tells of its delivery, since waiting for a `Future` costs more than a decision."""
+
+    __slots__ = ("_undelivered", "context", "is_delivered", "loop", "on_delivery", "value")
+
+    def __init__(self, value: object, loop: Loop | None) -> None:
+        self.value, self.loop, self.context = value, loop, copy_context()
+        self.is_delivered = False
+        self.on_delivery: list[Callable[[], object]] = []
+        self._undelivered = threading.Lock()
+        self._undelivered.acquire()
+
+    def wait(self, seconds: float) -> bool:
+        if self._undelivered.acquire(timeout=seconds):
+            self._undelivered.release()
+        return self.is_delivered
+
+    async def a_wait(self, seconds: float) -> None:
+        loop, delivered = asyncio.get_running_loop(), asyncio.Event()
+        self.on_delivery.append(lambda: loop.call_soon_threadsafe(delivered.set))
+        if not self.is_delivered:
+            timer = loop.call_later(seconds, delivered.set)
+            await delivered.wait()
+            timer.cancel()
+
+    def end(self) -> None:
+        self.is_delivered = True
+        self._undelivered.release()
+        for wake in self.on_delivery:
+            with suppress(RuntimeError):  # Its loop has been closed.
+                wake()
 
 
 class Hook(ForkAware):
@@ -65,7 +94,9 @@ class Hook(ForkAware):
     def after_fork(self, in_child: bool) -> None:
         """What was queued is the parent's to deliver."""
         if in_child:
-            self._changed = threading.Condition()
+            self._lock = threading.RLock()
+            self._arrivals: SimpleQueue[None] = SimpleQueue()
+            """It wakes the thread, at less cost than a `Condition`."""
             self._queue: deque[_Item] = deque()
             self._thread: threading.Thread | None = None
             self._began: float | None = None
@@ -74,7 +105,7 @@ class Hook(ForkAware):
 
     def post(self, value: object) -> None:
         self._loop = _running_loop() or self._loop
-        with self._changed:
+        with self._lock:
             if len(self._queue) >= MAX_QUEUED:
                 self._dropped += 1
                 if self._dropped == 1:
@@ -84,8 +115,8 @@ class Hook(ForkAware):
                         MAX_QUEUED,
                     )
                 return
-            self._queue.append(_Item(value, copy_context(), self._loop, futures.Future()))
-            self._changed.notify()
+            self._queue.append(_Item(value, self._loop))
+            self._arrivals.put(None)
             if self._thread is None:
                 with suppress(RuntimeError):  # With no thread to be had, the next post or flush tries again.
                     thread = threading.Thread(target=self._work, name="tealtiger-hook", daemon=True)
@@ -102,7 +133,7 @@ class Hook(ForkAware):
             if not (self._is_async and _running_loop()) and (last := self._last()):
                 began = monotonic()
                 while self._is_worth_waiting(last, began):
-                    futures.wait([last], _POLL_SECONDS)
+                    last.wait(_POLL_SECONDS)
         elif (rest := self._call(value)) is not None:
             if (loop := _running_loop()) is None:
                 asyncio.run(_finish(rest))
@@ -113,9 +144,11 @@ class Hook(ForkAware):
     async def a_hear(self, value: object) -> None:
         if not self.is_awaited:
             if self._is_quick and (last := self._last()):
-                began, awaited = monotonic(), asyncio.wrap_future(last)
+                began = monotonic()
+                if not self._is_async:
+                    last.wait(_BLOCKING_SECONDS)
                 while self._is_worth_waiting(last, began):
-                    await asyncio.wait([awaited], timeout=_POLL_SECONDS)
+                    await last.a_wait(_POLL_SECONDS)
         elif (rest := self._call(value)) is not None:
             await _finish(rest)
 
@@ -131,7 +164,7 @@ class Hook(ForkAware):
             if task.get_loop() is loop:
                 task.cancel()
         try:
-            while not futures.wait([last], _POLL_SECONDS).done:
+            while not last.wait(_POLL_SECONDS):
                 if self._seconds_in_call() > _STUCK_SECONDS:
                     logger.error("The hook %s is stuck, with %d events to go.", self._name, len(self._queue))
                     return
@@ -142,24 +175,26 @@ class Hook(ForkAware):
     def _name(self) -> str:
         return str(getattr(self._callback, "__qualname__", type(self._callback).__name__))
 
-    def _last(self) -> "futures.Future[None] | None":
+    def _last(self) -> _Item | None:
         """None also for the callback itself, which may act on its guard and must not wait for itself."""
-        with self._changed:
+        with self._lock:
             is_own = threading.current_thread() is self._thread
-            return self._queue[-1].delivered if self._queue and not is_own else None
+            return self._queue[-1] if self._queue and not is_own else None
 
     def _seconds_in_call(self) -> float:
         return monotonic() - (self._began or monotonic())
 
-    def _is_worth_waiting(self, last: "futures.Future[None]", began: float) -> bool:
+    def _is_worth_waiting(self, last: _Item, began: float) -> bool:
         if self._seconds_in_call() > self._quick_seconds or monotonic() > began + _LONGEST_WAIT_SECONDS:
             self._is_quick = False
-        return self._is_quick and not last.done()
+        return self._is_quick and not last.is_delivered
 
     def _work(self, idle_seconds: float = _IDLE_SECONDS) -> None:
         while True:
-            with self._changed:
-                if not self._changed.wait_for(lambda: self._queue, idle_seconds):
+            with suppress(Empty):
+                self._arrivals.get(timeout=idle_seconds)
+            with self._lock:
+                if not self._queue:
                     self._thread = None
                     return
                 item = self._queue[0]
@@ -168,14 +203,14 @@ class Hook(ForkAware):
                 item.context.run(self._deliver, item)
             except BaseException as error:  # such as SystemExit, which would end this thread in silence
                 _log_failure(error)
-            with self._changed:
+            with self._lock:
                 self._queue.popleft()
                 self._is_quick = self._seconds_in_call() <= self._quick_seconds
                 self._began = None
                 if self._dropped and not self._queue:
                     logger.error("The hook %s has caught up. It missed %d events.", self._name, self._dropped)
                     self._dropped = 0
-            item.delivered.set_result(None)
+            item.end()
 
     def _deliver(self, item: _Item) -> None:
         """An async callback runs on the program's loop, whose clients it may use, while that loop can."""
