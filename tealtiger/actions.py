@@ -168,6 +168,8 @@ class Action(Struct):
     follows_person: bool = False
     """It is a model call whose request ends with a person's message."""
     tool_facts: Callable[[], ToolFacts] | None = None
+    persons_words: str | None = None
+    """What a person is known to have written of a message. By default, all of it if `from_person`."""
 
 
 class Violation(Struct, frozen=True, gc=False):
@@ -425,6 +427,8 @@ class Decision(Struct):
     """Of the referral that this decision opened."""
     referral_id: str | None = None
     """Of the referral that this decision opened, repeated or used."""
+    is_in_sequence: bool = False
+    """It lets a call run whose end a `sequence` policy must learn of."""
 
     def conclude(self, violations: Sequence[Violation]) -> None:
         """Take the verdict and its grounds from the objections. The strongest come first."""

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Self
 import msgspec
 
 from tealtiger.pipeline.actions import Pipeline
-from tealtiger.policies.base import Policy
+from tealtiger.policies.base import Policy, short_hash
 from tealtiger.policies.errors import PolicyError
 from tealtiger.policies.evaluator import Evaluator
-from tealtiger.policies.loading import as_list, build_policies, split_document
+from tealtiger.policies.loading import READ_TAINT, as_list, build_policies, split_document
 
 if TYPE_CHECKING:
     from tealtiger.state import TealState
@@ -34,7 +34,7 @@ class TealEngine(Evaluator):
     ) -> None:
         in_document, sections = split_document({} if policy is None else policy)
         built = build_policies([*as_list(() if policies is None else policies), *in_document])
-        needs_state = sections is not None or any(policy.type == "require_trust" for policy in built)
+        needs_state = sections is not None or any(policy.type in READ_TAINT for policy in built)
         self.modules = list(modules)
         self.state = state = _state_module(self.modules, needs_state)
         try:
@@ -42,11 +42,20 @@ class TealEngine(Evaluator):
         except ValueError as error:
             raise PolicyError(f"In 'state': {error}") from None
         super().__init__(built, merged)
+        if "origins" in (policy or {}) or any(each.type == "require_origin" for each in built):
+            self._add_origins((policy or {}).get("origins", {}))
         self._rest = {name: value for name, value in (policy or {}).items() if name != "$schema"}
         if merged is not None:
             self._rest["state"] = merged.model_dump(exclude_unset=True, exclude_none=True, mode="json")
         if state is not None:
             state.join(self)
+
+    def _add_origins(self, written: object) -> None:
+        from tealtiger.policies.origins import read_origins
+
+        if (origins := read_origins(written, self.policies)) and self.context_rules is not None:
+            self.context_rules.origins = origins
+            self.digest = short_hash([self.digest, {name: origin.id for name, origin in origins.items()}])
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], *, modules: Iterable["TealState"] = ()) -> Self:

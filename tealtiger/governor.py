@@ -240,7 +240,7 @@ class Governor(Controls):
             raise ValueError(f"tool_name must be a string, not a {type(tool_name).__name__}.")
         actor = self.actor(check_name("agent_id", agent_id))
         decision = self.decide(Action("tool_call", actor, tool_name, {} if arguments is None else arguments))
-        if decision.charge is not None and decision.charge.amount:
+        if decision.is_in_sequence or (decision.charge is not None and decision.charge.amount):
             self.settle(decision)
         return decision
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from autogen import ConversableAgent
 from msgspec import Struct
 
 from ag2_tealtiger.classic.call_style import CallStyle
@@ -29,6 +30,8 @@ from ag2_tealtiger.names import valid_name
 from tealtiger.scope import current_scope, inside
 
 _PASSING_TROUBLE = {"AGENT_FROZEN", "LABEL_FROZEN", "BACKEND_UNAVAILABLE", "POLICIES_UNAVAILABLE"}
+_CARRYOVER = "\nContext: \n"
+"""AG2 puts the summaries of earlier chats after this."""
 
 
 class Refused(Exception):
@@ -69,6 +72,8 @@ async def judge(
         action = chat.identity(guard, author).action("tool_result" if tool else "message", tool, judged.text)
         action.recalled, action.approved = recalled, earlier == "approved"
         action.from_person = not (recalled or tool) and _is_from_person(chat, author, text)
+        if action.from_person:
+            action.persons_words = _persons_words(author, text)
         # An author with a model says an approved message again. Otherwise someone who has one is handed it.
         action.recipient = None if has_model(author) and not recalled else _first_reader(chat)
         with inside(current_scope.get(), enclosing_runs()):  # a message may be sent outside any turn
@@ -94,6 +99,24 @@ def _is_from_person(chat: Chat, author: Agent, text: str) -> bool:
     if author.human_input_mode == "NEVER" or text == author._default_auto_reply:
         return False
     return not has_model(author) or text in author._human_input[-1:]
+
+
+def _persons_words(author: Agent, text: str) -> str:
+    """Of a message that is taken for a person's, the part that no agent, tool or reply function made."""
+    turn = current_turn.get()
+    if turn is not None and turn.agent is author:
+        # An override of `get_human_input` keeps no record of what was typed.
+        functions = (entry["reply_func"] for entry in author._reply_func_list)
+        has_own = any(not _is_standard_reply(function) for function in functions)
+        return "" if has_own and text not in author._human_input[-1:] else text
+    if (isinstance(author, str) and author != "user") or text.startswith("exitcode: "):
+        return ""
+    return text.partition(_CARRYOVER)[0]
+
+
+def _is_standard_reply(function: Any) -> bool:
+    is_ours = str(getattr(function, "__module__", "")).startswith("ag2_tealtiger.classic.")
+    return is_ours or hasattr(ConversableAgent, getattr(function, "__name__", ""))
 
 
 def follows_person(turn: ClassicTurn) -> bool:

@@ -1,20 +1,50 @@
 """Asks the policies about an action without running it, and compares the answer with what was expected."""
 
 import os
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ValidationError, model_validator
+from pydantic import BaseModel, StrictBool, ValidationError, model_validator
 
-from tealtiger.actions import Action, Actor, Decision, GovernanceAction, Verdict
+from tealtiger.actions import Action, Actor, Decision, GovernanceAction, Outcome, Verdict, Violation
 from tealtiger.engine import TealEngine
+from tealtiger.governor import Governor
 from tealtiger.policies import PolicyError
 from tealtiger.policies.base import Stage
 from tealtiger.policies.errors import explain
 from tealtiger.policies.fields import ANY_CASE, SETTINGS, Name
 from tealtiger.policies.files import read_policy_file
 
+_READ_HISTORY = ("require_origin", "require_trust", "sequence")
 _SHAPE = "Expected the one key 'cases', with a list of at least one case."
+
+
+class Earlier(BaseModel):
+    """A user's message, or a call that has run."""
+
+    model_config = SETTINGS
+
+    user: str | None = None
+    tool: Name | None = None
+    arguments: dict[str, Any] = {}
+    result: Any = ""
+    failed: StrictBool = False
+
+    def replay(self, guard: Governor, actor: Actor) -> None:
+        if self.user is not None:
+            guard.decide(Action("message", Actor("user", role="user"), payload=self.user, from_person=True))
+            return
+        call = guard.decide(Action("tool_call", actor, self.tool, self.arguments))
+        outcome: Outcome = "failed" if self.failed else "executed"
+        guard.decide(Action("tool_result", actor, self.tool, self.result, call=call, outcome=outcome))
+
+    @model_validator(mode="after")
+    def _is_one_thing(self) -> Self:
+        if (self.user is None) == (self.tool is None) or (self.user and len(self.model_fields_set) > 1):
+            raise ValueError("Give either 'user' alone, or 'tool'.")
+        return self
 
 
 class Case(BaseModel):
@@ -23,6 +53,7 @@ class Case(BaseModel):
     model_config = SETTINGS
 
     name: str | None = None
+    before: list[Earlier] = []
     agent: Name = "agent"
     stage: Annotated[Stage, ANY_CASE] = "tool_call"
     tool: Name | None = None
@@ -83,9 +114,27 @@ def decide(action: Action, verdict: Verdict) -> Decision:
     return decision
 
 
+def _objections_after(engine: TealEngine, case: Case, policy_ids: list[str]) -> list[Violation]:
+    """What those policies say, in a store of the case's own that has seen what came before."""
+    action, violations = case.action(), []
+    with closing(Governor(engine, "OBSERVE", "memory://", follow_policies=False)) as guard:
+        for earlier in case.before:
+            earlier.replay(guard, action.actor)
+        for policy_id in policy_ids:
+            check = partial(guard.policy_set.checks[policy_id].check_state, action, "trial")
+            found = guard.store.transact(check) or []
+            violations += found if isinstance(found, list) else [found]
+    return violations
+
+
 def run_case(engine: TealEngine, case: Case) -> Result:
     action = case.action()
-    decision = decide(action, engine.evaluate(action))
+    verdict = engine.evaluate(action)
+    if ids := [
+        p.id for p in engine.policies if p.id in verdict.stateful and p.id and p.type in _READ_HISTORY
+    ]:
+        verdict.violations += tuple(_objections_after(engine, case, ids))
+    decision = decide(action, verdict)
     problems = []
     if decision.action != case.expect.upper():
         problems.append(f"Expected {case.expect.upper()}, got {decision.action}. {decision.reason}".strip())

@@ -12,13 +12,17 @@ from tealtiger.checks.context.check import TrustCheck
 from tealtiger.checks.holds import HoldKeeper
 from tealtiger.checks.limits import Budgets
 from tealtiger.checks.loops import LoopCheck
+from tealtiger.checks.origins import OriginCheck
 from tealtiger.checks.pins import PinCheck
+from tealtiger.checks.sequences import SequenceCheck
 from tealtiger.policies.base import SharedStatePolicy, StatefulPolicy, default_id
 from tealtiger.policies.catalog import ToolCatalog
 from tealtiger.policies.context import RequireTrust
 from tealtiger.policies.evaluator import Evaluator
 from tealtiger.policies.limits import CostLimit, LimitPolicy, LoopLimit
+from tealtiger.policies.origins import RequireOrigin
 from tealtiger.policies.pinning import PinTools
+from tealtiger.policies.sequence import ToolSequence
 from tealtiger.policies.tools import ToolSpec
 from tealtiger.quotes import Quoter
 from tealtiger.settings import Settings
@@ -58,6 +62,14 @@ class PolicySet:
         """By policy id."""
         policies = (policy for policy in self.engine.policies if isinstance(policy, LimitPolicy))
         return {policy.id or "": tuple(policy.limits()) for policy in policies}
+
+    @cached_property
+    def sequences(self) -> list[ToolSequence]:
+        return [policy for policy in self.engine.policies if isinstance(policy, ToolSequence)]
+
+    @cached_property
+    def traces_origins(self) -> bool:
+        return any(isinstance(policy, RequireOrigin) for policy in self.engine.policies)
 
     @cached_property
     def pinning(self) -> list[PinTools]:
@@ -105,7 +117,7 @@ def compile_policies(
     cost_limits = [_as_published(policy) for policy in engine.policies if isinstance(policy, CostLimit)]
     budgets = Budgets(engine.digest, cost_limits, mode, quoter, keeper, settings)
     checks = {
-        policy.id: _check_of(policy, tools)
+        policy.id: _check_of(policy, engine, tools)
         for policy in engine.policies
         if isinstance(policy, SharedStatePolicy)
     }
@@ -131,12 +143,17 @@ def _as_published(policy: CostLimit) -> dict[str, Any]:
     return {**fields, "account": None} if has_part else fields
 
 
-def _check_of(policy: SharedStatePolicy, tools: ToolCatalog) -> Check:
+def _check_of(policy: SharedStatePolicy, engine: Evaluator, tools: ToolCatalog) -> Check:
     if isinstance(policy, StatefulPolicy):
         return policy
     if isinstance(policy, PinTools):
         return PinCheck(policy, tools.offer_for)
     if isinstance(policy, LoopLimit):
         return LoopCheck(policy)
+    if isinstance(policy, ToolSequence):
+        return SequenceCheck(policy)
+    if isinstance(policy, RequireOrigin):
+        assert engine.context_rules is not None
+        return OriginCheck(policy, engine.context_rules)
     assert isinstance(policy, RequireTrust)
     return TrustCheck(policy)

@@ -18,7 +18,7 @@ from tealtiger.actions import (
     new_id,
 )
 from tealtiger.audit import telemetry
-from tealtiger.checks import holds, statuses
+from tealtiger.checks import holds, sequences, statuses
 from tealtiger.checks.account_names import limit_name
 from tealtiger.checks.accounts import warn_if_near
 from tealtiger.checks.caps import NO_USABLE_REPLY
@@ -76,6 +76,8 @@ class Settler:
             self._keeper.drop(call.decision_id)
         if call.referral_id:
             self._store.eventually(partial(statuses.call_ended, call.referral_id, outcome))
+        if call.is_in_sequence:  # With no result, it is not known to have finished.
+            self._store.eventually(sequences.ending(call, False))
         self.after(call, row)
         if telemetry.active():
             telemetry.report(row)

@@ -19,13 +19,14 @@ from tealtiger.actions import (
     Violation,
     strongest,
 )
-from tealtiger.checks import Check, approvals, holds, inboxes, statuses
+from tealtiger.checks import Check, approvals, holds, inboxes, sequences, statuses
 from tealtiger.checks.account_names import charge_for
 from tealtiger.checks.approvals import ApprovalCheck, BlockedApproval
 from tealtiger.checks.context.check import ContextCheck
 from tealtiger.checks.freezes import FreezeCheck
 from tealtiger.checks.holds import log_with_spend
 from tealtiger.checks.limits import PRICED_KINDS, LimitCheck
+from tealtiger.checks.origins import OriginRecorder
 from tealtiger.checks.resumption import Resumption, take_resolved
 from tealtiger.pipeline.policy_set import PolicySet
 from tealtiger.policies.plan import failure, well_formed
@@ -102,7 +103,7 @@ class DecisionStep:
         may_resume = action.resumable and enforcing and not tx.offline
         if may_resume and (resumption := take_resolved(tx, decision)):
             return resumption
-        limits, checks = self._checks()
+        limits, checks = self._checks(decision)
         violations = [*request.verdict.violations, *self._each(checks)]
         checks += _FREEZES
         if limits is not None:
@@ -125,9 +126,13 @@ class DecisionStep:
             return self._record(decision, checks, approvals.resumed_id(action))
         return self._record(decision, checks)
 
-    def _checks(self) -> tuple[LimitCheck | None, list[Check]]:
+    def _checks(self, decision: Decision) -> tuple[LimitCheck | None, list[Check]]:
         policies, verdict = self._request.policies, self._request.verdict
         checks = [policies.checks[policy_id] for policy_id in verdict.stateful] if verdict.stateful else []
+        if policies.sequences:
+            checks.append(sequences.CallRecorder(policies.sequences, decision))
+        if policies.traces_origins and policies.engine.context_rules is not None:
+            checks.append(OriginRecorder(policies.engine.context_rules, verdict.encoded, decision))
         if self._action.kind in PRICED_KINDS:
             limits = LimitCheck(policies.budgets, verdict.limits, self._request.decision_id)
             return limits, [limits, *checks]
@@ -228,6 +233,8 @@ class DecisionStep:
         if not tx.offline:
             self._each(checks, decision)
             entry_step(action, row)(tx)
+            if action.call is not None and action.call.is_in_sequence:
+                sequences.ending(action.call, action.outcome == "executed")(tx)
             if action.call is not None and action.call.referral_id:
                 statuses.call_ended(action.call.referral_id, action.outcome, tx)
         return decision

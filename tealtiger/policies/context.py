@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, Field, PlainSerializer, StrictB
 
 from tealtiger.actions import TRUST_LEVELS, TrustLevel
 from tealtiger.policies.base import Policy, SharedStatePolicy, ToolPolicy
-from tealtiger.policies.errors import PolicyError, explain
+from tealtiger.policies.errors import explain
 from tealtiger.policies.fields import (
     ANY_CASE,
     SETTINGS,
@@ -21,6 +21,7 @@ from tealtiger.policies.fields import (
     folded,
     matches,
 )
+from tealtiger.policies.loading import READ_TAINT
 from tealtiger.store.tables import NEVER
 
 M = TypeVar("M", bound=BaseModel)
@@ -99,11 +100,7 @@ class Sections(BaseModel):
     mutations: Mutations | None = None
 
     def rules(self, scrubber: Callable[[str], str], policies: Iterable[Policy]) -> "Rules":
-        rules = Rules(self, scrubber)
-        for policy in policies:
-            if isinstance(policy, RequireTrust):
-                policy.check_sources(rules)
-        return rules
+        return Rules(self, scrubber, any(policy.type in READ_TAINT for policy in policies))
 
 
 def parse(model: type[M], given: object, what: str) -> M:
@@ -118,8 +115,11 @@ def parse(model: type[M], given: object, what: str) -> M:
 class Rules:
     """What the sections come to, once those that are absent or disabled are taken out."""
 
-    def __init__(self, sections: Sections, scrubber: Callable[[str], str]) -> None:
+    def __init__(self, sections: Sections, scrubber: Callable[[str], str], doubts_unmapped: bool) -> None:
         self._scrubber = scrubber
+        self._doubts_unmapped = doubts_unmapped
+        self.origins: Mapping[str, Any] = {}
+        """Each `Origin` that a `require_origin` policy uses, by name."""
         size = sections.size_governance or SizeGovernance(enabled=False)
         self.max_tokens = size.max_tokens if size.enabled else None
         self.warning_threshold = size.warning_threshold
@@ -134,7 +134,8 @@ class Rules:
 
     def as_data(self) -> dict[str, Any]:
         """For the engine's digest."""
-        return {name: value for name, value in vars(self).items() if name != "_scrubber"}
+        left_out = ("_scrubber", "_doubts_unmapped", "origins")
+        return {name: value for name, value in vars(self).items() if name not in left_out}
 
     def clean(self, name: str) -> str:
         """A name or a remark as the audit trail and denials may hold it."""
@@ -153,7 +154,16 @@ class Rules:
         sources = (*self.provenance.trust_levels, "web_search")
         namesakes = [source for source in sources if folded(source) == name]
         default = min([*namesakes, TOOL_SOURCE], key=self.trust_of)
-        return self._mapped(self.provenance.tool_sources, tool, default)
+        source = self._mapped(self.provenance.tool_sources, tool, default)
+        # `"*": tool_output` is for the tools that nothing else is known of.
+        is_named = covers(tuple(self.provenance.tool_sources.keys() - {"*"}), tool)
+        return source if is_named else min([source, *namesakes], key=self.trust_of)
+
+    def tool_trust(self, tool: str) -> int:
+        """Where a policy depends on it, a tool that its author forgot to map must not open a way in."""
+        trust = self.trust_of(self.tool_source(tool))
+        is_doubted = self._doubts_unmapped and not matches(tuple(self.provenance.tool_sources), tool)
+        return min(trust, TRUST_LEVELS.index("unverified")) if is_doubted else trust
 
     def agent_source(self, agent: str) -> str:
         return self._mapped(self.provenance.agent_sources, agent, AGENT_SOURCE)
@@ -173,12 +183,3 @@ class RequireTrust(ToolPolicy, SharedStatePolicy):
 
     type: Literal["require_trust"] = "require_trust"
     min_trust: Annotated[Literal["unverified", "verified", "trusted"], ANY_CASE] = "verified"
-
-    def check_sources(self, rules: Rules) -> None:
-        """Only the user knows which tools read outside content. Unasked, the policy would protect nothing."""
-        tools_pass = rules.trust_of("tool_output") >= TRUST_LEVELS.index(self.min_trust)
-        if tools_pass and "tool_sources" not in rules.provenance.model_fields_set:
-            raise PolicyError(
-                "In 'state': require_trust needs to know which tools read outside content. Map them in"
-                " provenance.tool_sources, such as {'fetch_*': 'web_search'}, or give {} if none does."
-            )

@@ -16,7 +16,9 @@ from tealtiger.policies.errors import PolicyError, explain
 from tealtiger.policies.limits import LimitPolicy
 from tealtiger.policies.registry import policy_class
 
-DOCUMENT_KEYS = ("policies", "state", "$schema")
+DOCUMENT_KEYS = ("policies", "state", "origins", "$schema")
+READ_TAINT = ("require_trust", "require_origin")
+"""The types that depend on what a conversation has read, and so need a TealState."""
 
 
 def split_document(document: object) -> tuple[list[object], Mapping[str, Any] | None]:

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from tealtiger.policies.context import Sections
+from tealtiger.policies.origins import OriginsSection
 from tealtiger.policies.registry import BUILT_IN, policy_class
 
 
@@ -17,7 +18,7 @@ class _Untitled(GenerateJsonSchema):
 
 def policy_file_schema() -> dict[str, Any]:
     classes = {name: policy_class(name) for name in BUILT_IN}
-    models: list[type[BaseModel]] = [*classes.values(), Sections]
+    models: list[type[BaseModel]] = [*classes.values(), Sections, OriginsSection]
     _, schema = models_json_schema([(cls, "validation") for cls in models], schema_generator=_Untitled)
     definitions = schema["$defs"]
     for cls in classes.values():
@@ -40,6 +41,7 @@ def policy_file_schema() -> dict[str, Any]:
             "$schema": {"type": "string"},
             "policies": {"type": "array", "items": {**policy, "allOf": by_type}},
             "state": {"$ref": "#/$defs/Sections"},
+            "origins": definitions.pop("OriginsSection")["properties"]["origins"],
         },
         "$defs": definitions,
     }

@@ -38,7 +38,9 @@ def test_no_type_is_left_out():
     assert BUILT_IN.keys() - BROKEN_BY_A_SECOND_CALL.keys() == {
         "pin_tools",
         "speaker",
+        "require_origin",
         "require_trust",
+        "sequence",
         "record_arguments",
     }
 

@@ -84,8 +84,10 @@ class ContextCheck:
 
 
 def _taint_of_result(rules: Rules, action: Action) -> Taint:
-    source = rules.tool_source(action.tool or "")
-    return Taint(rules.trust_of(source), None, source, action.actor.agent, rules.clean(action.tool or ""))
+    source = rules.tool_source(tool := action.tool or "")
+    # A handoff's result is AG2's own text, so it needs no mapping.
+    trust = rules.trust_of(source) if action.plumbing else rules.tool_trust(tool)
+    return Taint(trust, None, source, action.actor.agent, rules.clean(tool))
 
 
 def _mark_if_tainted(rules: Rules, action: Action, text: str, tx: Transaction) -> None:

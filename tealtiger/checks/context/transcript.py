@@ -128,7 +128,9 @@ class NewMessages:
         number = editor.take_number()
         entry_id = f"msg-{context_id(editor.name)[:12]}-{number}"
         source = self._source(item)
-        trust, tool = rules.trust_of(source), item.tool and rules.clean(item.tool)
+        is_result = item.tool is not None or item.role == "tool"
+        trust = rules.tool_trust(item.tool or "") if is_result else rules.trust_of(source)
+        tool = item.tool and rules.clean(item.tool)
         author = rules.clean(item.author) if item.author else actor.agent
         # What an agent writes is as good as what it read. Its label alone would taint every conversation.
         own = None if source == AGENT_SOURCE else Taint(trust, entry_id, source, author, tool)
