@@ -14,11 +14,13 @@ from tealtiger.checks import (
     holds,
     limits,
     loops,
+    origin_records,
     pins,
     pushed,
     referrals,
     resumption,
     running,
+    sequences,
     windows,
 )
 from tealtiger.checks.accounts import SPEND_RESTORER
@@ -31,6 +33,8 @@ from tealtiger.store.store import Store
 from tealtiger.store.tables import NAMESPACE, NAMESPACE_KEY
 
 _TABLE_OWNERS = (
+    origin_records,
+    sequences,
     pins,
     approvals,
     freezes,

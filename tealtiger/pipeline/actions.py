@@ -17,7 +17,7 @@ from tealtiger.actions import (
     Verdict,
     new_id,
 )
-from tealtiger.checks import approvals, holds, statuses
+from tealtiger.checks import approvals, holds, sequences, statuses
 from tealtiger.checks.context.check import ContextCheck
 from tealtiger.checks.holds import HoldKeeper, log_with_spend
 from tealtiger.checks.publishing import define
@@ -273,6 +273,8 @@ def _late_steps(request: Request, decision: Decision, offline: Transaction) -> l
     if charge is not None and charge.held:
         hold = holds.hold_for(action.actor, charge, offline)
         steps = [partial(holds.log_with_hold, row, hold, policies.budgets.lease_ms)]
+    if action.call is not None and action.call.is_in_sequence:
+        steps.append(sequences.ending(action.call, action.outcome == "executed"))
     if action.call is not None and (referral_id := action.call.referral_id):
         steps.append(partial(statuses.call_ended, referral_id, action.outcome))
     if charge is not None and charge.limits:

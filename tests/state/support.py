@@ -8,7 +8,7 @@ from tealtiger.actions import Action, Actor
 from tealtiger.items import Item, tokens_of
 
 NO_MAIL = {"type": "require_trust", "tools": ["send_mail"]}
-SOURCES = {"tool_sources": {"fetch": "web_search"}}
+SOURCES = {"tool_sources": {"fetch": "web_search", "*": "tool_output"}}
 
 
 def limit(max_tokens, on_exceeded="truncate_oldest"):

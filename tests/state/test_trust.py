@@ -4,10 +4,8 @@ import re
 
 import pytest
 
-from tealtiger import TealEngine, TealState
 from tealtiger.actions import Action, Actor
 from tealtiger.items import Item
-from tealtiger.policies import PolicyError
 from tests.state.support import NO_MAIL, SOURCES, Chat, add, governor, ids_in, let_expire, limit, mutate
 from tests.support.core import SSN
 
@@ -197,9 +195,25 @@ def test_an_adapter_can_carry_taint_over_to_another_conversation(tool, clean):
 
 
 @pytest.mark.parametrize("provenance", [None, {}, {"trust_levels": {"tool_output": "verified"}}])
-def test_the_policy_is_refused_until_it_knows_which_tools_to_distrust(provenance):
-    with pytest.raises(PolicyError, match=r"provenance\.tool_sources"):
-        TealEngine([NO_MAIL], modules=[TealState(provenance=provenance)])
+def test_with_no_tool_mapped_none_is_trusted(provenance):
+    assert not after_reading(governor(NO_MAIL, provenance=provenance), tool="lookup").may_mail()
+
+
+@pytest.mark.parametrize(
+    ("sources", "trusted"),
+    [
+        ({"fetch": "web_search"}, []),
+        ({"look*": "tool_output"}, ["lookup"]),
+        ({"LOOKUP": "tool_output"}, []),
+        ({"*": "tool_output"}, ["lookup", "fetch"]),
+        ({"*": "tool_output", "fetch": "web_search", "web_search": "tool_output"}, ["lookup", "web_search"]),
+    ],
+)
+def test_only_a_mapped_tool_is_trusted(sources, trusted):
+    guards = {
+        tool: cautious(provenance={"tool_sources": sources}) for tool in ("lookup", "fetch", "web_search")
+    }
+    assert [tool for tool, guard in guards.items() if after_reading(guard, tool=tool).may_mail()] == trusted
 
 
 def test_where_no_tool_is_trusted_none_needs_naming():
@@ -218,7 +232,8 @@ def test_where_no_tool_is_trusted_none_needs_naming():
 )
 async def test_a_tool_named_after_a_source_takes_it_but_gains_no_trust(tool, source):
     levels = {"system": "trusted", "user": "verified", "tool_output": "verified", "inbox": "unverified"}
-    chat = after_reading(cautious(provenance={"trust_levels": levels, "tool_sources": {}}), tool=tool)
+    provenance = {"trust_levels": levels, "tool_sources": {"*": "tool_output"}}
+    chat = after_reading(cautious(provenance=provenance), tool=tool)
     assert (await chat.guard.engine.state.get_entries("reader"))[-1].provenance.source == source
     assert chat.may_mail() is (source == "tool_output")
 

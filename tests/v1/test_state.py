@@ -192,7 +192,9 @@ async def handed_to_a_subtask(desk, guard, source):
     ],
 )
 async def test_a_tool_is_denied_after_an_unverified_page_was_read(desk, path):
-    guard = guard_with_state(CAUTION, provenance={"tool_sources": {"search": "web_search"}})
+    guard = guard_with_state(
+        CAUTION, provenance={"tool_sources": {"search": "web_search", "*": "tool_output"}}
+    )
     await path(desk, guard, Call("search", {"query": "page"}))
     (attempt,) = [entry for entry in entries(guard, "tool_call") if entry.tool_name == "wipe"]
     assert attempt.reason_codes == ["TRUST_TOO_LOW"] and ("wipe",) not in desk.ran
