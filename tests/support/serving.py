@@ -6,14 +6,17 @@ import httpx
 import pytest
 
 
-def ag_ui_client(stream):
+def ag_ui_request(thread, text, earlier=(), **given):
     from ag_ui.core import RunAgentInput
 
+    messages = [{"id": "m", **message} for message in (*earlier, {"role": "user", "content": text})]
+    fields = {"state": {}, "tools": [], "context": [], "forwarded_props": {}, **given}
+    return RunAgentInput(thread_id=thread, run_id="r", messages=messages, **fields)
+
+
+def ag_ui_client(stream):
     async def say(thread, text):
-        message = {"id": "m", "role": "user", "content": text}
-        fields = {"state": {}, "tools": [], "context": [], "forwarded_props": {}}
-        request = RunAgentInput(thread_id=thread, run_id="r", messages=[message], **fields)
-        events = "".join([chunk async for chunk in stream.dispatch(request)])
+        events = "".join([chunk async for chunk in stream.dispatch(ag_ui_request(thread, text))])
         assert "RUN_FINISHED" in events, events
 
     return say

@@ -1,9 +1,6 @@
 """AG2's real clients against canned answers on loopback. Each runs where its SDK is installed."""
 
-import json
 import sys
-import threading
-from http.server import ThreadingHTTPServer
 
 import pytest
 from ag2 import Agent, config
@@ -12,8 +9,8 @@ from ag2.tools import CodeExecutionTool, WebSearchTool
 from ag2_tealtiger import TealTigerGuard
 from ag2_tealtiger.testing import Call
 from tealtiger import TealEngine
+from tests.support.canned_server import canned_server
 from tests.support.core import SSN, guard_with
-from tests.support.model_server import Handler
 from tests.v1.support import NO_PII, entries, said, spend_of
 
 # Each reports 100 fresh input tokens, 1,000 cached ones and 500 of output, 400 of them thinking.
@@ -60,24 +57,14 @@ server.run()
 """
 
 
-class Canned(Handler):
-    def do_POST(self):
-        self.server.requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-        self.answer(200, "application/json", json.dumps(self.server.reply))
-
-
 @pytest.fixture(params=PROVIDERS)
 def provider(request, monkeypatch):
     pytest.importorskip(request.param)
     reply, config_name, url_variable, cap_name = PROVIDERS[request.param]
-    with ThreadingHTTPServer(("127.0.0.1", 0), Canned) as server:
-        url = f"http://127.0.0.1:{server.server_port}"
-        monkeypatch.setenv(url_variable, url)
-        server.reply, server.requests = reply, []
+    with canned_server(lambda _: reply) as server:
+        monkeypatch.setenv(url_variable, server.url)
         server.config = lambda cap: getattr(config, config_name)("m", api_key="none", **{cap_name: cap})
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
-        server.shutdown()
 
 
 async def test_a_real_client_is_held_to_its_cap_and_charged_its_usage(provider):
