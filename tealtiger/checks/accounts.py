@@ -181,8 +181,12 @@ def _on_forget(account: str, last: LastUse, labels: Labels) -> Step | None:
         note_reset(tx)
         remove({account: last}, tx)
 
+    return step if belongs_to(account, labels) else None
+
+
+def belongs_to(account: str, labels: Labels) -> bool:
     own = OwnAccount.read(account)
-    return step if own and has_labels(own.sharer.items(), labels) else None
+    return own is not None and has_labels(own.sharer.items(), labels)
 
 
 def _put_back(seen: Mapping[str, Count], tx: Transaction) -> None:

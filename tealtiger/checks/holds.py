@@ -13,9 +13,9 @@ from time import monotonic
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tealtiger.actions import Actor, Charge, Row, event
+from tealtiger.actions import Actor, Charge, Labels, Row, event
 from tealtiger.checks.account_names import agent_account
-from tealtiger.checks.accounts import RESETS, SPENT, USED, add_spend
+from tealtiger.checks.accounts import RESETS, SPENT, USED, add_spend, belongs_to
 from tealtiger.forks import ForkAware
 from tealtiger.money import dollar_text, to_dollars
 from tealtiger.storage import BackendMisconfigured, BackendUnavailable
@@ -200,5 +200,16 @@ class HoldKeeper(ForkAware):
                 _put(tx, call_id, replace(hold, expires_at=tx.now + int(self.lease_seconds * 1000)))
 
 
+def _forget_accounts(call_id: str, estimate: Estimate, labels: Labels) -> Step | None:
+    """An account's name holds its labels. The other accounts may still need their correction."""
+    kept = tuple(account for account in estimate.accounts if not belongs_to(account, labels))
+
+    def step(tx: Transaction) -> None:
+        if tx.fetch(ESTIMATES, call_id) == estimate:
+            tx.put(ESTIMATES, call_id, replace(estimate, accounts=kept))
+
+    return None if kept == estimate.accounts else step
+
+
 HOLDS = Table("holds", Hold, on_expiry=_on_expiry)
-ESTIMATES = Table("estimates", Estimate)
+ESTIMATES = Table("estimates", Estimate, on_forget=_forget_accounts)

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Struct
 from pydantic_core import to_jsonable_python
 
+from tealtiger.cache import BoundedCache
 from tealtiger.detect import SECRET_CATEGORIES, scan
 from tealtiger.payload import fields_of, text_of
 
@@ -31,6 +32,16 @@ class Injected(Struct, frozen=True):
     """The names whose shown value is the real one, so that it can be given to the tool again."""
 
 
+class _Seen(Struct, frozen=True):
+    store: object
+    """Keeping it keeps its id from being reused."""
+    texts: dict[Any, str]
+    form: Any
+
+
+_stores: BoundedCache[int, _Seen] = BoundedCache(256)
+
+
 def describe(sources: Mapping[str, Mapping[Any, Any]]) -> Injected:
     covered: dict[str, dict[str, Any]] = {}
     shown: dict[str, dict[str, Any]] = {}
@@ -38,7 +49,9 @@ def describe(sources: Mapping[str, Mapping[Any, Any]]) -> Injected:
     for source, values in sources.items():
         for key, value in values.items():
             name = text_of(key)
-            covered.setdefault(source, {})[name], visible = _forms(name, value, ())
+            form, visible = _forms(name, value, ())
+            is_store = source == "dependencies" and isinstance(value, dict | list | set)
+            covered.setdefault(source, {})[name] = _as_first_seen(value, form) if is_store else form
             if len(json.dumps(visible)) > MAX_SHOWN:
                 visible = "[too large to show]"
             shown.setdefault(source, {})[name] = visible
@@ -47,6 +60,19 @@ def describe(sources: Mapping[str, Mapping[Any, Any]]) -> Injected:
     if not covered:
         return Injected()
     return Injected(blake2b(json.dumps(covered, sort_keys=True).encode()).hexdigest(), shown, exact)
+
+
+def _as_first_seen(store: Any, form: Any) -> Any:
+    """The very same dict, list or set may be a database, which changes while a reviewer thinks.
+
+    As with a client, its texts say whom it stands for, so it counts as another once one is replaced.
+    """
+    places = store.items() if isinstance(store, dict) else enumerate(store) if isinstance(store, list) else ()
+    texts = {place: item for place, item in list(places) if isinstance(item, str)}
+    if (seen := _stores.pop(id(store), None)) and seen.texts.items() <= texts.items():
+        form = seen.form
+    _stores.put(id(store), _Seen(store, texts, form))
+    return form
 
 
 def _forms(name: str, value: Any, around: tuple[int, ...]) -> tuple[Any, Any]:

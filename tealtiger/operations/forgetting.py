@@ -7,6 +7,7 @@ from itertools import islice
 from tealtiger.actions import EVERYONE, Actor, Labels, operators_act
 from tealtiger.checks.accounts import ACCOUNTS, SPENT
 from tealtiger.storage import Key
+from tealtiger.store.expiry import sweep_all
 from tealtiger.store.store import Store
 from tealtiger.store.tables import REMINDERS, TABLES, Unreadable
 from tealtiger.store.transaction import Step, Transaction
@@ -17,6 +18,7 @@ _PER_COMMIT = 100
 def forget(store: Store, labels: Labels, by: str | None) -> int:
     store.backlog.flush()
     store.backlog.write_all_filed()
+    sweep_all(store)  # or a dead process's hold would bring an account back
     removed: set[Key] = set()
     count = _commit_all(store, _removals(store, labels), removed)
     # A reminder has its record's key, which may hold a label.
