@@ -52,10 +52,12 @@ class SequenceCheck:
 
     def check_state(self, action: Action, fingerprint: str, tx: Transaction) -> list[Violation]:
         policy, calls = self._policy, tx.get(CALLS, outermost_key(tx, action.actor)) or _NO_CALLS
+        # Signing in does not undo what was called before it.
+        unnamed = tx.get(CALLS, outermost_key(tx, replace(action.actor, labels=()))) or _NO_CALLS
         violations = [
             policy.violation("SEQUENCE_FORBIDDEN", f"This tool may not be called after {glob!r}.", 80)
             for glob in policy.not_after or ()
-            if policy.started_mark(glob) in calls.marks
+            if policy.started_mark(glob) in calls.marks | unnamed.marks
         ]
         changed = policy.changed_mark
         is_changing = any(

@@ -1,9 +1,11 @@
 """Clients choose a conversation's name, so two users may have the same one."""
 
 import pytest
+from msgspec.structs import replace
 
+from tealtiger.actions import Action
 from tealtiger.items import Item
-from tests.state.support import Chat, add, governor, limit
+from tests.state.support import SOURCES, Chat, add, governor, limit
 from tests.state.test_trust import after_reading, cautious
 from tests.support.core import guard_with
 
@@ -81,3 +83,41 @@ def test_loop_counts_are_each_users_own():
             return guard.check_tool("bot", "search").allowed
 
     assert [searches(user) for user in ("ana", "ana", "bo", "ana", "bo")] == [True, True, True, False, True]
+
+
+def test_one_users_calls_neither_open_nor_close_a_tool_for_another():
+    guard = guard_with(
+        {"type": "sequence", "tools": ["refund"], "requires": ["verify"]},
+        {"type": "sequence", "tools": ["post"], "not_after": ["verify"]},
+    )
+
+    def calls(labels, *tools, conversation="chat"):
+        chat, allowed = Chat(guard, conversation=conversation, labels=labels), []
+        for tool in tools:
+            allowed.append((call := chat.propose(tool)).allowed)
+            if call.allowed:
+                guard.settle(call)
+        return allowed
+
+    assert calls(ANA, "verify", "refund", "post") == [True, True, False]
+    assert calls((*ANA, ("request", "2")), "refund", "post") == [True, False]
+    assert calls(BO, "refund", "post") == [False, True]
+    assert calls((), "verify", conversation="other") + calls(BO, "post", conversation="other") == [
+        True,
+        False,
+    ]
+
+
+def test_what_one_user_wrote_is_no_origin_for_another():
+    guard = governor(
+        {"type": "require_origin", "tools": ["mail"], "arguments": {"to": ["user"]}}, provenance=SOURCES
+    )
+    ana, bo = (after_reading(guard, labels=labels).actor for labels in (ANA, BO))
+    writer = replace(bo, agent="user", role="user")
+    guard.decide(Action("message", writer, payload="Mail it to bo@shop.example", from_person=True))
+
+    mails = [
+        guard.decide(Action("tool_call", actor, "mail", {"to": "bo@shop.example"})) for actor in (ana, bo)
+    ]
+
+    assert [mail.reason_codes for mail in mails] == [["ORIGIN_UNKNOWN"], []]

@@ -52,7 +52,7 @@ def from_others(tx: Transaction, actor: Actor) -> Taint | None:
         # A sibling's taint comes only through the parent, which then has it too.
         parents = readings(tx, replace(actor, conversation=actor.parent_conversation))
         others += [reading for agent, reading in parents.items() if agent != _ELSEWHERE]
-    for place in _nearby(actor) if _user_of(actor) else ():
+    for place in _nearby(actor) if user_of(actor) else ():
         unnamed = readings(tx, replace(place, labels=()))
         others += [reading for agent, reading in unnamed.items() if agent != EVERYONE]
     return worst(reading.ever for reading in others)
@@ -60,7 +60,7 @@ def from_others(tx: Transaction, actor: Actor) -> Taint | None:
 
 def join_other_users(tx: Transaction, actor: Actor) -> None:
     """For a history from elsewhere, which may be one that the conversation's users share."""
-    if _user_of(actor):
+    if user_of(actor):
         carry_over(replace(actor, labels=()), actor, tx)
 
 
@@ -116,12 +116,13 @@ def _nearby(actor: Actor) -> list[Actor]:
     return [actor, replace(actor, conversation=parent)] if parent else [actor]
 
 
-def _user_of(actor: Actor) -> list[str]:
+def user_of(actor: Actor) -> list[str]:
+    """The one label that is taken to name a person, if the actor has it."""
     return [value for name, value in actor.labels if name == "user"]
 
 
 def _exposure_key(actor: Actor) -> str:
-    return json.dumps([actor.session, actor.conversation, *_user_of(actor)])
+    return json.dumps([actor.session, actor.conversation, *user_of(actor)])
 
 
 def _read(tx: Transaction, actor: Actor) -> Exposure:
@@ -130,7 +131,7 @@ def _read(tx: Transaction, actor: Actor) -> Exposure:
 
 def _write(tx: Transaction, actor: Actor, reading: Reading) -> None:
     """It outlasts the conversation's entries, and is rewritten only on a change."""
-    if reading.ever and _user_of(actor):
+    if reading.ever and user_of(actor):
         _pass_on(tx, reading.ever, replace(actor, labels=()), EVERYONE)
     agent, exposure, key = actor.agent, _read(tx, actor), _exposure_key(actor)
     if exposure.agents.get(agent) != reading or exposure.expires_at < tx.now + IDLE_MS:
