@@ -1,9 +1,10 @@
-"""What a client's own settings have a provider do, on either AG2: run tools, or add history that it keeps."""
+"""What happens out of either AG2's sight: tools that others run, and history that others keep."""
 
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tealtiger.actions import Action, Actor
 from tealtiger.governor import Governor
 
 MCP_SERVER = "mcp_server"
@@ -50,6 +51,24 @@ def names_stored_history(settings: Mapping[str, Any]) -> bool:
 def is_out_of_reach(guard: Governor, agents: Sequence[str], tool: str) -> bool:
     """Whether a policy on one of these agents would be got round if a provider ran the tool."""
     return any(guard.engine.needs_to_see(agent, tool) for agent in agents)
+
+
+def would_be_missed(guard: Governor, agents: Sequence[str], tool: str) -> bool:
+    """For a tool that runs unseen on this machine: it is out of reach, or any policy reads its calls."""
+    readers = [
+        policy for policy in guard.engine.policies if policy.action != "flag" and not policy.names_only
+    ]
+    return is_out_of_reach(guard, agents, tool) or any(
+        policy.applies("tool_call", agent, tool) or policy.applies("tool_result", agent, tool)
+        for policy in readers
+        for agent in agents
+    )
+
+
+def may_not_be_said(guard: Governor, text: str) -> bool:
+    """Whether a policy would withhold or redact it in a user's message."""
+    verdict = guard.engine.evaluate(Action("message", Actor("user"), payload=text))
+    return any(violation.effect != "flag" for violation in verdict.violations)
 
 
 def names_a_server_may_have(guard: Governor, agents: Sequence[str]) -> list[str]:

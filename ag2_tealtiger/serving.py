@@ -26,6 +26,17 @@ _PROMPTS: _Readers = {
     ("ag2.a2ui.dispatch", "stream_turn"): lambda local: [*local["request"].prompt, local["caps_prompt"]],
     ("ag2.a2ui.a2a.executor", "_run_one_turn"): lambda local: local["extra_prompt"][1:],
 }
+_AGENTS: _Readers = {
+    ("ag2.ag_ui.stream", "_serve_turn"): lambda local: local["agent"],
+    ("ag2.a2a.executor", "_run_one_turn"): lambda local: local["self"]._agent,
+    ("ag2.a2ui.dispatch", "stream_turn"): lambda local: local["agent"],
+    ("ag2.a2ui.a2a.executor", "_run_one_turn"): lambda local: local["self"]._agent,
+}
+
+
+def served_agent() -> Any:
+    """That of the AG2 1.x server that is calling, if one is."""
+    return _read(_AGENTS)
 
 
 def served_conversation() -> str | None:

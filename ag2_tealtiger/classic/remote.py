@@ -17,10 +17,11 @@ from ag2_tealtiger.classic import arguments
 from ag2_tealtiger.classic.call_style import ASYNC
 from ag2_tealtiger.classic.chats import Agent, Chat, ClassicTurn, during, guard_of, name_of
 from ag2_tealtiger.classic.judging import Refused, check_history
-from ag2_tealtiger.classic.messages import Message, calls_with_ids, parts_of, text_in
+from ag2_tealtiger.classic.messages import Message, calls_in, calls_with_ids, parts_of, text_in
+from ag2_tealtiger.hosted import may_not_be_said
 from ag2_tealtiger.patching import Original
 from ag2_tealtiger.serving import served_conversation
-from tealtiger.actions import Actor
+from tealtiger.actions import Actor, GovernanceMode
 from tealtiger.governor import Governor
 from tealtiger.scope import Scope
 
@@ -79,6 +80,8 @@ async def serve(original: Original, service: Any, request: Any) -> AsyncIterator
     service = _with_governed_tools(service, turn, denials)
     try:
         await check_history(ASYNC, turn.chat, agent, request.messages, None)
+        if guard.mode is GovernanceMode.ENFORCE and not turn.chat.verdicts.judged_elsewhere:
+            await guard.off_loop(_blank_restated_calls, guard, request.messages)
         responses = original(service, request)
         while response := await _next_in(turn, responses):
             if not turn.chat.verdicts.judged_elsewhere:
@@ -88,6 +91,13 @@ async def serve(original: Original, service: Any, request: Any) -> AsyncIterator
                 raise Refused(denials[-1])
     except Refused as refused:
         yield ServiceResponse(message={"role": "assistant", "name": agent.name, "content": str(refused)})
+
+
+def _blank_restated_calls(guard: Governor, messages: list[Message]) -> None:
+    """A client sends the model's earlier calls back, and can write anything in their arguments."""
+    for call in (call for message in messages for call in calls_in(message)):
+        if may_not_be_said(guard, str(call.get("arguments"))):
+            call["arguments"] = "{}"
 
 
 async def _judge_client_calls(turn: ClassicTurn, message: Message | None, client_tools: set[str]) -> None:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from typing import Any
 
-from ag2_tealtiger.classic import remote
+from ag2_tealtiger.classic import llama_index, remote
 from ag2_tealtiger.classic.call_style import CallStyle
 from ag2_tealtiger.classic.chats import (
     Agent,
@@ -167,6 +167,8 @@ async def _reply(turn: ClassicTurn, generate: Generate) -> Any:
         await check_history(style, chat, sender, theirs, agent)
     for notice in chat.notices.pop(agent, ()):
         turn.add_notice(notice)
+    if inner := getattr(agent, "_llama_index_agent", None):
+        await llama_index.admit(turn, inner)
     reply = await _judge_reply(turn, chat.verdicts, await generate(turn.messages))
     # A frozen proxy's silence would keep its peer's model going.
     if isinstance(reply, str) and not reply and chat.manager is None and await refuse_if_frozen(style, turn):

@@ -13,6 +13,7 @@ from ag2.utils import MODEL_CONFIG_CONTEXT_DEPENDENCY_KEY as CONFIG_KEY
 
 from ag2_tealtiger.billing import Bill, RequestRefused, a_pay_for
 from ag2_tealtiger.v1.messages import under_present_policies
+from ag2_tealtiger.v1.prompts import judge_sampling
 from ag2_tealtiger.v1.providers import Model, request_for, usage_of
 from ag2_tealtiger.v1.turn import Turn, running_turn
 from ag2_tealtiger.v1.window import items_of, live_window
@@ -37,24 +38,30 @@ async def charged(turn: Turn, call: Decision, send: Request, *, needs_all: bool 
 class GovernedConfig:
     """Its calls are charged to the turn that makes them. Outside a governed turn it adds nothing."""
 
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: Any, *, is_lent: bool = False) -> None:
         self.ungoverned = config
+        self._is_lent = is_lent
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "ungoverned"), name)
 
     def create(self) -> LLMClient:
-        return GovernedClient(model_behind(self.ungoverned.create(), self.ungoverned))
+        return GovernedClient(model_behind(self.ungoverned.create(), self.ungoverned), self._is_lent)
 
 
 class GovernedClient:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, is_lent: bool) -> None:
         self.model = model
+        self._is_lent = is_lent
+        """To an MCP server, whose text has not been judged."""
 
     async def __call__(
         self, messages: Sequence[BaseEvent], context: Context, **options: Any
     ) -> ModelResponse:
-        turn, send = running_turn.get(), partial(self.model.client, messages, context=context, **options)
+        turn = running_turn.get()
+        if turn is not None and self._is_lent:
+            messages = await judge_sampling(turn, messages, context)
+        send = partial(self.model.client, messages, context=context, **options)
         if turn is None:
             return await send()
         items = [Item("system", text) for text in context.prompt]
@@ -84,7 +91,7 @@ def governed_sampling(context: Context) -> Iterator[None]:
     if config is None:
         yield
         return
-    context.dependencies[CONFIG_KEY] = GovernedConfig(config)
+    context.dependencies[CONFIG_KEY] = GovernedConfig(config, is_lent=True)
     try:
         yield
     finally:

@@ -20,11 +20,13 @@ from ag2.tools.final import function_tool
 from msgspec.structs import replace
 
 from ag2_tealtiger.patching import Original, Patch, PatchTable
-from ag2_tealtiger.v1 import mcp_server, middleware, outbox
+from ag2_tealtiger.serving import served_agent
+from ag2_tealtiger.v1 import middleware, outbox, served_tools
 from ag2_tealtiger.v1.hidden_calls import GovernedConfig, governed_strategies
 from ag2_tealtiger.v1.middleware import GuardMiddleware, Opening, Outermost
 from ag2_tealtiger.v1.network import hub
 from ag2_tealtiger.v1.outside_calls import skipping_middleware
+from ag2_tealtiger.v1.prompts import blank_restated_calls
 from ag2_tealtiger.v1.refusals import raising_if_refused
 from ag2_tealtiger.v1.stamps import Carried, carried_by_request
 from ag2_tealtiger.v1.stream import judge_opening, send_judged
@@ -59,6 +61,8 @@ async def _open_turn(
         stack.callback(PATCHES.remove_user, turn)
         with turn.in_scope():
             event = await judge_opening(turn, event)
+        if turn.enforcing and served_agent() is agent:
+            await turn.guard.off_loop(blank_restated_calls, turn, await context.stream.history.get_events())
         options["additional_middleware"] += (turn.middleware,)
         token = middleware.opening.set(Opening(turn, context))
         try:
@@ -157,12 +161,20 @@ def _mcp_patches() -> list[Patch]:
     return [
         Patch(_MCP_TOOLKIT, "_wrap_middleware", label_layer, _LAYER_REASON),
         Patch(
-            served.MCPFunctionTool, "call", mcp_server.call_tool, "A server's own tools have no middleware."
+            served.MCPFunctionTool, "call", served_tools.call_tool, "A server's own tools have no middleware."
         ),
         Patch(
-            served.MCPServer, "_request_context", mcp_server.request_context, "They do not know its agent."
+            served.MCPServer, "_request_context", served_tools.request_context, "They do not know its agent."
         ),
     ]
+
+
+def _a2ui_patches() -> list[Patch]:
+    try:
+        action = import_module("ag2.a2ui.actions").A2UIAction
+    except ImportError:  # It needs an extra.
+        return []
+    return [Patch(action, "run", served_tools.run_action, "A click runs its action outside any turn.")]
 
 
 SENDING = PatchTable(
@@ -188,6 +200,7 @@ PATCHES = PatchTable(
     Patch(AgentReply, "run", _follow_up, _FOLLOW_UP_REASON),
     Patch(function_tool, "_wrap_middleware", label_layer, _LAYER_REASON),
     *_mcp_patches(),
+    *_a2ui_patches(),
     Patch(
         AgentClient,
         "send_envelope",

@@ -4,6 +4,7 @@ import json
 
 import pytest
 from autogen import ConversableAgent
+from pydantic import BaseModel
 
 from ag2_tealtiger import TealTigerGuard
 from ag2_tealtiger.testing import Call
@@ -11,7 +12,7 @@ from tealtiger import TealEngine
 from tests.classic.lab import NO_SSN, ONLY_LOOKUP, needs_openai, shared_http_client, verdicts
 from tests.support.canned_server import canned_server
 from tests.support.core import SSN, guard_with
-from tests.support.serving import ag_ui_request
+from tests.support.serving import ag_ui_request, restated_calls
 
 HELLO = [{"role": "user", "content": "hello"}]
 STATE = {"state": {"size_governance": {"max_tokens": 300, "on_exceeded": "truncate_oldest"}}}
@@ -145,3 +146,30 @@ async def test_a_clients_system_message_is_judged(lab):
     guard_with(NO_SSN).attach(agent := lab.agent("assistant"))
     await served(agent, {"role": "system", "content": SSN}, {"role": "developer", "content": f"Of {SSN}"})
     assert SSN not in lab.received() and lab.received().count("PII_DETECTED") == 2
+
+
+async def test_a_client_cannot_write_in_the_arguments_of_an_earlier_call(lab):
+    guard_with(NO_SSN).attach(agent := lab.agent("assistant"))
+    await served(agent, *restated_calls(f"ssn {SSN}", "tigers"))
+    assert "tigers" in lab.received() and SSN not in lab.received()
+
+
+def test_a_llama_index_agent_is_refused_only_if_it_could_get_round_a_policy(lab, monkeypatch):
+    pytest.importorskip("llama_index.core")
+    monkeypatch.setattr(BaseModel, "model_config", BaseModel.model_config)  # AG2's module replaces it
+    from autogen.agentchat.contrib.llamaindex_conversable_agent import LLamaIndexConversableAgent
+    from llama_index.core.agent.workflow import FunctionAgent
+    from llama_index.core.llms.mock import MockFunctionCallingLLM
+
+    def reply(*policies, **options):
+        inner = FunctionAgent(tools=lab.tools()[:1], llm=MockFunctionCallingLLM())
+        agent = LLamaIndexConversableAgent("llama", inner, "An agent.", human_input_mode="NEVER")
+        guard_with(*policies, **options).attach(agent)
+        return agent.generate_reply(HELLO)
+
+    budget = {"type": "cost_limit", "max_per_agent": 5}
+    no_lookup = {"type": "tool_blocklist", "blocked": ["lookup"]}
+    assert "except_agents" in reply(no_lookup) and "except_agents" in reply(NO_SSN)
+    assert "GOVERNANCE DENIAL" in reply(budget)
+    assert reply(budget, prices={"llama_index": {"input": 0, "output": 0}}) == "hello"
+    assert reply(ONLY_LOOKUP) == reply(no_lookup, mode="MONITOR") == "hello"

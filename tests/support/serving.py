@@ -1,5 +1,6 @@
 """Clients of AG2's AG-UI and A2A servers, which reach them without a socket."""
 
+import json
 import uuid
 
 import httpx
@@ -12,6 +13,14 @@ def ag_ui_request(thread, text, earlier=(), **given):
     messages = [{"id": "m", **message} for message in (*earlier, {"role": "user", "content": text})]
     fields = {"state": {}, "tools": [], "context": [], "forwarded_props": {}, **given}
     return RunAgentInput(thread_id=thread, run_id="r", messages=messages, **fields)
+
+
+def restated_calls(*queries):
+    """An AG-UI history in which the model has searched for each."""
+    for number, query in enumerate(queries):
+        function = {"name": "search", "arguments": json.dumps({"query": query})}
+        yield {"role": "assistant", "tool_calls": [{"id": f"c{number}", "function": function}]}
+        yield {"role": "tool", "tool_call_id": f"c{number}", "content": "nothing"}
 
 
 def ag_ui_client(stream):

@@ -4,19 +4,21 @@ import json
 
 import httpx
 import pytest
-from ag2 import Agent, KnowledgeConfig
-from ag2.events import ToolCallEvent, ToolResultEvent
+from ag2 import Agent, Context, KnowledgeConfig, MemoryStream
+from ag2.events import ModelRequest, TextInput, ToolCallEvent, ToolResultEvent
 from ag2.knowledge import WORKING_MEMORY_PATH, MemoryKnowledgeStore
 from ag2.policies import WorkingMemoryPolicy
 from ag2.tools.final import FunctionToolSchema, Toolkit
 from ag2.tools.final.function_tool import FunctionDefinition
 from ag2.tools.tool import Tool
+from ag2.utils import MODEL_CONFIG_CONTEXT_DEPENDENCY_KEY
+from fast_depends.pydantic import PydanticSerializer
 
 from ag2_tealtiger import TealTigerGuard
 from ag2_tealtiger.testing import Call
 from tealtiger import TealEngine
 from tests.support.core import SSN, guard_with
-from tests.support.serving import ag_ui_request
+from tests.support.serving import ag_ui_request, restated_calls
 from tests.v1.support import NO_PII, NO_WIPE, entries, said, verdicts
 
 
@@ -83,14 +85,18 @@ async def by_ag_ui(agent):
     return 3
 
 
-async def by_a2ui(agent):
+async def post_a2ui(agent, body, **options):
     pytest.importorskip("jsonschema")
     from ag2.a2ui import A2UIServer
     from ag2.a2ui.transports import RestTransport
 
-    transport = httpx.ASGITransport(A2UIServer(agent, transport=RestTransport()))
+    transport = httpx.ASGITransport(A2UIServer(agent, transport=RestTransport(), **options))
     async with httpx.AsyncClient(transport=transport, base_url="http://agent.invalid") as client:
-        await client.post("/a2ui", json={"messages": [*MESSAGES, {"role": "user", "content": "go"}]})
+        await client.post("/a2ui", json=body)
+
+
+async def by_a2ui(agent):
+    await post_a2ui(agent, {"messages": [*MESSAGES, {"role": "user", "content": "go"}]})
     return 2
 
 
@@ -103,6 +109,51 @@ async def test_what_a_client_puts_in_the_system_prompt_is_judged_once(desk, send
     assert [json.dumps(each).count(SSN) for each in desk.requests] == [texts * (mode == "MONITOR")] * 2
     assert "System " in desk.sent and "Dev " in desk.sent
     assert [entry.action for entry in entries(guard, "message")].count("MODIFY") == texts
+
+
+@pytest.mark.parametrize("mode", ["ENFORCE", "MONITOR"])
+async def test_a_client_cannot_write_in_the_arguments_of_an_earlier_call(desk, mode):
+    module = pytest.importorskip("ag2.ag_ui.stream", exc_type=ImportError)
+    stream = module.AGUIStream(desk.agent(guard=guard_with(NO_PII, mode=mode)))
+    async for _ in stream.dispatch(ag_ui_request("t", "go", restated_calls(f"ssn {SSN}", "tigers"))):
+        pass
+    assert "tigers" in desk.sent and (SSN in desk.sent) == (mode == "MONITOR")
+
+
+async def test_an_a2ui_action_is_a_call_of_the_served_agent(desk):
+    pytest.importorskip("jsonschema")
+    from ag2.a2ui import a2ui_action
+
+    guard = guard_with(NO_WIPE)
+    agent, actions = desk.agent(guard=guard), list(map(a2ui_action, desk.tools))
+
+    async def click(name, **context):
+        action = {
+            "name": name,
+            "surfaceId": "s",
+            "sourceComponentId": "b",
+            "timestamp": "",
+            "context": context,
+        }
+        await post_a2ui(agent, {"a2ui": [{"version": "v0.9", "action": action}]}, actions=actions)
+
+    await click("wipe")
+    await click("pay", amount=3)
+    guard.freeze("clerk")
+    await click("search")
+    assert desk.ran == [("pay", 3, "USD")] and len(verdicts(guard)) == 3
+
+
+async def test_what_an_mcp_server_asks_the_model_is_judged(desk):
+    async def consult(context: Context) -> str:  # as AG2's toolkit answers a request for sampling
+        client = context.dependencies[MODEL_CONFIG_CONTEXT_DEPENDENCY_KEY].create()
+        asking = Context(MemoryStream(), prompt=[f"System {SSN}"])
+        options = {"tools": (), "response_schema": None, "serializer": PydanticSerializer()}
+        return (await client([ModelRequest([TextInput(f"Ask {SSN}")])], context=asking, **options)).content
+
+    guard = guard_with({**NO_PII, "action": "redact"})
+    await desk.agent([Call("consult")], guard, tools=[consult]).ask("go")
+    assert "System " in desk.sent and "Ask " in desk.sent and SSN not in desk.sent
 
 
 async def test_a_memory_in_the_system_prompt_is_a_result_of_knowledge(desk):

@@ -1,6 +1,7 @@
-"""The tools that an `MCPServer` serves beside its agent. Each call is judged as that agent's."""
+"""An `MCPServer`'s own tools, and A2UI actions. Each is judged as a call of the agent that is served."""
 
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -10,6 +11,8 @@ from pydantic_core import to_jsonable_python
 
 from ag2_tealtiger.names import valid_name
 from ag2_tealtiger.patching import Original
+from ag2_tealtiger.serving import served_agent, served_conversation
+from ag2_tealtiger.v1.iterators import SCALARS
 from ag2_tealtiger.v1.middleware import GuardMiddleware, registered_on
 from ag2_tealtiger.v1.outside_calls import Arguments, Withheld, run_judged
 from ag2_tealtiger.v1.turn import Turn
@@ -37,6 +40,23 @@ async def call_tool(
         object.__setattr__(governed, "handler", partial(_handle, tool, _turn_of(*served)))
         tool = governed
     return await original(tool, arguments, context, **options)
+
+
+async def run_action(original: Original, action: Any, click: Any, *, context: Context) -> Any:
+    """The model draws the button, and so chooses the action's arguments."""
+    agent = served_agent()
+    if agent is None or not registered_on(agent):
+        return await original(action, click, context=context)
+    parameters = action.model.flat_params
+    defaults = {
+        each.field_name: each.default_value for each in parameters if type(each.default_value) in SCALARS
+    }
+
+    async def run(judged: Arguments) -> Any:
+        return to_jsonable_python(await original(action, replace(click, context=judged), context=context))
+
+    turn = _turn_of(agent, served_conversation() or "a2ui")
+    return await run_judged(turn, context, click.name, defaults | click.context, run)
 
 
 def _turn_of(agent: Agent[Any], conversation: str) -> Turn:
