@@ -1,0 +1,153 @@
+"""Puts placeholders in the place of values, and notes what each stands for."""
+
+import re
+import secrets
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from tealtiger.actions import Actor
+from tealtiger.checks.placeholders.records import Hidden, HiddenValues, Spelling, context_of, load
+from tealtiger.checks.placeholders.recurring import Recurring
+from tealtiger.detect import Occurrence
+from tealtiger.detect.leaves import leaves_of
+from tealtiger.detect.redaction import substitute
+from tealtiger.detect.placeholders import ANY_HIDDEN, ANY_PLACEHOLDER, ID_LENGTH, ID_LETTERS
+from tealtiger.payload import PayloadRefused, encode
+from tealtiger.policies.result_fields import FieldValue
+from tealtiger.store.transaction import Transaction
+
+MAX_VALUES = 10_000
+MAX_SIZE = 2_000_000
+_USUAL_SPELLINGS, _MAX_SPELLINGS = 4, 32
+_PLACEHOLDER = re.compile(ANY_PLACEHOLDER)
+_ALREADY_HIDDEN = re.compile(ANY_HIDDEN)
+
+Edit = tuple[int, int, str]
+"""The start and end of a part of a text, and what takes its place."""
+
+
+class Hider:
+    """Made for one run of a step. Raises PayloadRefused when the conversation can hold no more."""
+
+    def __init__(self, stored: HiddenValues) -> None:
+        self._stored = stored
+        self._changed: dict[str, Hidden] = {}
+        self._new_ids: dict[str, str] = {}
+        self._size = stored.size
+        self.kinds_met: set[str] = set()
+
+    @property
+    def values(self) -> HiddenValues:
+        """What to save."""
+        return HiddenValues(self._stored.by_id | self._changed, self._size) if self._changed else self._stored
+
+    def finding(self, found: Occurrence) -> str | None:
+        """For a scanner's `replace`."""
+        before = self._context(found.preceding.decode(errors="ignore"))
+        spelling = Spelling(before, found.raw, found.opening, found.closing)
+        return self.placeholder(found.value, (found.category,), spelling)
+
+    def fields(self, payload: Any, found: Iterable[FieldValue]) -> Any:
+        edits: dict[str, dict[int, Edit]] = {}
+        for field, value, leaf, span, is_bare in found:
+            (start, end), quote = span or (0, 0), '"' * is_bare
+            spelling = span and Spelling(self._context(leaf, start), leaf[start:end], quote, quote)
+            if (text := self.placeholder(value, (field,), spelling)) and span:
+                edits.setdefault(leaf, {}).setdefault(start, (start, end, f"{quote}{text}{quote}"))
+        return rewritten(payload, lambda leaf: sorted(edits.get(leaf, {}).values())) if edits else payload
+
+    def recurrences(self, payload: Any, wanted: Callable[[Hidden], bool] = lambda _: True) -> Any:
+        """Hides each known value, although no rule finds it here."""
+        finders = [self._stored.recurring, Recurring(self._new_ids)]
+
+        def edits_in(leaf: str) -> Iterable[Edit]:
+            found = (each for finder in finders for each in finder.find(leaf))
+            for start, end, value in sorted(found, key=lambda each: (each[0], -each[1])):
+                if wanted(self._get(self._id_of(value))):
+                    spelling = Spelling(self._context(leaf, start), leaf[start:end])
+                    yield start, end, self.placeholder(value, (), spelling) or value
+
+        return rewritten(payload, edits_in) if self._stored.by_id or self._new_ids else payload
+
+    def placeholder(self, value: str, kinds: tuple[str, ...], spelling: Spelling | None = None) -> str | None:
+        """None for what is a placeholder already."""
+        if _ALREADY_HIDDEN.fullmatch(value):
+            return None
+        name = self._id_of(value) or self._add(value, kinds)
+        hidden = earlier = self._get(name)
+        if not set(kinds) <= set(hidden.kinds):
+            hidden = replace(hidden, kinds=tuple(dict.fromkeys(hidden.kinds + kinds)))
+        if spelling and _is_worth_keeping(hidden, spelling):
+            hidden = replace(hidden, spellings=(*hidden.spellings, spelling))
+            self._grow(len(spelling.before) + len(spelling.raw))
+        if hidden is not earlier:
+            self._changed[name] = hidden
+        self.kinds_met.update(hidden.kinds)
+        return f"[{hidden.label}_{name}]"
+
+    def _add(self, value: str, kinds: tuple[str, ...]) -> str:
+        name = ""
+        while not name or name in self._changed or name in self._stored.by_id:
+            name = "".join(secrets.choice(ID_LETTERS) for _ in range(ID_LENGTH))
+        self._new_ids[value], self._changed[name] = name, Hidden(value, kinds)
+        self._grow(len(value))
+        return name
+
+    def _grow(self, characters: int) -> None:
+        self._size += characters
+        if self._size > MAX_SIZE or len(self._stored.by_id) + len(self._new_ids) > MAX_VALUES:
+            reason = f"A conversation may hide {MAX_VALUES:,} values, of {MAX_SIZE:,} characters in all."
+            raise PayloadRefused("PLACEHOLDER_LIMIT", reason)
+
+    def _id_of(self, value: str) -> str:
+        return self._new_ids.get(value) or self._stored.ids.get(value, "")
+
+    def _get(self, name: str) -> Hidden:
+        return self._changed.get(name) or self._stored.by_id[name]
+
+    def _context(self, text: str, end: int | None = None) -> str:
+        """As it will read when the values before it have been put back."""
+
+        def value_of(found: re.Match[str]) -> str:
+            name = found[0][-1 - ID_LENGTH : -1]
+            return self._get(name).value if name in self._changed or name in self._stored.by_id else found[0]
+
+        end = len(text) if end is None else end
+        return context_of(_PLACEHOLDER.sub(value_of, text[max(0, end - 128) : end]))
+
+
+def _is_worth_keeping(hidden: Hidden, spelling: Spelling) -> bool:
+    if spelling in hidden.spellings or len(hidden.spellings) >= _MAX_SPELLINGS:
+        return False
+    chosen = hidden.spelling_after(spelling.before + spelling.opening)
+    return len(hidden.spellings) < _USUAL_SPELLINGS or replace(chosen, before=spelling.before) != spelling
+
+
+def rewritten(payload: Any, edits_in: Callable[[str], Iterable[Edit]]) -> Any:
+    """A copy of the same shape, with the edits made in each string, key and number."""
+    leaves = map(bytes.decode, leaves_of(encode(payload)))
+    changes = {leaf: new for leaf in leaves if (new := _edited(leaf, edits_in(leaf))) != leaf}
+    if not changes:
+        return payload
+    result = substitute(payload, changes)
+    # A model's computed field or serializer can bring a value back. Plain data cannot.
+    if any(leaf.decode() in changes for leaf in leaves_of(encoded := encode(result))):
+        return substitute(msgspec.json.decode(encoded), changes)
+    return result
+
+
+def _edited(text: str, edits: Iterable[Edit]) -> str:
+    pieces, position = [], 0
+    for start, end, new in edits:
+        if end > position:  # Of two that overlap, neither may leave a part behind.
+            pieces += [text[position:start], new]
+            position = end
+    return "".join([*pieces, text[position:]])
+
+
+def without_known_values(tx: Transaction, actor: Actor, text: str) -> str:
+    """For text that reaches a model and is no action, such as a reviewer's note."""
+    return str(Hider(load(tx, actor)).recurrences(text))

@@ -1,0 +1,58 @@
+"""Finds known values in a text, in one pass however many there are."""
+
+import html
+import json
+import re
+from collections.abc import Iterable, Iterator
+from urllib.parse import quote, quote_plus
+
+from tealtiger.detect.placeholders import ANY_HIDDEN
+
+# Scripts that put no space between words are left out, so each of their characters can start a value.
+_LETTER = "[0-9A-Za-z\u00c0-\u024f\u0370-\u052f]"
+_PIECE = re.compile(rf"{ANY_HIDDEN}|\\[nrt]|%[0-9A-F]{{2}}|{_LETTER}+|\S")
+_INSIDE_A_WORD = re.compile(rf"(?<={_LETTER}){_LETTER}")
+
+
+class Recurring:
+    """A value counts as whole words, also with the escapes of JSON, Python, HTML or a URL."""
+
+    def __init__(self, values: Iterable[str]) -> None:
+        self._values: dict[str, str] = {}
+        """By each way to write them. Those of several words are also there in lower case."""
+        lengths: dict[str, set[int]] = {}
+        for value in values:
+            # Shorter ones are everywhere, and mostly mean something else.
+            for form in _forms(value) if len(value.strip()) >= (4 if value.isdigit() else 2) else ():
+                self._values[form] = value
+                if " " in value:
+                    self._values.setdefault(form.lower(), value)
+                if first := _PIECE.match(form):
+                    lengths.setdefault(first[0].lower(), set()).add(len(form))
+        self._lengths = {first: sorted(found, reverse=True) for first, found in lengths.items()}
+
+    def find(self, text: str) -> Iterator[tuple[int, int, str]]:
+        """The start and end of each, and the value. The longest wins."""
+        reached = 0
+        for piece in _PIECE.finditer(text) if self._lengths else ():
+            for length in self._lengths.get(piece[0].lower(), ()):
+                start, end = piece.start(), piece.start() + length
+                is_whole = start >= reached and end <= len(text) and not _INSIDE_A_WORD.match(text, end)
+                if is_whole and (value := self._written_as(text[start:end])):
+                    yield start, (reached := end), value
+
+    def _written_as(self, text: str) -> str | None:
+        value = self._values.get(text) or self._values.get(text.lower())
+        return value if value and (text in self._values or " " in value) else None
+
+
+def _forms(value: str) -> set[str]:
+    value = value.strip()
+    if value.isascii() and value.isalnum():
+        return {value}
+    in_json = json.dumps(value)[1:-1]
+    return {
+        *(value, in_json, json.dumps(in_json)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]),
+        *(repr(value + '"')[1:-2], quote(value, safe=""), quote(value), quote_plus(value)),
+        *(html.escape(value), html.escape(value, quote=False), html.escape(value).replace("&#x27;", "&#39;")),
+    }

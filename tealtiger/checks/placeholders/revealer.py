@@ -1,0 +1,73 @@
+"""Puts values back in the place of their placeholders."""
+
+import re
+from collections.abc import Callable, Iterator
+from difflib import get_close_matches
+from typing import Any
+
+from tealtiger.checks.placeholders.hider import Edit, rewritten
+from tealtiger.checks.placeholders.records import Hidden, HiddenValues, context_of
+from tealtiger.detect.placeholders import ANY_HIDDEN, ANY_PLACEHOLDER
+
+_MOST_COMPARED = 100
+
+
+class Revealer:
+    """Forgives a model that changes the letter case, or drops or escapes the brackets. It never guesses."""
+
+    def __init__(self, values: HiddenValues, may_reveal: Callable[[Hidden], bool] = lambda _: True) -> None:
+        self._values, self._may_reveal = values, may_reveal
+        labels = "|".join(sorted(values.names)).replace("_", r"\\?_") or "(?!)"
+        core = rf"(?:{labels})\\?[_:-]?([a-z0-9]{{4,8}})(?![a-z0-9])"
+        spaced = rf"\[ ?(?:{labels})[\\_: -]{{1,2}}([a-z0-9]{{4,8}}) ?\]"
+        self._written = re.compile(rf"{ANY_PLACEHOLDER}|(?i:\\\[{core}\\\]|%5B{core}%5D|{spaced}|{core})")
+        self._compared: set[str] = set()
+        self.kinds: set[str] = set()
+        """The categories and fields of what has been revealed."""
+        self.withheld: list[Hidden] = []
+        """The values whose placeholders were left, since they may not be revealed."""
+        self.met_unknown = False
+        """Something looks like a placeholder, and stands for nothing in this conversation."""
+
+    def reveal(self, payload: Any) -> Any:
+        return rewritten(payload, self._edits_in)
+
+    def _edits_in(self, text: str) -> Iterator[Edit]:
+        before, position = context_of(""), 0
+        for found in self._written.finditer(text):
+            if (hidden := self._meant_by(found)) is None:
+                continue
+            start, end = found.span()
+            before += text[position:start]
+            spelling = hidden.spelling_after(context_of(before))
+            # The quotes that were put round the placeholder go with it.
+            if text.endswith(spelling.opening, position, start) and text.startswith(spelling.closing, end):
+                start, end = start - len(spelling.opening), end + len(spelling.closing)
+                before = before.removesuffix(spelling.opening)
+            before, position = context_of(before + spelling.raw), end
+            yield start, end, spelling.raw
+
+    def _meant_by(self, found: re.Match[str]) -> Hidden | None:
+        name = (found[found.lastindex] if found.lastindex else found[0][:-1].rpartition("_")[2]).lower()
+        hidden, is_bare = self._values.by_id.get(name), found[0][-1].isalnum() and found[0][0] != "%"
+        text, start, end = found.string, *found.span()
+        if hidden is None:
+            is_identifier = is_bare and not found[0][:2].isupper()
+            self.met_unknown |= not found.lastindex or (not is_identifier and self._is_slip(name))
+        elif is_bare and (text.endswith("[", 0, start) or text.startswith("]", end)):
+            self.met_unknown = True  # The one bracket may or may not belong to it.
+        elif not self._may_reveal(hidden):
+            self.withheld.append(hidden)
+        else:
+            # A value may hold what a tool's result passed off as a placeholder.
+            self.met_unknown |= bool(re.search(ANY_HIDDEN, hidden.value))
+            self.kinds.update(hidden.kinds)
+            return hidden
+        return None
+
+    def _is_slip(self, name: str) -> bool:
+        """Whether it is a known id with a letter or two wrong. Ids have no vowels, and words have."""
+        if name in self._compared or len(self._compared) >= _MOST_COMPARED or len(re.findall("[aeiou]", name)) > 1:
+            return False
+        self._compared.add(name)
+        return bool(get_close_matches(name, self._values.by_id, 1, 0.66))

@@ -1,0 +1,114 @@
+"""How a decision starts under `tokenize`: a call gets its real values, and all else gets placeholders."""
+
+from msgspec import UNSET, Struct
+from msgspec.structs import replace
+
+from tealtiger.actions import Action, Verdict, Violation
+from tealtiger.checks.placeholders import records
+from tealtiger.checks.placeholders.edits import AsWritten
+from tealtiger.checks.placeholders.hider import Hider
+from tealtiger.checks.placeholders.records import Hidden, HiddenValues
+from tealtiger.checks.placeholders.revealer import Revealer
+from tealtiger.payload import PayloadRefused, encode
+from tealtiger.pipeline.policy_set import PolicySet
+from tealtiger.policies.hiding import replace_findings
+from tealtiger.policies.plan import ENGINE, Plan, failure
+from tealtiger.store.transaction import Transaction
+
+_UNKNOWN = (
+    "The call did not run. It holds a placeholder that stands for nothing in this conversation."
+    " Copy each one exactly, with its brackets."
+)
+_NOT_REVEALED = (
+    "The call did not run. It holds a placeholder, and this tool may not be given the real value."
+    " Leave that part out, or tell the user."
+)
+
+
+class Exchange(Struct):
+    """It is also the check that saves the values, once the action is let through."""
+
+    action: Action
+    """As the policies, limits and reviewers judge it: a call has its real values."""
+    verdict: Verdict
+    values: HiddenValues | None = None
+    as_written: AsWritten | None = None
+    """For a call to a tool in `reveal_to`."""
+    revealed: list[str] = []
+    """The categories and fields whose placeholders it held."""
+    id: str = "placeholders"
+
+    def check_state(self, action: Action, fingerprint: str, tx: Transaction) -> None:
+        return None
+
+    def record(self, action: Action, fingerprint: str, tx: Transaction, passed: bool) -> None:
+        if passed and self.values is not None:
+            records.save(tx, action.actor, self.values)
+
+    def object(self, *violations: Violation) -> None:
+        self.verdict = replace(self.verdict, violations=(*self.verdict.violations, *violations))
+
+
+def exchange(policies: PolicySet, action: Action, verdict: Verdict, tx: Transaction) -> Exchange:
+    """Never raises: whatever goes wrong is a denial."""
+    # In an outage, another process may know values that this one would let through.
+    result = Exchange(action, replace(verdict, needs_store=True))
+    if tx.offline:
+        return result
+    try:
+        plan, result.values = policies.engine.plan_for(action), records.load(tx, action.actor)
+        is_call = action.kind == "tool_call" and isinstance(action.payload, dict)
+        if is_call and not (action.plumbing or action.delegates):
+            _reveal(result, result.values, plan, policies)
+        if not any(violation.effect == "deny" for violation in result.verdict.violations):
+            _hide(result, Hider(result.values), plan)
+    except PayloadRefused as refusal:
+        result.object(Violation(ENGINE, "deny", refusal.code, str(refusal), 80))
+    except Exception as error:
+        result.object(failure(ENGINE, error))
+    return result
+
+
+def _reveal(result: Exchange, values: HiddenValues, plan: Plan, policies: PolicySet) -> None:
+    action, hiding = result.action, plan.hiding
+    revealer = Revealer(values, lambda hidden: not hiding.revealed.isdisjoint(hidden.kinds))
+    # A typed argument may have refused its placeholder, and then none of them has been converted.
+    written = action.payload if action.proposed is None or action.convert is None else action.proposed
+    real = revealer.reveal(written)
+    refused = [hidden for hidden in revealer.withheld if hiding.tolerated.isdisjoint(hidden.kinds)]
+    if refused:
+        result.object(hiding.refusal(refused[0].kinds, _NOT_REVEALED))
+    elif revealer.met_unknown and (hiding.revealed or not hiding.tolerated):
+        result.object(hiding.refusal(hiding.revealed, _UNKNOWN))
+    elif hiding.revealed:
+        if real is not written:
+            converted = action.convert(real) if action.convert else real
+            result.action = replace(action, payload=converted, proposed=real)
+            result.verdict, result.revealed = policies.verdict(result.action), sorted(revealer.kinds)
+        defaults = {name: value for name, value in result.action.payload.items() if name not in real}
+        result.as_written = AsWritten(defaults | written, hiding.revealed)
+
+
+def _hide(result: Exchange, hider: Hider, plan: Plan) -> None:
+    action, verdict, tokenizing = result.action, result.verdict, plan.hiding.tokenizing
+    payload = given = action.payload if verdict.redacted is UNSET else verdict.redacted
+    is_call = action.kind == "tool_call"
+    if with_fields := plan.hiding.with_fields:
+        encoded = encode(payload)
+        payload = hider.fields(payload, [v for each in with_fields for v in each.field_values(encoded)])
+    if not is_call:  # These go first, or a finding inside one would leave the rest of it in view.
+        payload = hider.recurrences(payload, _has_several_words)
+    found = [policy for policy in tokenizing if not policy.sought.isdisjoint(verdict.findings)]
+    payload = replace_findings(plan.scanner, found, payload, hider.finding)
+    if not is_call:
+        payload = hider.recurrences(payload)
+    if payload is given:
+        return
+    result.values, result.verdict = hider.values, replace(verdict, redacted=payload)
+    result.object(*plan.recheck(action, payload, tokenizing))
+    if not any(violation.effect == "tokenize" for violation in result.verdict.violations):
+        result.object(plan.hiding.recurrence(hider.kinds_met))
+
+
+def _has_several_words(hidden: Hidden) -> bool:
+    return " " in hidden.value
