@@ -12,7 +12,7 @@ from msgspec import UNSET, Struct
 Kind = Literal[
     "tool_call", "tool_result", "message", "model_call", "speaker", "context_change", "tool_description"
 ]
-Effect = Literal["deny", "refer", "redact", "flag"]
+Effect = Literal["deny", "refer", "redact", "tokenize", "flag"]
 EFFECTS: tuple[Effect, ...] = get_args(Effect)
 """The strongest first."""
 Outcome = Literal["executed", "failed", "cancelled", "cached"]
@@ -54,6 +54,8 @@ class Actor(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     context: str | None = None
     """The TealState context that this agent shares with others, if any."""
     labels: Labels = ()
+    outer_conversation: str | None = None
+    """For a nested chat: the outermost one, whose placeholders it shares."""
 
 
 class Media(Struct, frozen=True):
@@ -167,7 +169,12 @@ class Action(Struct):
     """It is a message that a person has just written, and not history or an automatic reply."""
     follows_person: bool = False
     """It is a model call whose request ends with a person's message."""
-    tool_facts: Callable[[], ToolFacts] | None = None
+    tool_facts: Callable[[Any], ToolFacts] | None = None
+    """Takes the arguments as they were proposed."""
+    convert: Callable[[Any], Any] | None = None
+    """Makes a `payload` of proposed arguments, for when placeholders in them have been replaced."""
+    delegates: bool = False
+    """The tool hands its arguments to another agent in this conversation, so they may hold placeholders."""
     persons_words: str | None = None
     """What a person is known to have written of a message. By default, all of it if `from_person`."""
 
@@ -286,7 +293,7 @@ def strongest(violations: Sequence[Violation]) -> GovernanceAction:
         return GovernanceAction.DENY
     if "refer" in effects:
         return GovernanceAction.REFER
-    return GovernanceAction.MODIFY if "redact" in effects else GovernanceAction.ALLOW
+    return GovernanceAction.MODIFY if effects & {"redact", "tokenize"} else GovernanceAction.ALLOW
 
 
 class ApprovedCall(Struct, frozen=True):
@@ -400,6 +407,8 @@ _WAITING = (
     ' Tell the user: "Your request is waiting for approval."'
 )
 
+_WITHHELD = "The tool ran, and only its result is withheld. Do NOT repeat this call."
+
 
 class Decision(Struct):
     """What happens to an action. It is on record before the caller sees it."""
@@ -412,7 +421,7 @@ class Decision(Struct):
     payload: Any = None
     """What to go on with, when allowed."""
     modified: bool = False
-    """The payload was redacted, or edited by a reviewer."""
+    """The payload was redacted, had its placeholders replaced, or was edited by a reviewer."""
     reason: str = ""
     reason_codes: list[str] = []
     risk_score: int = 0
@@ -427,6 +436,8 @@ class Decision(Struct):
     """Of the referral that this decision opened."""
     referral_id: str | None = None
     """Of the referral that this decision opened, repeated or used."""
+    notice: str = ""
+    """For a tool call: what the model must be told along with its result."""
     is_in_sequence: bool = False
     """It lets a call run whose end a `sequence` policy must learn of."""
 
@@ -437,6 +448,8 @@ class Decision(Struct):
         codes = [violation.code for violation in ranked]
         if self.action is GovernanceAction.DENY and self.subject.kind == "message":
             codes.append("MESSAGE_DENIED")
+        elif self.subject.kind == "tool_result" and ranked[0].effect in ("deny", "refer"):
+            codes.append("RESULT_WITHHELD")
         self.reason_codes = list(dict.fromkeys(codes))
         self.reason = " ".join(dict.fromkeys(violation.reason for violation in ranked))
         self.advice = " ".join(dict.fromkeys(violation.advice for violation in ranked if violation.advice))
@@ -455,6 +468,8 @@ class Decision(Struct):
         name = (self.row and self.row.tool) or self.subject.kind
         is_waiting_call = self.action is GovernanceAction.REFER and self.subject.kind == "tool_call"
         reason = f"{self.reason} {_WAITING}" if is_waiting_call else self.reason
+        if self.subject.kind == "tool_result":
+            reason = f"{reason} {_WITHHELD}"
         return (
             f"[GOVERNANCE {label}] Tool: {name} | Action: {self.action} | Risk: {self.risk_score}"
             f" | Reason: {reason} | Codes: {','.join(self.reason_codes)} | Decision: {self.decision_id}"

@@ -28,6 +28,8 @@ from tealtiger.actions import (
 from tealtiger.audit import telemetry
 from tealtiger.audit.entry import AuditEntry
 from tealtiger.checks.freezes import frozen_objection
+from tealtiger.checks.placeholders.records import load
+from tealtiger.checks.placeholders.revealer import Revealer
 from tealtiger.checks.published import Definition
 from tealtiger.checks.pushed import PushedPolicies
 from tealtiger.checks.resumption import Claim, Resumption
@@ -228,6 +230,26 @@ class Governor(Controls):
         is_pending = refusal.action is GovernanceAction.REFER
         text = self.settings.pending_text if is_pending else self.settings.denial_text
         return refusal.denial if text is None else text.replace("{decision_id}", refusal.decision_id)
+
+    def reveal(self, text: str, **names: Unpack[Names]) -> str:
+        """The text with the real values for its placeholders. Those of other conversations stay as they are.
+
+        Call it inside the conversation's `scope`, or give it the same names.
+        """
+        if not isinstance(text, str):
+            raise ValueError(f"reveal takes a string, not a {type(text).__name__}.")
+        scope = current_scope.get().updated(Scope.named(**names))
+        actor = self.actor("user", scope)
+        if scope.conversation is None:
+            runs = [run for run in current_runs.get() if run.guard is self]
+            if not runs:
+                raise ValueError("Call reveal inside the guard.scope of the reply, or name its conversation.")
+            if (latest := runs[-1].latest) and (latest.session, latest.labels) == (
+                actor.session,
+                actor.labels,
+            ):
+                actor = latest
+        return str(Revealer(self.store.transact(partial(load, actor=actor))).reveal(text))
 
     def refusal_behind(self, text: object, run: Run) -> Decision | None:
         """The latest decision of a run for which this text stands."""

@@ -8,7 +8,7 @@ from uuid import UUID
 
 from msgspec import Struct
 
-from tealtiger.actions import Decision, GovernanceAction, Labels
+from tealtiger.actions import Actor, Decision, GovernanceAction, Labels
 from tealtiger.names import check_name
 
 MAX_LABELS = 16
@@ -69,6 +69,8 @@ class Run:
         self.is_users = is_users
         """A user reads it. Adapters keep others, one for each turn."""
         self.refusals: dict[str, Decision] = {}
+        self.latest: Actor | None = None
+        """Who acted last under `tokenize`, so that `reveal` finds a conversation that has no name."""
 
     @property
     def denied(self) -> list[Decision]:

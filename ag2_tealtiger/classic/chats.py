@@ -152,6 +152,10 @@ class Verdicts:
         """It has been judged, or the guard wrote it."""
         self.known[text] = text
 
+    def forget_replacements(self) -> None:
+        """For a chat that goes on under other names, where its placeholders stand for nothing."""
+        self.known = {text: text for text, judged in self.known.items() if text == judged}
+
     def know_results(self, reply: Message) -> None:
         """These were judged as results, so they are not judged again in either form that AG2 gives them."""
         for part in reply.get("tool_responses") or [reply]:
@@ -184,6 +188,9 @@ class Chat:
         self.parent = enclosing_turn()
         self.scope: Scope = self.parent.chat.scope if self.parent else NO_SCOPE
         self.conversation = _conversation_id(self.parent, pair)
+        self.outer_conversation: str | None = None
+        if self.parent:
+            self.outer_conversation = self.parent.chat.outer_conversation or self.parent.chat.conversation
         self.works_for: tuple[str, ...] = ()
         self.bound_by: tuple[str, ...] = ()
         """As in `Action`, for resumed work whose outer chats are over."""
@@ -242,10 +249,12 @@ class Chat:
         scope = enclosing_scope()
         if scope not in (NO_SCOPE, self.scope):
             if scope.conversation not in (None, self.scope.conversation):
-                self.conversation = str(scope.conversation)
+                self.conversation, self.outer_conversation = str(scope.conversation), None
             self.scope = scope
+            self._verdicts.forget_replacements()
         elif scope == NO_SCOPE and self.scope.labels and enclosing_turn() is None:
             self.scope = replace(self.scope, labels=())  # agents are shared, so this may be anyone's request
+            self._verdicts.forget_replacements()
 
     def named(self, name: object) -> Agent:
         return next((agent for agent in self.members if agent.name == name), None)
@@ -261,6 +270,7 @@ class Chat:
             self.parent.chat.conversation if self.parent else None,
             self.scope.context,
             self.scope.labels,
+            self.outer_conversation,
         )
 
     def identity(self, guard: Governor, agent: Agent | str) -> Identity:

@@ -68,6 +68,7 @@ async def _converse(
     chat, opening = Chat([agent]), claim.opening
     chat.parent, chat.scope, chat.conversation = None, claim.scope, claim.referral.actor.conversation
     chat.group, chat.is_async = claim.referral.actor.group_chat, not style.blocking
+    chat.outer_conversation = claim.referral.actor.outer_conversation
     chat.works_for, chat.bound_by = claim.referral.works_for, claim.referral.bound_by
     turn = ClassicTurn(agent, chat, messages=history, style=style, serving=True)
     chat.verdicts.keep_resumed(opening)

@@ -12,7 +12,7 @@ from typing import Any
 from autogen.agentchat.group import ReplyResult
 from autogen.agentchat.group.targets.transition_target import TransitionTarget
 from autogen.coding import CodeBlock, CodeResult
-from autogen.events.agent_events import ExecutedFunctionEvent
+from autogen.events.agent_events import ExecutedFunctionEvent, ExecuteFunctionEvent
 from autogen.io.base import IOStream
 from msgspec import Struct
 from msgspec.structs import replace
@@ -36,6 +36,7 @@ Blocks = list[tuple[str, str]]
 """The language and the code of each."""
 
 _HANDOFF = "_create_on_condition_handoff_function.<locals>.transfer_to_target"
+_CALL_EVENTS = (ExecuteFunctionEvent, ExecutedFunctionEvent)
 _event_stream = IOStream._default_io_stream
 
 
@@ -94,11 +95,12 @@ async def _run_judged(
         return False, denial
     unsettled: list[tuple[Governor, Decision]] = []
     outcome: Outcome = "cancelled"
-    changed = None
+    changed, notice = None, ""
     try:
         for identity in proposer.identities:
             if unsettled:  # the second guard judges what the first has left
                 action = replace(action, actor=identity.actor, payload=unsettled[-1][1].payload)
+                action.convert = action.convert if changed is None else None
             call = await style.decide(identity.guard, action)
             if not call.allowed:
                 turn.call_denial = call.denial
@@ -108,6 +110,7 @@ async def _run_judged(
                 return False, call.denial
             unsettled.append((identity.guard, call))
             changed = call.payload if call.modified else changed
+            notice = notice or call.notice
         try:
             succeeded, result = await run(changed)
         except Exception:
@@ -119,11 +122,13 @@ async def _run_judged(
             guard, call = unsettled.pop()
             judged = await style.decide(guard, _result_action(call, result, outcome))
             if not judged.allowed:
-                succeeded, result, is_approved = False, judged.denial, False
+                # The tool has done its work, unless that is a handoff, which is lost with its result.
+                succeeded, result, is_approved = succeeded and not action.plumbing, judged.denial, False
                 proposer.verdicts.keep(result, "ours")
             elif judged.modified:
                 result = _redacted(result, judged.payload)
             is_approved |= judged.allowed and judged.approval_id is not None
+        result = _with_notice(result, notice)
         for text in (text_of(result), str(result)) if is_approved else ():  # AG2 passes on either form
             proposer.verdicts.keep(text, "approved")
         return succeeded, result
@@ -140,6 +145,12 @@ async def _refuse_barred(style: CallStyle, turn: ClassicTurn, guard: Governor, a
 
 def _redacted(result: Any, payload: Any) -> Any:
     return result.model_copy(update={"message": payload}) if isinstance(result, ReplyResult) else payload
+
+
+def _with_notice(result: Any, notice: str) -> Any:
+    if not notice or isinstance(result, TransitionTarget):
+        return result
+    return _redacted(result, f"{result}\n\n{notice}")
 
 
 def _result_action(call: Decision, result: Any, outcome: Outcome) -> Action:
@@ -164,6 +175,7 @@ class _FunctionCall(Struct):
     stream: Any = None
     announcement: Any = None
     returned: Message | None = None
+    is_changed: bool = False
 
     def judged(self) -> Coroutine[Any, Any, tuple[bool, Any]]:
         turn, tool = self.turn, str(self.call.get("name") or "")
@@ -174,7 +186,7 @@ class _FunctionCall(Struct):
         action = proposer.identities[0].action("tool_call", tool, proposed)
         action.call_id = self.call_id
         function = turn.agent.function_map.get(tool)
-        action.tool_facts = partial(facts_of, function, proposed)
+        action.tool_facts = partial(facts_of, function)
         if function is not None:
             self.fault = fault
             for identity in proposer.identities:
@@ -183,12 +195,14 @@ class _FunctionCall(Struct):
                     identity.declare([*offered, *runnable_by(turn.agent, offered)])
             action.plumbing = self.is_handoff = tool.startswith("transfer_to_") and _is_handoff(function)
             if type(proposed) is dict:
-                action.payload, action.proposed = arguments.as_they_will_run(function, proposed), proposed
+                action.convert = convert = partial(arguments.as_they_will_run, function)
+                action.payload, action.proposed = convert(proposed), proposed
         return _run_judged(self.style, turn, proposer, action, self.run)
 
     async def run(self, changed: Any) -> tuple[bool, Any]:
         if self.fault and self._is_enforced():
             return False, self.fault
+        self.is_changed = changed is not None
         call = self.call if changed is None else {**self.call, "arguments": arguments.as_text(changed)}
         self.stream = _event_stream.get() or IOStream.get_global_default()
         stream_token, turn_token = _event_stream.set(self), current_turn.set(self.turn)
@@ -222,11 +236,21 @@ class _FunctionCall(Struct):
         return any(identity.enforced_names for identity in getattr(self.turn.proposer, "identities", ()))
 
     def send(self, event: Any) -> None:
-        is_result = type(event) is ExecutedFunctionEvent and event.content.recipient == self.turn.agent.name
-        if is_result and self.announcement is None and event.content.call_id == self.call_id:
+        is_own = type(event) in _CALL_EVENTS and event.content.call_id == self.call_id
+        is_own = is_own and event.content.recipient == self.turn.agent.name
+        if is_own and self.is_changed:  # AG2 prints them, and they may have real values for placeholders
+            event.content.arguments = self._printable_arguments()
+        if is_own and type(event) is ExecutedFunctionEvent and self.announcement is None:
             self.announcement = event
         else:
             self.stream.send(event)
+
+    def _printable_arguments(self) -> Any:
+        text = str(self.call.get("arguments"))
+        for guard in self.turn.chat.guards:
+            text = guard.engine.scrub(text)
+        written, _ = arguments.read(text)
+        return written if type(written) is dict else {}
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.stream, name)

@@ -24,7 +24,7 @@ from ag2_tealtiger.v1.memory import starts_with
 from ag2_tealtiger.v1.parts import Event, changed, going_on, payload_of, sendable, text_in, with_parts
 from ag2_tealtiger.v1.standing import Standing, keep, keep_decided, standing_of
 from ag2_tealtiger.v1.turn import Turn
-from tealtiger.actions import Action, Actor
+from tealtiger.actions import Action, Actor, Decision
 
 _UNKNOWN: list[Input] = []
 
@@ -70,15 +70,22 @@ async def judge_result(turn: Turn, result: ToolResultEvent) -> ToolResultEvent:
     return with_parts(result, await _judge(turn, action, result.result.parts, False, result.parent_id))
 
 
-async def judge_history(turn: Turn, history: History) -> None:
-    """Looks only at what was added since the last turn began, unless the history was replaced."""
+async def judge_history(turn: Turn, history: History) -> Decision | None:
+    """Looks only at what was added since the last turn began, unless the history was replaced.
+
+    If an outage keeps it from being judged, it stays as it is, and the turn must end with this refusal.
+    """
     earlier, events = turn.transcript.judged, list(await history.get_events())
     start = len(earlier) if starts_with(events, earlier) else 0
+    turn.unjudged = None
     judged = [await judge_event(turn, event) for event in events[start:]]
+    if turn.unjudged is not None:
+        return turn.unjudged
     if not starts_with(judged, events[start:]):
         events[start:] = judged
         await history.replace(events)
     turn.transcript.judged = events
+    return None
 
 
 async def under_present_policies(turn: Turn, events: list[BaseEvent], context: Context) -> list[BaseEvent]:
@@ -144,6 +151,9 @@ async def _judge(
             decision = await turn.guard.a_decide(asked)
             run = sendable(going_on(run, decision), enforcing=turn.enforcing)
             keep_decided(turn.guard, turn.actor, decision, map(text_in, run), call_id)
+            if not is_new and "BACKEND_UNAVAILABLE" in decision.reason_codes:
+                turn.unjudged = decision
+                return run
         judged += run
     if len(judged) == len(parts) and starts_with(judged, parts):
         judged = parts

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from ag2 import Agent, Context
-from ag2.events import BaseEvent, ModelRequest, ModelResponse
+from ag2.events import BaseEvent, ModelMessage, ModelRequest, ModelResponse
 from ag2.middleware import AgentTurn, BaseMiddleware
 from ag2.utils import AGENT_CONTEXT_DEPENDENCY_KEY as AGENT_KEY
 
@@ -81,8 +81,10 @@ class Outermost(TurnMiddleware):
         if running_turn.get() is turn:  # the guard was given to this turn more than once
             return await call_next(event, context)
         with turn.running(), governed_sampling(context):
-            await judge_history(turn, context.stream.history)
-            response = await judge_response(turn, await call_next(event, context))
+            if refusal := await judge_history(turn, context.stream.history):
+                turn.refusal, response = refusal, ModelResponse(ModelMessage(turn.as_reply(refusal.denial)))
+            else:
+                response = await judge_response(turn, await call_next(event, context))
         if turn.channel is not None:
             await turn.channel.finish(
                 response.content, turn.refusal, turn.refused_calls, turn.memory.policy_set

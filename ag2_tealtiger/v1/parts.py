@@ -76,6 +76,15 @@ def going_on(parts: list[Input], decision: Decision) -> list[Input]:
     return list(map(_with_value, parts, values))
 
 
+def with_notice(parts: list[Input], notice: str) -> list[Input]:
+    """One part stays one, since AG2 makes a reply only of a final result that has one."""
+    if not notice:
+        return parts
+    if len(parts) == 1 and isinstance(parts[0], (TextInput, DataInput)):
+        return [TextInput(f"{text_in(parts[0])}\n\n{notice}")]
+    return [*parts, TextInput(notice)]
+
+
 def _with_value(part: Input, value: Any) -> Input:
     name = _field_of(part)
     return changed(part, **{name: value}) if name else part

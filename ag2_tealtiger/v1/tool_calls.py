@@ -17,7 +17,7 @@ from ag2.middleware import ToolExecution, ToolMiddleware, ToolResultType
 from ag2_tealtiger.patching import Original
 from ag2_tealtiger.v1.iterators import read_and_renewed, with_iterators_named
 from ag2_tealtiger.v1.memory import starts_with
-from ag2_tealtiger.v1.parts import going_on, payload_of, sendable, text_in, with_parts
+from ag2_tealtiger.v1.parts import going_on, payload_of, sendable, text_in, with_notice, with_parts
 from ag2_tealtiger.v1.standing import keep_decided
 from ag2_tealtiger.v1.tools import ToolProfile, profile_of
 from ag2_tealtiger.v1.turn import TurnMiddleware, delegating_tool
@@ -46,7 +46,8 @@ class ToolCallMiddleware(TurnMiddleware):
         differing = None if arguments is proposed else proposed
         action = Action("tool_call", turn.actor, name, arguments, None, call_id, differing, profile.plumbing)
         action.works_for, action.bound_by = turn.works_for, turn.bound_by
-        action.tool_facts = partial(self._facts, profile, proposed, context)
+        action.tool_facts = partial(self._facts, profile, context)
+        action.convert, action.delegates = profile.effective, profile.delegates
         call = await guard.a_decide(action)
         if not call.allowed:
             return self._in_place(ToolResultEvent.from_call(event, call.denial), call)
@@ -70,11 +71,12 @@ class ToolCallMiddleware(TurnMiddleware):
         action = Action("tool_result", turn.actor, name, payload, call=call, outcome=outcome)
         action.works_for, action.bound_by = turn.works_for, turn.bound_by
         ending = await guard.a_decide(action)
-        if ending.allowed and not ending.modified and ending.approval_id is None:
+        if ending.allowed and not (ending.modified or call.notice) and ending.approval_id is None:
             return result
-        return self._in_place(with_parts(result, going_on(result.result.parts, ending)), ending)
+        parts = going_on(result.result.parts, ending)
+        return self._in_place(with_parts(result, with_notice(parts, call.notice)), ending)
 
-    def _facts(self, profile: ToolProfile, arguments: Any, context: Context) -> ToolFacts:
+    def _facts(self, profile: ToolProfile, context: Context, arguments: Any) -> ToolFacts:
         return profile.facts(arguments, context)
 
     async def _inside_own_middleware(
@@ -117,7 +119,7 @@ class ToolCallMiddleware(TurnMiddleware):
 
 
 class UnknownToolMiddleware(ToolCallMiddleware):
-    def _facts(self, profile: ToolProfile, arguments: Any, context: Context) -> ToolFacts:
+    def _facts(self, profile: ToolProfile, context: Context, arguments: Any) -> ToolFacts:
         return ToolFacts(exists=False)
 
 

@@ -66,6 +66,8 @@ class Turn:
     """Set during a model call. It tells whether it keeps an event from the stream."""
     refusal: Decision | None = None
     """What stopped the model call, if anything."""
+    unjudged: Decision | None = None
+    """The refusal of a part of the history, which lasts only as long as an outage."""
     client_prompts: Sequence[str] = ()
     """The parts of the system prompt that a server's client wrote."""
     hosted_as: str | None = None

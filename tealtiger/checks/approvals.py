@@ -5,6 +5,7 @@ import uuid
 
 from tealtiger.actions import Action, Decision, EscalationReceipt, Row, ToolFacts, Violation
 from tealtiger.checks import inboxes, injected, notices, referrals
+from tealtiger.checks.placeholders.edits import AsWritten
 from tealtiger.checks.referrals import Referral, exact_text, identity_of
 from tealtiger.policies.tools import ToolSpec
 from tealtiger.store.transaction import Transaction
@@ -33,7 +34,7 @@ class ApprovalCheck:
     def check_state(self, action: Action, fingerprint: str, tx: Transaction) -> Violation | None:
         """A denial if the action can be neither run nor referred, and a flag if it is approved."""
         if action.kind == "tool_call" and action.tool_facts is not None:
-            self._facts = action.tool_facts()
+            self._facts = action.tool_facts(action.payload if action.proposed is None else action.proposed)
             self._injected = injected.describe(self._facts.injected)
         if not self._facts.exists:
             return _denial(
@@ -59,7 +60,13 @@ class ApprovalCheck:
             inboxes.withdraw(tx, referral.actor, referral.recipient, referral.id)
 
     def refer(
-        self, tx: Transaction, action: Action, request: Row, seconds: float, is_redacted: bool
+        self,
+        tx: Transaction,
+        action: Action,
+        request: Row,
+        seconds: float,
+        is_redacted: bool,
+        as_written: AsWritten | None,
     ) -> EscalationReceipt:
         actor, expires_at = action.actor, tx.now + int(seconds * 1000)
         referral = Referral(
@@ -78,6 +85,7 @@ class ApprovalCheck:
             injected_exact=self._injected.exact,
             injected_digest=self._digest(tx),
             is_redacted=is_redacted,
+            as_written=as_written,
             executor=action.executor,
             works_for=action.works_for,
             bound_by=action.bound_by,

@@ -46,7 +46,7 @@ def has_run(referral: Referral) -> str:
 
 def may_run(referral: Referral) -> str:
     """A person has written since the call was referred, and may have called it off."""
-    arguments = f"exactly these arguments: {_readable(referral.payload)}"
+    arguments = f"exactly these arguments: {_readable(referral.for_model)}"
     if referral.is_redacted:
         arguments = "the same arguments as before" + (", but for those changes" if referral.edited else "")
     return (
@@ -58,7 +58,7 @@ def may_run(referral: Referral) -> str:
 def _answer(referral: Referral) -> str:
     text = f"{APPROVED} A reviewer approved the call to {referral.request.tool}."
     if referral.edited:
-        arguments = json.loads(referral.payload)
+        arguments = json.loads(referral.for_model)
         changed = json.dumps(
             {name: arguments[name] for name in referral.edited_arguments if name in arguments}
         )

@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from tealtiger.actions import Actor, EscalationReceipt, GovernanceAction, Kind, Labels, Row, event, has_labels
 from tealtiger.checks import inboxes, statuses
+from tealtiger.checks.placeholders.edits import AsWritten
+from tealtiger.checks.placeholders.hider import without_known_values
 from tealtiger.checks.statuses import STATUSES, ReferralStatus, State
 from tealtiger.detect import scrub
 from tealtiger.names import MAX_NAME_LENGTH, suggest
@@ -71,11 +73,17 @@ class Referral(Struct, frozen=True):
     """A revoked referral stands as a rejected one does."""
     claimed_until: int = 0
     """Until then, a `resume` is about to run it."""
+    as_written: AsWritten | None = None
     edited_numbers: dict[str, list[float]] = {}
 
     @property
     def id(self) -> str:
         return self.request.decision_id
+
+    @property
+    def for_model(self) -> str:
+        """The payload as a conversation may hold it."""
+        return self.payload if self.as_written is None else exact_text(self.as_written.arguments)
 
     def receipt(self) -> EscalationReceipt:
         request, actor, payload = self.request, self.actor, json.loads(self.payload)
@@ -214,6 +222,7 @@ def resolve(
 ) -> None:
     """The `answer` holds `by`, `approval_id` and `note`. `arguments` replace those of an approved call."""
     referral = replace(in_state(tx, referral_id, "pending"), resolved_at=tx.now, **answer)
+    referral = replace(referral, note=without_known_values(tx, referral.actor, referral.note))
     if allowed:
         referral = _approve(tx, referral, arguments)
         row = referral.entry("REFER_RESOLVED", referral.note or "Approved.", outcome="approved")
@@ -231,6 +240,7 @@ def resolve(
 
 def revoke(referral_id: str, by: str, note: str, tx: Transaction) -> None:
     referral = in_state(tx, referral_id, "pending", "approved")
+    note = without_known_values(tx, referral.actor, note)
     _reject(tx, replace(referral, revoked_by=by, revoked_at=tx.now, note=note))
     fields = {"action": GovernanceAction.DENY, "approval_id": referral.approval_id, "metadata": {"by": by}}
     tx.log(referral.entry("REFER_REVOKED", note or "Revoked.", outcome="revoked", **fields))
@@ -247,7 +257,11 @@ def _approve(tx: Transaction, referral: Referral, arguments: dict[str, Any] | No
             fingerprint=edited,
             edited=text != referral.payload,
             edited_arguments=changed,
-            edited_numbers=_numbers(changed, json.loads(referral.payload), arguments),
+            as_written=referral.as_written
+            and referral.as_written.edited(
+                tx, referral.actor, json.loads(referral.payload), json.loads(text)
+            ),
+            edited_numbers=_numbers(changed, json.loads(referral.for_model), arguments),
         )
         _unindex(tx, referral)
         tx.put(BY_FINGERPRINT, edited, referral.id)
@@ -289,7 +303,9 @@ def _reject(tx: Transaction, referral: Referral) -> None:
     """A rejection stands until the referral's expiry, so that repeating the call asks nobody again."""
     _count(tx, referral, -1)
     tx.delete(APPROVED, referral.id)
-    _announce(tx, replace(referral, status="rejected", payload="null", injected="{}", schema="{}"))
+    _announce(
+        tx, replace(referral, status="rejected", payload="null", injected="{}", schema="{}", as_written=None)
+    )
 
 
 def _announce(tx: Transaction, referral: Referral) -> None:

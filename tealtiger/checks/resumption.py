@@ -139,7 +139,7 @@ def end_claim(referral_id: str, notice: str, until: int, tx: Transaction) -> Non
 
 
 def approved_call(referral: Referral) -> ApprovedCall:
-    return ApprovedCall(call_id_for(referral.id), referral.tool or "", json.loads(referral.payload))
+    return ApprovedCall(call_id_for(referral.id), referral.tool or "", json.loads(referral.for_model))
 
 
 def _approved_action(referral: Referral) -> Action:

@@ -9,6 +9,7 @@ import re2
 
 from tealtiger.detect.catalog import PII_CATEGORIES, SECRET_CATEGORIES
 from tealtiger.detect.folding import UNFINISHED_SPELLING, folded
+from tealtiger.detect.placeholders import ANY_PLACEHOLDER
 from tealtiger.detect.regex import Search, Unfinished, compile_search, compile_unfinished
 from tealtiger.detect.replacing import placeholder
 from tealtiger.detect.rule import Piece, Span, compiled
@@ -42,7 +43,8 @@ class CustomCategories:
         self._patterns = dict(patterns)
         self._searches = {name: _compile(name, pattern) for name, pattern in patterns.items()}
         self.names = frozenset((*patterns, *self._detectors))
-        self._placeholders = "|".join(re.escape(placeholder(name)) for name in (*_BUILT_IN, *self.names))
+        redactions = (re.escape(placeholder(name)) for name in (*_BUILT_IN, *self.names))
+        self._placeholders = "|".join((*redactions, ANY_PLACEHOLDER))
 
     def find(self, data: bytes, names: Iterable[str], start: int = 0) -> Iterator[Piece]:
         """Findings in the text as it is written, and those of patterns in the text as it reads."""

@@ -16,7 +16,9 @@ from tealtiger.checks.context.request_filter import RequestFilter
 from tealtiger.checks.context.taint import carry_over
 from tealtiger.checks.context.transcript import Transcript
 from tealtiger.checks.freezes import frozen_objection
+from tealtiger.checks.placeholders.hider import without_known_values
 from tealtiger.items import Item, View
+from tealtiger.pipeline.placeholders import redacted_for_good
 from tealtiger.pipeline.policy_set import PolicySet
 from tealtiger.pipeline.step import UNAVAILABLE
 from tealtiger.storage import BackendUnavailable
@@ -47,7 +49,10 @@ class ContextPipeline:
         def step(tx: Transaction) -> tuple[View, Transcript]:
             tx.mode = policies.mode
             request = RequestFilter(rules, actor, items, known, tx, enforcing)
-            return request.run(), request.transcript
+            view = request.run()
+            if policies.tokenizes and view.shared:
+                view = replace(view, shared=without_known_values(tx, actor, view.shared))
+            return view, request.transcript
 
         try:
             view, transcript = self._store.transact(step)
@@ -91,9 +96,10 @@ def _screen(policies: PolicySet, actor: Actor, entry: EntryFields) -> Screening:
     """A model will receive the content, so it is judged as a tool's result or as its writer's message."""
     if entry.content is None:
         return Screening(entry)
-    verdict = policies.verdict(
-        Action("tool_result" if entry.tool else "message", actor, entry.tool, entry.content)
-    )
+    action = Action("tool_result" if entry.tool else "message", actor, entry.tool, entry.content)
+    verdict = policies.verdict(action)
+    if policies.tokenizes and verdict.encoded:  # An entry outlasts a conversation, and its placeholders.
+        verdict = redacted_for_good(policies, action, verdict)
     # A mutation cannot wait for a reviewer.
     objections = [replace(v, effect="deny") if v.effect == "refer" else v for v in verdict.violations]
     if not policies.enforcing:

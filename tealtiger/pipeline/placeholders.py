@@ -1,18 +1,25 @@
 """How a decision starts under `tokenize`: a call gets its real values, and all else gets placeholders."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Any
+
 from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
 from tealtiger.actions import Action, Verdict, Violation
 from tealtiger.checks.placeholders import records
 from tealtiger.checks.placeholders.edits import AsWritten
-from tealtiger.checks.placeholders.hider import Hider
+from tealtiger.checks.placeholders.hider import Hider, Redactor
 from tealtiger.checks.placeholders.records import Hidden, HiddenValues
 from tealtiger.checks.placeholders.revealer import Revealer
+from tealtiger.detect import Occurrence, Replace
 from tealtiger.payload import PayloadRefused, encode
 from tealtiger.pipeline.policy_set import PolicySet
 from tealtiger.policies.hiding import replace_findings
 from tealtiger.policies.plan import ENGINE, Plan, failure
+from tealtiger.scope import current_runs
 from tealtiger.store.transaction import Transaction
 
 _UNKNOWN = (
@@ -48,25 +55,40 @@ class Exchange(Struct):
     def object(self, *violations: Violation) -> None:
         self.verdict = replace(self.verdict, violations=(*self.verdict.violations, *violations))
 
+    @contextmanager
+    def denying_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except PayloadRefused as refusal:
+            self.object(Violation(ENGINE, "deny", refusal.code, str(refusal), 80))
+        except Exception as error:
+            self.object(failure(ENGINE, error))
+
 
 def exchange(policies: PolicySet, action: Action, verdict: Verdict, tx: Transaction) -> Exchange:
     """Never raises: whatever goes wrong is a denial."""
+    for run in current_runs.get():
+        run.latest = action.actor
     # In an outage, another process may know values that this one would let through.
     result = Exchange(action, replace(verdict, needs_store=True))
     if tx.offline:
         return result
-    try:
+    with result.denying_on_error():
         plan, result.values = policies.engine.plan_for(action), records.load(tx, action.actor)
         is_call = action.kind == "tool_call" and isinstance(action.payload, dict)
         if is_call and not (action.plumbing or action.delegates):
             _reveal(result, result.values, plan, policies)
         if not any(violation.effect == "deny" for violation in result.verdict.violations):
             _hide(result, Hider(result.values), plan)
-    except PayloadRefused as refusal:
-        result.object(Violation(ENGINE, "deny", refusal.code, str(refusal), 80))
-    except Exception as error:
-        result.object(failure(ENGINE, error))
     return result
+
+
+def redacted_for_good(policies: PolicySet, action: Action, verdict: Verdict) -> Verdict:
+    """For text that belongs to no conversation. What would get a placeholder is redacted."""
+    result = Exchange(action, verdict)
+    with result.denying_on_error():
+        _hide(result, Redactor(HiddenValues()), policies.engine.plan_for(action))
+    return result.verdict
 
 
 def _reveal(result: Exchange, values: HiddenValues, plan: Plan, policies: PolicySet) -> None:
@@ -96,19 +118,28 @@ def _hide(result: Exchange, hider: Hider, plan: Plan) -> None:
     if with_fields := plan.hiding.with_fields:
         encoded = encode(payload)
         payload = hider.fields(payload, [v for each in with_fields for v in each.field_values(encoded)])
-    if not is_call:  # These go first, or a finding inside one would leave the rest of it in view.
-        payload = hider.recurrences(payload, _has_several_words)
-    found = [policy for policy in tokenizing if not policy.sought.isdisjoint(verdict.findings)]
-    payload = replace_findings(plan.scanner, found, payload, hider.finding)
+    if finders := [policy for policy in tokenizing if not policy.sought.isdisjoint(verdict.findings)]:
+        each_finding = partial(replace_findings, plan.scanner, finders)
+        if not is_call:
+            payload = hider.recurrences(payload, _goes_first(hider, partial(each_finding, payload)))
+        payload = each_finding(payload, hider.finding)
     if not is_call:
         payload = hider.recurrences(payload)
     if payload is given:
         return
     result.values, result.verdict = hider.values, replace(verdict, redacted=payload)
-    result.object(*plan.recheck(action, payload, tokenizing))
+    result.object(*plan.recheck(action, payload, "tokenize"))
     if not any(violation.effect == "tokenize" for violation in result.verdict.violations):
         result.object(plan.hiding.recurrence(hider.kinds_met))
 
 
-def _has_several_words(hidden: Hidden) -> bool:
-    return " " in hidden.value
+def _goes_first(hider: Hider, each_finding: Callable[[Replace], Any]) -> Callable[[Hidden], bool]:
+    """Of a known value and a finding that lie one inside the other, the longer must be hidden whole."""
+
+    @cache
+    def new_findings() -> str:
+        found: list[Occurrence] = []
+        each_finding(found.append)
+        return "\0".join({each.value for each in found if not hider.knows(each.value)})
+
+    return lambda hidden: hidden.value not in new_findings()

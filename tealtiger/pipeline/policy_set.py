@@ -91,6 +91,10 @@ class PolicySet:
         described = Action("tool_description", action.actor, spec.name, text, bound_by=action.bound_by)
         return self.engine.evaluate(described).violations
 
+    @cached_property
+    def tokenizes(self) -> bool:
+        return self.enforcing and any(policy.action == "tokenize" for policy in self.engine.policies)
+
     def verdict(self, action: Action) -> Verdict:
         engine = self.engine
         if self.observing:

@@ -28,12 +28,17 @@ from tealtiger.checks.holds import log_with_spend
 from tealtiger.checks.limits import PRICED_KINDS, LimitCheck
 from tealtiger.checks.origins import OriginRecorder
 from tealtiger.checks.resumption import Resumption, take_resolved
+from tealtiger.pipeline.placeholders import Exchange, exchange
 from tealtiger.pipeline.policy_set import PolicySet
 from tealtiger.policies.plan import failure, well_formed
 from tealtiger.storage import BackendUnavailable
 from tealtiger.store.transaction import Step, Transaction
 
 UNAVAILABLE = Violation("backend", "deny", "BACKEND_UNAVAILABLE", "The governance store is unavailable.", 90)
+_RAN_CHANGED = (
+    "[GOVERNANCE NOTICE] {} The tool ran with a placeholder instead, NOT with what you wrote."
+    " If it needed the real value, it has not worked: tell the user."
+)
 _FREEZES = (FreezeCheck(),)
 _REVIEW_POLL_SECONDS = 0.1
 _DENY, _REFER = GovernanceAction.DENY, GovernanceAction.REFER
@@ -74,9 +79,15 @@ class _CheckFailed(Exception):
 class DecisionStep:
     """Decides one request in one transaction. Its methods run from top to bottom."""
 
-    __slots__ = ("_action", "_failed", "_fingerprint", "_request", "_tx")
+    __slots__ = ("_action", "_asked", "_exchange", "_failed", "_fingerprint", "_request", "_tx")
 
     def __init__(self, request: Request, tx: Transaction) -> None:
+        self._asked = request
+        """As it came. Only this one leaves the step, since the other may hold revealed values."""
+        self._exchange: Exchange | None = None
+        if request.policies.tokenizes and request.verdict.encoded:
+            self._exchange = exchanged = exchange(request.policies, request.action, request.verdict, tx)
+            request = replace(request, action=exchanged.action, verdict=exchanged.verdict)
         self._request, self._action, self._tx = request, request.action, tx
         # A result's entry has the hash of its call's arguments, so only a stateful policy needs its own.
         is_hashed = request.verdict.encoded and (request.action.call is None or request.verdict.stateful)
@@ -94,7 +105,7 @@ class DecisionStep:
     def _judge(self) -> Attempt:
         request, action, tx = self._request, self._action, self._tx
         enforcing = request.policies.enforcing
-        decision = Decision(request.decision_id, action, payload=action.payload)
+        decision = Decision(request.decision_id, self._asked.action, payload=action.payload)
         if (action.follows_person or (action.from_person and action.payload != "")) and not tx.offline:
             inboxes.note_writing(tx, action.actor)
         if frozen := self._each(_FREEZES):
@@ -111,11 +122,11 @@ class DecisionStep:
         for denials in self._failed.values():
             violations += denials
         if not request.is_evaluated and strongest(violations) is not _DENY:
-            return Wait(0.0, request)
+            return Wait(0.0, self._asked)
         violations = self._with_outage(_approved(violations) if action.approved else violations)
         if enforcing and (violations or approvals.is_resumed(action)):
             if seconds := _worth_waiting(violations, monotonic() - request.began):
-                return Wait(seconds, request)
+                return Wait(seconds, self._asked)
             verdict = strongest(violations)
             if verdict is _REFER or (verdict is not _DENY and approvals.is_resumed(action)):
                 return self._review(decision, violations, checks)
@@ -133,6 +144,8 @@ class DecisionStep:
             checks.append(sequences.CallRecorder(policies.sequences, decision))
         if policies.traces_origins and policies.engine.context_rules is not None:
             checks.append(OriginRecorder(policies.engine.context_rules, verdict.encoded, decision))
+        if self._exchange is not None:
+            checks.append(self._exchange)
         if self._action.kind in PRICED_KINDS:
             limits = LimitCheck(policies.budgets, verdict.limits, self._request.decision_id)
             return limits, [limits, *checks]
@@ -188,7 +201,7 @@ class DecisionStep:
         elif answer:
             violations = answer
         elif self._request.pending is not None:
-            return Wait(_REVIEW_POLL_SECONDS, self._request)
+            return Wait(_REVIEW_POLL_SECONDS, self._asked)
         elif strongest(violations) is not _REFER:  # The referral stands, although its policy has gone.
             violations.append(approvals.UNANSWERED)
         self._conclude(decision, violations, binding=True)
@@ -201,7 +214,10 @@ class DecisionStep:
             decision.decision_id = referral_id
         elif decision.row is not None:
             seconds, is_redacted = request.policies.referral_seconds, request.verdict.redacted is not UNSET
-            decision.receipt = approval.refer(self._tx, action, decision.row, seconds, is_redacted)
+            as_written = self._exchange.as_written if self._exchange else None
+            decision.receipt = approval.refer(
+                self._tx, action, decision.row, seconds, is_redacted, as_written
+            )
             decision.referral_id = decision.decision_id
         return decision
 
@@ -211,6 +227,9 @@ class DecisionStep:
             decision.allowed, decision.payload, decision.charge = False, None, None
         elif binding and (redacted := self._request.verdict.redacted) is not UNSET:
             decision.payload, decision.modified = redacted, True
+            action = self._action
+            if action.kind == "tool_call" and not (action.plumbing or action.delegates):
+                decision.notice = _RAN_CHANGED.format(decision.reason)
 
     def _record(
         self, decision: Decision, checks: Sequence[Check], referral_id: str | None = None
@@ -224,6 +243,9 @@ class DecisionStep:
         )
         row.timestamp_ms, row.mode = tx.now, policies.mode
         row.evaluation_us = int((monotonic() - request.started) * 1e6) + 1
+        if self._exchange is not None and self._exchange.revealed and decision.allowed:
+            decision.modified = True
+            row.metadata = {**(row.metadata or {}), "revealed": self._exchange.revealed}
         if referral_id:
             row.correlation_id = decision.referral_id = referral_id
         elif not decision.allowed and approvals.is_resumed(action):

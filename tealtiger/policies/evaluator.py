@@ -35,6 +35,7 @@ class Evaluator:
         ordered = [policy_fields(policy) for policy in sorted(policies, key=lambda policy: policy.id or "")]
         self.digest = short_hash([ordered, self.context_rules and self.context_rules.as_data()])
         self._patterns = _user_patterns(policies)
+        self._hiders = sorted((p for p in _content(policies) if p.hides), key=lambda policy: policy.id or "")
         self._all_categories = BUILT_IN_CATEGORIES.union(self._patterns)
         self._scanner = lru_cache(maxsize=256)(self._build_scanner)
         self._plans: BoundedCache[tuple[object, ...], Plan] = BoundedCache(MAX_PLANS)
@@ -65,6 +66,9 @@ class Evaluator:
                 return Verdict(encoded, findings=scanner.categories_in(encoded))
         except Exception:
             return Verdict()
+
+    def plan_for(self, action: Action) -> Plan:
+        return self._plan(action.kind, action.actor.agent, action.tool, action.plumbing, action.bound_by)
 
     def limits_for(self, action: Action) -> tuple[Limit, ...]:
         """The limits that `evaluate` would list, without judging the action."""
@@ -136,7 +140,7 @@ class Evaluator:
         policies = [each for each in candidates if any(each.applies(kind, agent, tool) for agent in agents)]
         watchers = [each for each in candidates if any(each.watches(kind, agent, tool) for agent in agents)]
         sought = frozenset(name for policy in _content(policies) for name in policy.sought)
-        return Plan(policies, watchers, self._scanner(sought or BUILT_IN_CATEGORIES), sample)
+        return Plan(policies, watchers, self._hiders, self._scanner(sought or BUILT_IN_CATEGORIES), sample)
 
     def _build_scanner(self, categories: frozenset[str]) -> Scanner:
         patterns = {name: pattern for name, pattern in sorted(self._patterns.items()) if name in categories}

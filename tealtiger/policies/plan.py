@@ -7,11 +7,12 @@ from typing import Any
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from tealtiger.actions import EFFECTS, Action, Verdict, Violation
+from tealtiger.actions import EFFECTS, Action, Effect, Verdict, Violation
 from tealtiger.detect import Scanner
 from tealtiger.payload import PayloadRefused, encode
 from tealtiger.policies.base import STAGES, Policy, SharedStatePolicy
 from tealtiger.policies.content import ContentPolicy
+from tealtiger.policies.hiding import Hiding, found_by, replace_findings
 from tealtiger.policies.limits import LimitPolicy
 
 logger = logging.getLogger("tealtiger")
@@ -24,7 +25,12 @@ STILL_PRESENT = Violation(ENGINE, "deny", "REDACTION_INCOMPLETE", "A value could
 
 class Plan:
     def __init__(
-        self, policies: Sequence[Policy], watchers: Sequence[Policy], scanner: Scanner, sample: Action
+        self,
+        policies: Sequence[Policy],
+        watchers: Sequence[Policy],
+        hiders: Sequence[ContentPolicy],
+        scanner: Scanner,
+        sample: Action,
     ) -> None:
         """`policies` are those that apply to `sample`, which stands for every action with its names."""
         self.policies = policies
@@ -37,12 +43,11 @@ class Plan:
         stateful = [policy for policy in policies if isinstance(policy, SharedStatePolicy)]
         self.stateful = tuple(policy.id or "" for policy in (*stateful, *watchers))
         self.needs_store = any(policy.action != "flag" for policy in stateful)
-        self.content = [policy for policy in policies if isinstance(policy, ContentPolicy)]
-        self.to_redact = {
-            name for policy in self.content if policy.action == "redact" for name in policy.sought
-        }
+        self.hiding = Hiding(hiders, [each for each in policies if isinstance(each, ContentPolicy)], sample)
         rules = [policy for policy in policies if type(policy).check is not Policy.check]
         self.rules = [rule for rule in rules if not rule.names_only]
+        self.reads_all = bool(self.rules or self.hiding.reads_calls or self.hiding.with_fields)
+        """Something must look at a payload even if the scan finds nothing."""
         self.settled = _in_order(_run([rule for rule in rules if rule.names_only], sample))
 
     def judge(self, action: Action) -> Verdict:
@@ -53,8 +58,8 @@ class Plan:
                 verdict.encoded = encoded = encode(payload)
                 verdict.findings = self.scanner.categories_in(encoded)
             if self.has_arguments and not isinstance(payload, dict):
-                objections = [MALFORMED, *self._content_objections(verdict.findings)]
-            elif self.rules or verdict.findings:
+                objections = [MALFORMED, *self._content_objections(payload, verdict.findings)]
+            elif self.reads_all or verdict.findings:
                 objections = self._objections(action, verdict)
             else:
                 return verdict
@@ -66,22 +71,36 @@ class Plan:
         return verdict
 
     def _objections(self, action: Action, verdict: Verdict) -> list[Violation]:
-        objections = _run(self.rules, action) + self._content_objections(verdict.findings)
-        if not self.to_redact.isdisjoint(verdict.findings):
-            verdict.redacted = self.scanner.redact(action.payload, self.to_redact)
-            objections += self._recheck(action, verdict.redacted)
+        hiding = self.hiding
+        objections = _run(self.rules, action) + hiding.carried_redaction(action, verdict.encoded)
+        for policy in hiding.with_fields:
+            if fields := {each.field for each in policy.field_values(verdict.encoded)}:
+                objections.append(policy.found(fields, "tokenize"))
+        if verdict.findings and (found := self._content_objections(action.payload, verdict.findings)):
+            objections += found + hiding.harm_to_call(
+                action, self.scanner, {each.policy_id for each in found}
+            )
+            if any(each.effect == "redact" for each in found):
+                verdict.redacted = replace_findings(self.scanner, hiding.redacting, action.payload)
+                objections += self.recheck(action, verdict.redacted, "redact")
         return objections
 
-    def _content_objections(self, findings: tuple[str, ...]) -> list[Violation]:
-        return [found for policy in self.content if (found := policy.check_findings(findings))]
+    def _content_objections(self, payload: Any, findings: tuple[str, ...]) -> list[Violation]:
+        return [
+            policy.found(categories, policy.action)
+            for policy in self.hiding.objecting
+            if (categories := found_by(policy, self.scanner, payload, findings))
+        ]
 
-    def _recheck(self, action: Action, redacted: Any) -> list[Violation]:
+    def recheck(self, action: Action, redacted: Any, effect: Effect) -> list[Violation]:
         """The redacted payload is the one that really goes on, so the rules must hold for it too."""
         if self.has_arguments and not isinstance(redacted, dict):
             return [STILL_PRESENT]
-        remaining = self.scanner.categories_in(encode(redacted))
-        objections = _run(self.rules, replace(action, payload=redacted)) + self._content_objections(remaining)
-        return objections if self.to_redact.isdisjoint(remaining) else [*objections, STILL_PRESENT]
+        remaining = self._content_objections(redacted, self.scanner.categories_in(encode(redacted)))
+        objections = _run(self.rules, replace(action, payload=redacted)) + remaining
+        return (
+            [*objections, STILL_PRESENT] if any(each.effect == effect for each in remaining) else objections
+        )
 
 
 def failure(policy_id: str, error: Exception, only_flags: bool = False) -> Violation:

@@ -1,5 +1,6 @@
 """Finds the parts of a result that a policy's `fields` name, in data and in JSON text."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -13,6 +14,7 @@ from tealtiger.policies.arguments import steps_of
 # Classic keeps a result as Python prints it, so single quotes count too.
 _TOKEN = re.compile(r"""("(?:[^"\\]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')(\s*+:)?|[{}]|-?\d[\d.eE+-]*+""", re.DOTALL)
 _OBJECT = re.compile(r"""\{\s*+["']""")
+_CHARACTER = re.compile(r"(?is)\\ud[89ab]..\\u....|\\u....|\\.|.")
 _ESCAPE = re.compile(r"\\.|\"", re.DOTALL)
 
 
@@ -21,10 +23,10 @@ class FieldValue(NamedTuple):
     value: str
     leaf: str
     """The string or number of the result that is the value, or that holds it as JSON text."""
-    span: tuple[int, int] | None
-    """Where it is written in the leaf. None if it lies in JSON text within JSON text."""
-    is_bare: bool = False
-    """It is a number in JSON text, so what replaces it needs quotes."""
+    start: int
+    end: int
+    quote: str = ""
+    """For a number in JSON text: what must stand on each side of the text that replaces it."""
 
 
 class Fields:
@@ -48,7 +50,7 @@ class Fields:
                 yield from self._in_data(item, keys)
         elif data is not None and not isinstance(data, bool) and (text := text_of(data)).strip():
             if field := self._naming(keys):
-                yield FieldValue(field, text, text, (0, len(text)))
+                yield FieldValue(field, text, text, 0, len(text))
             else:
                 yield from self._in_text(text, keys)
 
@@ -72,13 +74,19 @@ class Fields:
                     yield from self._in_token(token, keys)
 
     def _in_token(self, token: re.Match[str], keys: str) -> Iterator[FieldValue]:
-        is_bare = token[1] is None
-        value, quotes = (token[0], 0) if is_bare else (_decoded(token[1]), 1)
-        if not (field := self._naming(keys)):
-            yield from (found._replace(leaf=token.string, span=None) for found in self._in_text(value, keys))
-        elif value.strip():
-            span = token.start() + quotes, token.end() - quotes
-            yield FieldValue(field, value, token.string, span, is_bare)
+        leaf, (start, end), field = token.string, token.span(), self._naming(keys)
+        if token[1] is None:
+            yield from [FieldValue(field, token[0], leaf, start, end, '"')] if field else ()
+        elif field and (value := _decoded(token[1])).strip():
+            yield FieldValue(field, value, leaf, start + 1, end - 1)
+        elif "{" in token[1] and (text := _decoded(token[1])):  # JSON text within JSON text
+            written = (each.start() for each in _CHARACTER.finditer(leaf, start + 1, end))
+            places = list(range(start + 1, end) if len(text) == end - start - 2 else written)
+            for found in self._in_text(text, keys):
+                quote = json.dumps(found.quote)[1:-1] if leaf[start] == '"' else found.quote
+                yield FieldValue(
+                    found.field, found.value, leaf, places[found.start], places[found.end], quote
+                )
 
 
 def _pattern(path: str) -> str:

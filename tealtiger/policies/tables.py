@@ -8,8 +8,8 @@ T = TypeVar("T")
 
 # Listed, since the modules that define these tables may not be loaded yet.
 _BUILT_IN = (
-    "accounts agents approved contexts costlimits ended entries estimates exposures freezes holds inboxes "
-    "latest limits marks namespace overrides pending pins policysets processes pushed pushes quotes "
+    "accounts agents approved contexts costlimits ended entries estimates exposures freezes hidden holds "
+    "inboxes latest limits marks namespace overrides pending pins policysets processes pushed pushes quotes "
     "rates referrals referred reminders resets seen slots statuses streaks warned writers writings written "
 )
 

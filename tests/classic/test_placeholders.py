@@ -1,12 +1,23 @@
 """Placeholders in group chats, nested chats and supplied history, and what AG2 prints of a call."""
 
-import pytest
+from types import SimpleNamespace
+
 from autogen import ConversableAgent, GroupChat, GroupChatManager, register_function
+from autogen.io.base import IOStream
 
 from ag2_tealtiger.testing import Call
 from ag2_tealtiger.testing.classic import scripted_config
 from tests.policies.support import EMAIL, SSN
-from tests.policies.test_placeholders import MAILED, SUPPORT, Shop, assert_unseen, last, mail, placeholder, steps
+from tests.policies.test_placeholders import (
+    MAILED,
+    SUPPORT,
+    Shop,
+    assert_unseen,
+    last,
+    mail,
+    placeholder,
+    steps,
+)
 from tests.support.core import guard_with
 
 
@@ -17,7 +28,7 @@ def agent(name, model=None, tools=(), executor=None):
     return made
 
 
-def test_one_member_of_a_group_mails_the_customer_whom_another_looked_up(capsys):
+def test_one_member_of_a_group_mails_the_customer_whom_another_looked_up():
     shop, models, runner = Shop(), (steps(Call("look_up")), steps(mail)), agent("runner")
     finder = agent("finder", models[0], shop.tools[:1], runner)
     mailer = agent("mailer", models[1], shop.tools[1:], runner)
@@ -26,12 +37,14 @@ def test_one_member_of_a_group_mails_the_customer_whom_another_looked_up(capsys)
     guard = guard_with(SUPPORT)
     for member in finder, mailer:
         guard.attach(member)
-    runner.initiate_chat(GroupChatManager(group), message="Go.")
+    events = []
+    with IOStream.set_default(SimpleNamespace(send=events.append, print=events.append)):
+        runner.initiate_chat(GroupChatManager(group), message="Go.")
     assert shop.sent == [MAILED]
     for model in models:
         assert_unseen(model, EMAIL, "Kafor")
-    printed = capsys.readouterr().out
-    assert "send_email" in printed and "Kafor" not in printed and EMAIL not in printed
+    printed = str(events)
+    assert "ExecutedFunctionEvent" in printed and "Kafor" not in printed and EMAIL not in printed
 
 
 def test_a_nested_chat_shares_the_placeholders_of_the_chat_around_it():
@@ -55,7 +68,6 @@ def test_a_supplied_history_gets_the_placeholders_of_each_conversation():
             assert EMAIL not in reply and EMAIL in guard.reveal(reply)
 
 
-@pytest.mark.filterwarnings("ignore")
 def test_code_whose_output_is_withheld_has_not_failed(tmp_path):
     model = steps(f"```sh\necho {SSN}\n```")
     config = {"use_docker": False, "work_dir": str(tmp_path)}

@@ -248,7 +248,7 @@ def test_injected_secrets_and_objects_are_covered_but_not_stored(shared_url, tmp
     def call(**changes):
         given = {"login": {"name": "ana", "password": "hunter2"}, "llm": key, "client": Client("ana")}
         facts = ToolFacts(injected={"dependencies": given | changes})
-        action = Action("tool_call", guard.actor("coder"), "pay", {"amount": 500}, tool_facts=lambda: facts)
+        action = Action("tool_call", guard.actor("coder"), "pay", {"amount": 500}, tool_facts=lambda _: facts)
         return guard.decide(action)
 
     receipt = call().receipt

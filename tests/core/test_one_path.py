@@ -86,7 +86,10 @@ def act(guard, call, kind, agent, tool, text, executor):
     )
     if decision.charge is not None and decision.charge.held:
         guard.settle(decision, None, "cancelled")
-    return set(decision.reason_codes) - {"MESSAGE_DENIED"}, (decision.allowed, decision.payload)
+    return set(decision.reason_codes) - {"MESSAGE_DENIED", "RESULT_WITHHELD"}, (
+        decision.allowed,
+        decision.payload,
+    )
 
 
 AGENTS = st.sampled_from(["coder", "runner"])

@@ -100,7 +100,7 @@ def test_redaction_does_not_excuse_the_arguments_as_written():
 
 @pytest.mark.parametrize("botch", [lambda value: value, lambda value: "[REDACTED:ssn]"])
 def test_a_redaction_that_leaves_the_value_or_ruins_the_arguments_is_denied(botch, monkeypatch):
-    monkeypatch.setattr(Scanner, "redact", lambda self, value, categories: botch(value))
+    monkeypatch.setattr(Scanner, "redact", lambda self, value, *_: botch(value))
     assert codes(REDACT, call({"id": SSN})) == ["REDACTION_INCOMPLETE", "PII_DETECTED"]
 
 

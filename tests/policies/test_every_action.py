@@ -22,7 +22,7 @@ BROKEN_BY_A_SECOND_CALL = {
     "tool_blocklist": {"blocked": ["*"]},
 }
 SCOPES = [{}, {"agents": ["Cl*"]}, {"tools": ["pay"]}, {"stages": ["tool_call"]}]
-VERDICTS = {"deny": "DENY", "refer": "REFER", "redact": "MODIFY", "flag": "ALLOW"}
+VERDICTS = {"deny": "DENY", "refer": "REFER", "redact": "MODIFY", "tokenize": "DENY", "flag": "ALLOW"}
 
 
 def guard_for(name, **fields):

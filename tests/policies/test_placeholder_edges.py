@@ -10,15 +10,16 @@ from hypothesis import strategies as st
 
 from ag2_tealtiger import TealTigerGuard
 from ag2_tealtiger.testing import Call
-from tealtiger import PolicyError, TealEngine, TealState
-from tests.faults.outages import missing_file
-from tests.state.support import mutate
+from tealtiger import TealEngine, TealState
 from tealtiger.actions import Action
 from tealtiger.checks.placeholders import hider
+from tealtiger.policies import PolicyError
 from tealtiger.store.expiry import sweep_all
 from tealtiger.store.tables import DAY_MS
+from tests.faults.outages import missing_file
 from tests.policies.support import EMAIL, SSN, TOKEN
 from tests.policies.test_placeholders import CUSTOMER, STREET, SUPPORT, TICKET, Shop, placeholder, steps
+from tests.state.support import mutate
 from tests.support.core import guard_with, stored_bytes
 
 SECRETS = {"type": "secret_detection", "action": "tokenize", "reveal_to": ["write_file"]}
@@ -100,11 +101,19 @@ def test_fields_are_hidden_in_any_form_and_come_back_as_they_were(form):
     assert re.sub("_[a-z]{6}", "", later) == "[NAME] of Lisbon has 7 at\n[STREET], <b>[NAME]</b>"
 
 
-LINES = ["A_PASSWORD={}", 'B_SECRET="{}"', "  password: {}", "u=https://a:{}@h/", '{{"ssn": 536228147, "pw": "{}"}}']
+LINES = [
+    "A_PASSWORD={}",
+    'B_SECRET="{}"',
+    "  password: {}",
+    "u=https://a:{}@h/",
+    '{{"ssn": 536228147, "pw": "{}"}}',
+]
 
 
 @settings(max_examples=60)
-@given(st.lists(st.tuples(st.sampled_from(LINES), st.text("aZ9%40\\n&;é", min_size=6, max_size=12)), max_size=6))
+@given(
+    st.lists(st.tuples(st.sampled_from(LINES), st.text("aZ9%40\\n&;é", min_size=6, max_size=12)), max_size=6)
+)
 def test_whatever_is_hidden_is_written_back_byte_for_byte(lines):
     guard = guard_with(SECRETS, {**SUPPORT, "reveal_to": ["write_file"]})
     text = "\n".join(line.format(value) for line, value in lines)
@@ -118,7 +127,9 @@ def test_no_rule_or_pattern_finds_anything_in_a_placeholder():
     assert read(guard, hidden).action == "ALLOW"
 
 
-@pytest.mark.parametrize(("action", "verdict"), [("deny", "DENY"), ("redact", "MODIFY"), ("tokenize", "MODIFY")])
+@pytest.mark.parametrize(
+    ("action", "verdict"), [("deny", "DENY"), ("redact", "MODIFY"), ("tokenize", "MODIFY")]
+)
 def test_allowed_values_are_left_alone(action, verdict):
     guard = guard_with({"type": "pii_block", "action": action, "allow": ["*@shop.example"]})
     assert read(guard, "Help@Shop.example").reason_codes == []
@@ -157,7 +168,7 @@ def test_values_are_erased_once_the_conversation_has_been_idle(tmp_path):
     ids=str,
 )
 def test_a_setting_that_could_have_no_effect_is_refused(fields):
-    with pytest.raises(PolicyError, match="needs action|leaves out"):
+    with pytest.raises(PolicyError, match=r"needs action|leaves out"):
         TealEngine([{"type": "pii_block", **fields}])
 
 
@@ -176,7 +187,10 @@ def test_nothing_leaks_in_an_outage(tmp_path, caplog):
 
 
 async def test_an_entry_of_the_context_is_redacted_and_loses_known_values(desk):
-    guard, model = TealTigerGuard(TealEngine([SUPPORT], modules=[state := TealState()])), steps(Call("look_up"))
+    guard, model = (
+        TealTigerGuard(TealEngine([SUPPORT], modules=[state := TealState()])),
+        steps(Call("look_up")),
+    )
     await mutate(state, "add", ctx={"agent_id": "clerk"}, source="user", content=f"{EMAIL} lives at {STREET}")
     await desk(guard, model, *Shop().tools).ask("Go.")
     assert "[REDACTED:email] lives at [STREET_" in str(model.requests[1])

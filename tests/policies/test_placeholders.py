@@ -3,10 +3,10 @@
 import asyncio
 import json
 import re
-from typing import Annotated
 
 import pytest
-from pydantic import AfterValidator, BaseModel
+from pydantic import BaseModel
+from pydantic_core import core_schema
 
 from ag2_tealtiger.testing import Call, ScriptedModel
 from tests.policies.support import EMAIL, SSN, TOKEN
@@ -52,10 +52,12 @@ def assert_unseen(model, *values):
     assert [value for value in values if value in seen] == []
 
 
-def an_address(text):
-    if "@" not in text:
-        raise ValueError("not an address")
-    return text
+class Address(str):
+    """Refuses a placeholder, as EmailStr does."""
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source, handler):
+        return core_schema.str_schema(pattern="@")
 
 
 class Shop:
@@ -65,7 +67,7 @@ class Shop:
         def look_up() -> object:
             return customer
 
-        def send_email(to: Annotated[str, AfterValidator(an_address)], body: str = "", copies: int = 1) -> str:
+        def send_email(to: Address, body: str = "", copies: int = 1) -> str:
             sent.append((to, body))
             return f"Sent to {to}: {body}"
 
@@ -119,7 +121,7 @@ def edit_settings(desk, tmp_path):
 
         def write_file(text: str) -> str:
             file.write_bytes(text.encode())
-            return f"Wrote {text.split()}"
+            return f"Wrote {text!r}"
 
         model = steps(
             Call("read_file"),
@@ -133,7 +135,9 @@ def edit_settings(desk, tmp_path):
 
 
 async def test_an_agent_edits_settings_and_sees_no_secret(edit_settings, store_url):
-    written, model = await edit_settings({"action": "tokenize", "reveal_to": ["write_file"]}, backend=store_url)
+    written, model = await edit_settings(
+        {"action": "tokenize", "reveal_to": ["write_file"]}, backend=store_url
+    )
     assert written == ENV.replace("DEBUG=true", "DEBUG=false")
     assert_unseen(model, *SECRETS, "4dor")
 
@@ -221,7 +225,9 @@ async def test_a_withheld_result_says_that_the_tool_ran(desk, policy):
 )
 async def test_other_policies_judge_the_real_values_as_the_tool_gets_them(desk, rule, arrives):
     shop, recording = Shop(), {"type": "record_arguments", "tool": "send_email", "arguments": ["body"]}
-    guard = guard_with(SUPPORT, {"type": "arg_validation", "tool": "send_email", "constraints": rule}, recording)
+    guard = guard_with(
+        SUPPORT, {"type": "arg_validation", "tool": "send_email", "constraints": rule}, recording
+    )
     await desk(guard, steps(Call("look_up"), mail), *shop.tools).ask("Go.")
     assert shop.sent == [MAILED] * arrives
     assert "Dear [NAME_" in (trail := str(list(guard.audit_trail))) and "Kafor" not in trail

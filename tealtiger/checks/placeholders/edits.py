@@ -20,7 +20,9 @@ class AsWritten(Struct, frozen=True):
     kinds: frozenset[str]
     """The categories and fields that the tool gets revealed."""
 
-    def edited(self, tx: Transaction, actor: Actor, real: dict[str, Any], edit: dict[str, Any]) -> "AsWritten":
+    def edited(
+        self, tx: Transaction, actor: Actor, real: dict[str, Any], edit: dict[str, Any]
+    ) -> "AsWritten":
         """After a reviewer has replaced the `real` arguments."""
         stored = records.load(tx, actor)
         hider, scanner = Hider(stored), Scanner(self.kinds & {*PII_CATEGORIES, *SECRET_CATEGORIES})

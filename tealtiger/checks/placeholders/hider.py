@@ -9,12 +9,20 @@ import msgspec
 from msgspec.structs import replace
 
 from tealtiger.actions import Actor
-from tealtiger.checks.placeholders.records import Hidden, HiddenValues, Spelling, context_of, load
+from tealtiger.checks.placeholders.records import (
+    Hidden,
+    HiddenValues,
+    Spelling,
+    context_of,
+    load,
+    written_forms,
+)
 from tealtiger.checks.placeholders.recurring import Recurring
 from tealtiger.detect import Occurrence
 from tealtiger.detect.leaves import leaves_of
-from tealtiger.detect.redaction import substitute
 from tealtiger.detect.placeholders import ANY_HIDDEN, ANY_PLACEHOLDER, ID_LENGTH, ID_LETTERS
+from tealtiger.detect.redaction import substitute
+from tealtiger.detect.replacing import placeholder, replaced
 from tealtiger.payload import PayloadRefused, encode
 from tealtiger.policies.result_fields import FieldValue
 from tealtiger.store.transaction import Transaction
@@ -46,31 +54,39 @@ class Hider:
 
     def finding(self, found: Occurrence) -> str | None:
         """For a scanner's `replace`."""
-        before = self._context(found.preceding.decode(errors="ignore"))
-        spelling = Spelling(before, found.raw, found.opening, found.closing)
-        return self.placeholder(found.value, (found.category,), spelling)
+        return self.placeholder(found.value, (found.category,), self._spelling(found))
 
     def fields(self, payload: Any, found: Iterable[FieldValue]) -> Any:
-        edits: dict[str, dict[int, Edit]] = {}
-        for field, value, leaf, span, is_bare in found:
-            (start, end), quote = span or (0, 0), '"' * is_bare
-            spelling = span and Spelling(self._context(leaf, start), leaf[start:end], quote, quote)
-            if (text := self.placeholder(value, (field,), spelling)) and span:
-                edits.setdefault(leaf, {}).setdefault(start, (start, end, f"{quote}{text}{quote}"))
-        return rewritten(payload, lambda leaf: sorted(edits.get(leaf, {}).values())) if edits else payload
+        edits: dict[str, set[Edit]] = {}
+        for field, value, leaf, start, end, quote in found:
+            spelling = Spelling(self._context(leaf, start), leaf[start:end], quote, quote)
+            if text := self.placeholder(value, (field,), spelling):
+                edits.setdefault(leaf, set()).add((start, end, f"{quote}{text}{quote}"))
+        return (
+            rewritten(payload, lambda leaf: edited(leaf, sorted(edits.get(leaf, ())))) if edits else payload
+        )
 
     def recurrences(self, payload: Any, wanted: Callable[[Hidden], bool] = lambda _: True) -> Any:
         """Hides each known value, although no rule finds it here."""
-        finders = [self._stored.recurring, Recurring(self._new_ids)]
+        finders = [self._stored.recurring, Recurring(written_forms(self._changed.values()))]
 
-        def edits_in(leaf: str) -> Iterable[Edit]:
-            found = (each for finder in finders for each in finder.find(leaf))
-            for start, end, value in sorted(found, key=lambda each: (each[0], -each[1])):
-                if wanted(self._get(self._id_of(value))):
-                    spelling = Spelling(self._context(leaf, start), leaf[start:end])
-                    yield start, end, self.placeholder(value, (), spelling) or value
+        def placeholder_for(found: Occurrence) -> str | None:
+            return self.placeholder(found.category, (), self._spelling(found))
 
-        return rewritten(payload, edits_in) if self._stored.by_id or self._new_ids else payload
+        def hidden(leaf: str) -> str:
+            spans = [each for finder in finders for each in finder.find(leaf)]
+            spans = [each for each in spans if wanted(self._get(self._id_of(each[2])))]
+            offsets, previous = {0: 0}, 0
+            for edge in sorted({edge for span in spans for edge in span[:2]}):
+                offsets[edge], previous = offsets[previous] + len(leaf[previous:edge].encode()), edge
+            # Each value stands in for its category.
+            pieces = [(value, offsets[start], offsets[end]) for start, end, value in spans]
+            return replaced(leaf.encode(), pieces, placeholder_for) if pieces else leaf
+
+        return rewritten(payload, hidden) if self._stored.by_id or self._changed else payload
+
+    def knows(self, value: str) -> bool:
+        return bool(self._id_of(value))
 
     def placeholder(self, value: str, kinds: tuple[str, ...], spelling: Spelling | None = None) -> str | None:
         """None for what is a placeholder already."""
@@ -86,6 +102,9 @@ class Hider:
         if hidden is not earlier:
             self._changed[name] = hidden
         self.kinds_met.update(hidden.kinds)
+        return self._text(name, hidden)
+
+    def _text(self, name: str, hidden: Hidden) -> str:
         return f"[{hidden.label}_{name}]"
 
     def _add(self, value: str, kinds: tuple[str, ...]) -> str:
@@ -108,6 +127,10 @@ class Hider:
     def _get(self, name: str) -> Hidden:
         return self._changed.get(name) or self._stored.by_id[name]
 
+    def _spelling(self, found: Occurrence) -> Spelling:
+        before = self._context(found.preceding.decode(errors="ignore"))
+        return Spelling(before, found.raw, found.opening, found.closing)
+
     def _context(self, text: str, end: int | None = None) -> str:
         """As it will read when the values before it have been put back."""
 
@@ -119,6 +142,13 @@ class Hider:
         return context_of(_PLACEHOLDER.sub(value_of, text[max(0, end - 128) : end]))
 
 
+class Redactor(Hider):
+    """Hides the same values, with no way back."""
+
+    def _text(self, name: str, hidden: Hidden) -> str:
+        return placeholder(hidden.kinds[0])
+
+
 def _is_worth_keeping(hidden: Hidden, spelling: Spelling) -> bool:
     if spelling in hidden.spellings or len(hidden.spellings) >= _MAX_SPELLINGS:
         return False
@@ -126,20 +156,21 @@ def _is_worth_keeping(hidden: Hidden, spelling: Spelling) -> bool:
     return len(hidden.spellings) < _USUAL_SPELLINGS or replace(chosen, before=spelling.before) != spelling
 
 
-def rewritten(payload: Any, edits_in: Callable[[str], Iterable[Edit]]) -> Any:
-    """A copy of the same shape, with the edits made in each string, key and number."""
+def rewritten(payload: Any, rewrite: Callable[[str], str]) -> Any:
+    """A copy of the same shape, with each string, key and number rewritten."""
     leaves = map(bytes.decode, leaves_of(encode(payload)))
-    changes = {leaf: new for leaf in leaves if (new := _edited(leaf, edits_in(leaf))) != leaf}
+    changes = {leaf: new for leaf in leaves if (new := rewrite(leaf)) != leaf}
     if not changes:
         return payload
     result = substitute(payload, changes)
     # A model's computed field or serializer can bring a value back. Plain data cannot.
-    if any(leaf.decode() in changes for leaf in leaves_of(encoded := encode(result))):
+    encoded = encode(result)
+    if any(leaf.decode() in changes for leaf in leaves_of(encoded)):
         return substitute(msgspec.json.decode(encoded), changes)
     return result
 
 
-def _edited(text: str, edits: Iterable[Edit]) -> str:
+def edited(text: str, edits: Iterable[Edit]) -> str:
     pieces, position = [], 0
     for start, end, new in edits:
         if end > position:  # Of two that overlap, neither may leave a part behind.

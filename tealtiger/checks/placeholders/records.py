@@ -5,6 +5,7 @@ It is cached, and each commit checks its version, so hiding and revealing cost n
 
 import json
 import re
+from collections.abc import Iterable
 from functools import cached_property
 from os.path import commonprefix
 
@@ -31,7 +32,7 @@ class Spelling(Struct, frozen=True, array_like=True, omit_defaults=True):
 
     def likeness(self, before: str) -> int:
         """How well a place matches this one. 0 if it is of another sort."""
-        shared = commonprefix([(self.before + self.opening)[::-1], before[::-1]])[::-1]
+        shared = commonprefix([(self.before + self.opening)[::-1], before[::-1]])[::-1]  # noqa: RUF071
         is_alike = len(shared) >= _SAME_PLACE or (not self.opening and shared.endswith(_OPENS_A_VALUE))
         return len(shared) if is_alike else 0
 
@@ -66,12 +67,17 @@ class HiddenValues(Struct, frozen=True, dict=True):
 
     @cached_property
     def recurring(self) -> Recurring:
-        return Recurring(self.ids)
+        return Recurring(written_forms(self.by_id.values()))
 
     @cached_property
     def names(self) -> frozenset[str]:
         """The labels of its placeholders."""
         return frozenset(hidden.label for hidden in {h.kinds[0]: h for h in self.by_id.values()}.values())
+
+
+def written_forms(values: Iterable[Hidden]) -> dict[str, str]:
+    """Each way in which a value has been written, and the value."""
+    return {raw: each.value for each in values for raw in (*(s.raw for s in each.spellings), each.value)}
 
 
 def context_of(preceding: str) -> str:

@@ -3,7 +3,7 @@
 import html
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from urllib.parse import quote, quote_plus
 
 from tealtiger.detect.placeholders import ANY_HIDDEN
@@ -17,13 +17,14 @@ _INSIDE_A_WORD = re.compile(rf"(?<={_LETTER}){_LETTER}")
 class Recurring:
     """A value counts as whole words, also with the escapes of JSON, Python, HTML or a URL."""
 
-    def __init__(self, values: Iterable[str]) -> None:
+    def __init__(self, values: Mapping[str, str]) -> None:
+        """`values` are by the ways in which they have been written."""
         self._values: dict[str, str] = {}
         """By each way to write them. Those of several words are also there in lower case."""
         lengths: dict[str, set[int]] = {}
-        for value in values:
+        for written, value in values.items():
             # Shorter ones are everywhere, and mostly mean something else.
-            for form in _forms(value) if len(value.strip()) >= (4 if value.isdigit() else 2) else ():
+            for form in _forms(written) if len(value.strip()) >= (4 if value.isdigit() else 2) else ():
                 self._values[form] = value
                 if " " in value:
                     self._values.setdefault(form.lower(), value)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from difflib import get_close_matches
 from typing import Any
 
-from tealtiger.checks.placeholders.hider import Edit, rewritten
+from tealtiger.checks.placeholders.hider import Edit, edited, rewritten
 from tealtiger.checks.placeholders.records import Hidden, HiddenValues, context_of
 from tealtiger.detect.placeholders import ANY_HIDDEN, ANY_PLACEHOLDER
 
@@ -30,7 +30,7 @@ class Revealer:
         """Something looks like a placeholder, and stands for nothing in this conversation."""
 
     def reveal(self, payload: Any) -> Any:
-        return rewritten(payload, self._edits_in)
+        return rewritten(payload, lambda text: edited(text, self._edits_in(text)))
 
     def _edits_in(self, text: str) -> Iterator[Edit]:
         before, position = context_of(""), 0
@@ -67,7 +67,11 @@ class Revealer:
 
     def _is_slip(self, name: str) -> bool:
         """Whether it is a known id with a letter or two wrong. Ids have no vowels, and words have."""
-        if name in self._compared or len(self._compared) >= _MOST_COMPARED or len(re.findall("[aeiou]", name)) > 1:
+        if (
+            name in self._compared
+            or len(self._compared) >= _MOST_COMPARED
+            or len(re.findall("[aeiou]", name)) > 1
+        ):
             return False
         self._compared.add(name)
         return bool(get_close_matches(name, self._values.by_id, 1, 0.66))
