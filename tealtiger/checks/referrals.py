@@ -293,7 +293,7 @@ def _numbers(names: tuple[str, ...], before: Any, after: dict[str, Any]) -> dict
         text = f"{name}: {value}"
         return type(value) in (int, float) and abs(value) < _LONGEST_AMOUNT and scrub(text) == text
 
-    pairs = {
+    pairs: dict[str, list[Any]] = {
         name: [before[name], after.get(name)] for name in names if type(before) is dict and name in before
     }
     return {name: pair for name, pair in pairs.items() if all(is_amount(name, value) for value in pair)}
