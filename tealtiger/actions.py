@@ -177,6 +177,8 @@ class Action(Struct):
     """The tool hands its arguments to another agent in this conversation, so they may hold placeholders."""
     persons_words: str | None = None
     """What a person is known to have written of a message. By default, all of it if `from_person`."""
+    outer: tuple[Actor, ...] = ()
+    """One for each conversation that the actor's is nested in. A person may write in any of them."""
 
 
 class Violation(Struct, frozen=True, gc=False):
@@ -267,6 +269,17 @@ class Charge(Struct, frozen=True):
     def held(self) -> bool:
         """Whether the call has a hold in the store, under its decision's id."""
         return self.estimate > 0
+
+
+class Counted(Struct, frozen=True):
+    """What a call added to limits on calls and totals, which it gives back if it never starts."""
+
+    reset_ms: int
+    """Of the namespace's last reset before it."""
+    amounts: dict[str, int]
+    """By account."""
+    buckets: dict[str, tuple[str, int]]
+    """By window: the version of its first write, and the end of the bucket that holds the call."""
 
 
 class Verdict(Struct, gc=False):
@@ -436,6 +449,7 @@ class Decision(Struct):
     """Of the referral that this decision opened."""
     referral_id: str | None = None
     """Of the referral that this decision opened, repeated or used."""
+    counted: Counted | None = None
     notice: str = ""
     """For a tool call: what the model must be told along with its result."""
     is_in_sequence: bool = False

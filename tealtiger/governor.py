@@ -31,6 +31,7 @@ from tealtiger.checks.freezes import frozen_objection
 from tealtiger.checks.placeholders.records import load
 from tealtiger.checks.placeholders.revealer import Revealer
 from tealtiger.checks.published import Definition
+from tealtiger.checks.publishing import define
 from tealtiger.checks.pushed import PushedPolicies
 from tealtiger.checks.resumption import Claim, Resumption
 from tealtiger.engine import TealEngine
@@ -43,7 +44,7 @@ from tealtiger.operations.controls import Controls
 from tealtiger.operations.opening import open_store
 from tealtiger.pipeline.actions import Pipeline
 from tealtiger.pipeline.offers import OfferPipeline, Withheld
-from tealtiger.pipeline.policy_set import Following, PolicySet
+from tealtiger.pipeline.policy_set import Following, PolicySet, limits_of
 from tealtiger.pipeline.step import Attempt, Wait
 from tealtiger.policies.tools import ToolSpec
 from tealtiger.scope import Names, Run, Scope, current_runs, current_scope, inside, report
@@ -142,6 +143,8 @@ class Governor(Controls):
         )
         self.tools.check(engine.policies)
         pushed = self.push_document(engine.digest, engine.as_json(), by=by)
+        # An operator can then set a new limit before any follower has acted.
+        self.store.transact(partial(define, engine.digest, limits_of(engine)))
         self._pipeline.follow()
         return pushed
 
@@ -357,6 +360,10 @@ class Governor(Controls):
             settler.settle(call, reply, outcome)
         else:
             await self.off_loop(settler.settle, call, reply, outcome)
+
+    def abandon(self, call: Decision) -> None:
+        """End an allowed call that never started. It counts toward no limit."""
+        self._pipeline.abandon(call)
 
     def correct(self, call: Decision, reply: Reply) -> None:
         """Replace the estimate that a model call was settled with, now that its usage has arrived."""

@@ -327,3 +327,34 @@ async def test_an_approval_outlasts_changes_to_an_injected_database(shape, chang
     await run(receipt.decision_id)
 
     assert paid == ([400] if change == "rows" else [])
+
+
+def test_a_pushed_limit_can_be_set_before_any_follower_acts():
+    operator = TealTigerGuard()
+    operator.push_policies(TealEngine([MONTHLY]), by="lee")
+
+    operator.set_limit("monthly", {"user": "u-17"}, 50)
+
+    assert operator.limit_state("monthly", {"user": "u-17"}).limit == 50
+
+
+@pytest.mark.parametrize("shape", ["v1"], indirect=True)
+async def test_a_person_holds_back_an_approval_of_a_child_with_more_labels(shape):
+    from ag2 import Agent
+
+    from ag2_tealtiger.testing.v1 import ScriptedConfig
+
+    shop = Shop(shape, guard := guard_with(ASK_FIRST))
+
+    async def delegate(objective: str) -> str:
+        with guard.scope(labels={"desk": "refunds"}):
+            return (await shop._v1.ask()).body
+
+    guard.attach(front := Agent("front", config=ScriptedConfig(shop.model), tools=[delegate]))
+    with guard.scope(conversation="ticket-42", labels=ANA) as run:
+        await front.ask("Refund it.")
+        await Agent("front", config=ScriptedConfig(ScriptedModel()), plugins=[guard.plugin()]).ask(
+            "Cancel that."
+        )
+
+    assert guard.referral_status(run.pending[0].decision_id).person_wrote

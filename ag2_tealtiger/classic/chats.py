@@ -114,6 +114,7 @@ class Identity(Struct):
     actor: Actor
     works_for: tuple[str, ...] = ()
     bound_by: tuple[str, ...] = ()
+    outer: tuple[Actor, ...] = ()
 
     @property
     def enforced_names(self) -> tuple[str, ...]:
@@ -125,7 +126,15 @@ class Identity(Struct):
             self.guard.tools.declare(agent, tools)
 
     def action(self, kind: Kind, tool: str | None = None, payload: Any = None) -> Action:
-        return Action(kind, self.actor, tool, payload, works_for=self.works_for, bound_by=self.bound_by)
+        return Action(
+            kind,
+            self.actor,
+            tool,
+            payload,
+            works_for=self.works_for,
+            bound_by=self.bound_by,
+            outer=self.outer,
+        )
 
 
 class Verdicts:
@@ -279,6 +288,7 @@ class Chat:
         is_bound = guard_of(agent) is None
         for turn in self.outer_turns():
             employer = turn.payer or turn.agent
+            identity.outer += (turn.chat.actor(guard, employer),)
             if (name := name_of(employer)) not in (identity.actor.agent, *identity.works_for):
                 identity.works_for = (name, *identity.works_for)
                 identity.bound_by = identity.works_for if is_bound else identity.bound_by

@@ -94,7 +94,8 @@ async def _run_judged(
         proposer.verdicts.keep(denial, "ours")
         return False, denial
     unsettled: list[tuple[Governor, Decision]] = []
-    outcome: Outcome = "cancelled"
+    outcome: Outcome | None = None
+    """None until the tool starts."""
     changed, notice = None, ""
     try:
         for identity in proposer.identities:
@@ -111,6 +112,7 @@ async def _run_judged(
             unsettled.append((identity.guard, call))
             changed = call.payload if call.modified else changed
             notice = notice or call.notice
+        outcome = "cancelled"
         try:
             succeeded, result = await run(changed)
         except Exception:
@@ -134,7 +136,8 @@ async def _run_judged(
         return succeeded, result
     finally:
         for guard, call in unsettled:
-            await style.use_store(guard, guard.settle, call, None, outcome)
+            end = partial(guard.settle, call, None, outcome) if outcome else partial(guard.abandon, call)
+            await style.use_store(guard, end)
 
 
 async def _refuse_barred(style: CallStyle, turn: ClassicTurn, guard: Governor, action: Action) -> str:

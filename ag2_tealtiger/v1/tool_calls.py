@@ -45,7 +45,7 @@ class ToolCallMiddleware(TurnMiddleware):
         arguments = profile.effective(proposed)
         differing = None if arguments is proposed else proposed
         action = Action("tool_call", turn.actor, name, arguments, None, call_id, differing, profile.plumbing)
-        action.works_for, action.bound_by = turn.works_for, turn.bound_by
+        action.works_for, action.bound_by, action.outer = turn.works_for, turn.bound_by, turn.outer
         action.tool_facts = partial(self._facts, profile, context)
         action.convert, action.delegates = profile.effective, profile.delegates
         call = await guard.a_decide(action)
@@ -69,7 +69,7 @@ class ToolCallMiddleware(TurnMiddleware):
         fields[_JUDGED] = call_id, payload
         outcome: Outcome = "failed" if "error" in fields else "executed"
         action = Action("tool_result", turn.actor, name, payload, call=call, outcome=outcome)
-        action.works_for, action.bound_by = turn.works_for, turn.bound_by
+        action.works_for, action.bound_by, action.outer = turn.works_for, turn.bound_by, turn.outer
         ending = await guard.a_decide(action)
         if ending.allowed and not (ending.modified or call.notice) and ending.approval_id is None:
             return result

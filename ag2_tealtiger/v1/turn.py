@@ -54,7 +54,8 @@ class Turn:
     """The parent's tool that handed this turn its work, if it is one of AG2's."""
     works_for: tuple[str, ...] = ()
     bound_by: tuple[str, ...] = ()
-    """Both as in `Action`."""
+    outer: tuple[Actor, ...] = ()
+    """All three as in `Action`."""
 
     opening: Resumed | None = None
     """What `resume` starts the turn with, until the first model call takes it."""
@@ -107,7 +108,9 @@ class Turn:
         keep_resumed(self.guard, self.actor, resumed)
 
     def action(self, kind: Kind, **fields: Any) -> Action:
-        return Action(kind, self.actor, works_for=self.works_for, bound_by=self.bound_by, **fields)
+        return Action(
+            kind, self.actor, works_for=self.works_for, bound_by=self.bound_by, outer=self.outer, **fields
+        )
 
     async def note(
         self, kind: str, code: str, reason: str, tool: str | None = None, *, denied: bool = False
@@ -176,6 +179,7 @@ async def start_turn(
 def _work_for(turn: Turn, parent: Turn, *, is_attached: bool) -> None:
     """A child stays in its parent's conversation, so that approvals and distrust outlive its stream."""
     turn.parent, turn.started_by = parent, delegating_tool.get()
+    turn.outer = (parent.actor, *parent.outer)
     named_since = {
         what: name
         for what in ("session", "conversation", "context")

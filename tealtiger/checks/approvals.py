@@ -79,7 +79,7 @@ class ApprovalCheck:
             request=request,
             expires_at=expires_at,
             counters=tuple(referrals.shares_of(actor)),
-            writings=inboxes.watch(tx, actor, expires_at),
+            writings=inboxes.watch(tx, action, expires_at),
             schema=json.dumps(dict(self._tool.schema) if self._tool else {}, default=str),
             injected=json.dumps(self._injected.shown),
             injected_exact=self._injected.exact,

@@ -4,14 +4,15 @@ import json
 from datetime import UTC, datetime
 from decimal import ROUND_CEILING, Decimal, localcontext
 
-from tealtiger.actions import Action, Limit, Violation
+from tealtiger.actions import Action, Counted, Limit, Violation
 from tealtiger.checks.account_names import Sharer, limit_name, own_account, period_end, sharer_text
 from tealtiger.checks.accounts import SPENT, add_spend
-from tealtiger.checks.windows import Window
+from tealtiger.checks.windows import Window, remove_call
 from tealtiger.money import MAX_TOTAL, UNITS
 from tealtiger.policies.arguments import steps_of, values_at
 from tealtiger.policies.numbers import exact
 from tealtiger.store.transaction import Transaction
+from tealtiger.store.waiting import storable
 
 _TOO_MUCH = MAX_TOTAL * UNITS["total"] + 1
 """Stands for any amount that is above every limit."""
@@ -21,12 +22,13 @@ class Counts:
     """What one action would add, gathered while its limits are checked."""
 
     def __init__(self) -> None:
-        self._windows: list[Window] = []
+        self._windows: dict[str, Window] = {}
         self._amounts: dict[str, int] = {}
 
     def objection(self, limit: Limit, sharer: Sharer, action: Action, tx: Transaction) -> Violation | None:
         if limit.window_seconds:
-            self._windows.append(window := Window(limit, window_key(limit, sharer), tx))
+            key = window_key(limit, sharer)
+            window = self._windows[key] = Window(limit, key, tx)
             if not (seconds := window.seconds_until_room()):
                 return None
             reason = f"The limit is {limit.most} calls in {limit.window_seconds:g} seconds."
@@ -50,11 +52,20 @@ class Counts:
         seconds = (period_end(limit.period, tx.now) - tx.now) / 1000 if limit.period else 0.0
         return Violation(limit.policy_id, limit.effect, code, reason, 70, seconds, limit.patience)
 
-    def add(self, tx: Transaction) -> None:
-        for window in self._windows:
-            window.add_call()
+    def add(self, tx: Transaction) -> Counted:
+        buckets = {key: window.add_call() for key, window in self._windows.items()}
         for account, amount in self._amounts.items():
             add_spend(tx, account, amount)
+        return Counted(tx.namespace.reset_ms, self._amounts, buckets)
+
+
+@storable("give_back")
+def give_back(counted: Counted, tx: Transaction) -> None:
+    for key, bucket in counted.buckets.items():
+        remove_call(key, *bucket, tx)
+    if tx.namespace.reset_ms == counted.reset_ms:  # A reset since then may have taken them off already.
+        for account, amount in counted.amounts.items():
+            add_spend(tx, account, -amount)
 
 
 def window_key(limit: Limit, sharer: Sharer) -> str:

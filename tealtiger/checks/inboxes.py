@@ -9,7 +9,7 @@ from hashlib import blake2b
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tealtiger.actions import Actor
+from tealtiger.actions import Action, Actor
 from tealtiger.checks.agents import AGENTS, agent_state
 from tealtiger.store.tables import Table
 from tealtiger.store.transaction import Transaction
@@ -81,11 +81,11 @@ def _take_from_agent(tx: Transaction, agent: str, referral_ids: list[str]) -> No
         tx.put(AGENTS, agent, replace(state, inbox=inbox))
 
 
-def watch(tx: Transaction, actor: Actor, until: int) -> dict[str, int]:
-    """Count a person's messages from now on, here and in the parent conversation. Gives the counts."""
-    counts = {}
-    for conversation in {actor.conversation, actor.parent_conversation or actor.conversation}:
-        key = conversation_key(replace(actor, conversation=conversation))
+def watch(tx: Transaction, action: Action, until: int) -> dict[str, int]:
+    """Count a person's messages from now on, in its conversation and those around it. Gives the counts."""
+    actor, counts = action.actor, {}
+    parent = replace(actor, conversation=actor.parent_conversation or actor.conversation)
+    for key in set(map(conversation_key, (actor, parent, *action.outer))):
         writings = tx.get(WRITINGS, key)
         counts[key] = writings.count if writings else 0
         if writings is None:

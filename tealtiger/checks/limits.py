@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from tealtiger.actions import Action, Actor, Charge, GovernanceMode, Limit, ModelRequest, Violation
+from tealtiger.actions import Action, Actor, Charge, Counted, GovernanceMode, Limit, ModelRequest, Violation
 from tealtiger.cache import BoundedCache
 from tealtiger.checks.account_names import (
     HOUR_MS,
@@ -97,6 +97,7 @@ class LimitCheck:
     def __init__(self, budgets: Budgets, limits: tuple[Limit, ...], decision_id: str) -> None:
         self.charge: Charge | None = None
         """What the action's settlement will need."""
+        self.counted: Counted | None = None
         self._budgets = budgets
         self._limits = limits
         self._decision_id = decision_id
@@ -141,7 +142,7 @@ class LimitCheck:
         if action.resumable and self._least:
             tx.put(LAST_QUOTES, actor.agent, LastQuote(actor.conversation, self._least))
         if passed and self._counts:
-            self._counts.add(tx)
+            self.counted = self._counts.add(tx)
         if self.charge and self.charge.held and (passed or not self._budgets.enforcing):
             place_hold(self._decision_id, hold_for(actor, self.charge, tx), self._budgets.lease_ms, tx)
 

@@ -69,9 +69,11 @@ class Window:
         buckets = self._buckets()
         return sum(calls for _, calls in buckets), buckets[0][0] + self._span_ms if buckets else 0
 
-    def add_call(self) -> None:
+    def add_call(self) -> tuple[str, int]:
+        """Gives what `remove_call` needs."""
         tx, counter = self._tx, self._counter
-        if not self._live or self._live[-1][0] < tx.now:
+        ends_ms = self._live[-1][0] if self._live else 0
+        if not self._live or ends_ms < tx.now:
             # Each call so far must be dated by the bucket that it was made in, so no other may come between.
             tx.has_room(counter, 0, self._count)
             ends_ms = self._end_of_new_bucket()
@@ -81,6 +83,7 @@ class Window:
             if self._stored is None:
                 tx.expire(WINDOWS, self._key, window.expires_at)
         tx.add(counter, 1)
+        return self._window.born, ends_ms
 
     def _end_of_new_bucket(self) -> int:
         return self._tx.now + (0 if self._limit.most <= EXACT_CALLS else self._span_ms // WINDOW_SLICES)
@@ -111,6 +114,13 @@ class Window:
 
 def _counter_of(key: str, window: RateWindow) -> str:
     return f"calls:{window.born}:{key}"
+
+
+def remove_call(key: str, born: str, ends_ms: int, tx: Transaction) -> None:
+    window = tx.fetch(WINDOWS, key)
+    if window is not None and window.born == born:
+        buckets = tuple((end, calls - (end == ends_ms)) for end, calls in window.buckets)
+        tx.put(WINDOWS, key, replace(window, buckets=buckets))
 
 
 def clear(key: str, tx: Transaction) -> None:

@@ -19,6 +19,7 @@ from tealtiger.actions import (
 )
 from tealtiger.checks import approvals, holds, sequences, statuses
 from tealtiger.checks.context.check import ContextCheck
+from tealtiger.checks.counts import give_back
 from tealtiger.checks.holds import HoldKeeper, log_with_spend
 from tealtiger.checks.publishing import define
 from tealtiger.checks.pushed import CURRENT, CURRENT_KEY, PushedPolicies
@@ -114,6 +115,8 @@ class Pipeline:
         elif (
             isinstance(attempt, Decision) and attempt.charge is not None and attempt.subject.kind != "speaker"
         ):
+            for step in _giving_back(attempt):
+                self.store.eventually(step)
             self.settler.settle(attempt, Reply("free"), "cancelled")
 
     def _attempt(self, request: Request) -> Attempt:
@@ -223,6 +226,8 @@ class Pipeline:
             applied = sent.offers()
         elif isinstance(sent, Decision) and sent.charge is not None and sent.charge.held:
             applied = [self.settler.ending(sent, Reply("free"), "cancelled")]
+        if isinstance(sent, Decision):
+            applied += _giving_back(sent)
         if unsent or applied:
             self.store.backlog.keep_interrupted(tx, unsent, applied)
 
@@ -298,4 +303,8 @@ def _corrections(request: Request, decision: Decision, sent: Decision) -> list[S
     steps: list[Step] = [partial(log_with_spend, correction)]
     if sent.charge is not None and sent.charge.held:  # The call never ran, so no estimate may stand either.
         steps = [holds.settlement(request.decision_id, sent.charge, correction)]
-    return steps
+    return steps if decision.allowed else steps + _giving_back(sent)
+
+
+def _giving_back(call: Decision) -> list[Step]:
+    return [partial(give_back, call.counted)] if call.counted else []

@@ -59,9 +59,7 @@ class PolicySet:
 
     @cached_property
     def limits(self) -> dict[str, tuple[Limit, ...]]:
-        """By policy id."""
-        policies = (policy for policy in self.engine.policies if isinstance(policy, LimitPolicy))
-        return {policy.id or "": tuple(policy.limits()) for policy in policies}
+        return limits_of(self.engine)
 
     @cached_property
     def sequences(self) -> list[ToolSequence]:
@@ -107,6 +105,12 @@ class PolicySet:
         if self.tools.misfits:
             verdict.violations = (*self.tools.objections(action), *verdict.violations)
         return verdict
+
+
+def limits_of(engine: Evaluator) -> dict[str, tuple[Limit, ...]]:
+    """By policy id."""
+    policies = (policy for policy in engine.policies if isinstance(policy, LimitPolicy))
+    return {policy.id or "": tuple(policy.limits()) for policy in policies}
 
 
 def compile_policies(

@@ -254,6 +254,8 @@ class DecisionStep:
             row.cost = settled.amount
         if not tx.offline:
             self._each(checks, decision)
+            if type(checks[0]) is LimitCheck:
+                decision.counted = checks[0].counted
             entry_step(action, row)(tx)
             if action.call is not None and action.call.is_in_sequence:
                 sequences.ending(action.call, action.outcome == "executed")(tx)

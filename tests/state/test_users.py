@@ -96,7 +96,7 @@ def test_one_users_calls_neither_open_nor_close_a_tool_for_another():
         for tool in tools:
             allowed.append((call := chat.propose(tool)).allowed)
             if call.allowed:
-                guard.settle(call)
+                guard.decide(Action("tool_result", chat.actor, tool, "Done.", call=call))
         return allowed
 
     assert calls(ANA, "verify", "refund", "post") == [True, True, False]
