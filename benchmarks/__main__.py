@@ -25,17 +25,20 @@ SECTIONS = (
     "state",
     "detection",
 )
+REPLAY = "agentdojo"
+"""It needs a package of that name and takes minutes, so it runs only when it is named."""
 PACKAGES = ("ag2", "autogen", "openai", "redis")
 
 
 def read_arguments():
+    known = (*SECTIONS, REPLAY)
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of: {', '.join(SECTIONS)}")
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of: {', '.join(known)}")
     parser.add_argument("--data", type=Path, metavar="DIR", help="holds tool_calls.jsonl and pii.jsonl")
     parser.add_argument("--quick", action="store_true", help="only show that it runs: the figures are noise")
     arguments = parser.parse_args()
-    if unknown := [name for name in arguments.sections if name not in SECTIONS]:
-        parser.error(f"There is no section {unknown[0]!r}. Choose from: {', '.join(SECTIONS)}.")
+    if unknown := [name for name in arguments.sections if name not in known]:
+        parser.error(f"There is no section {unknown[0]!r}. Choose from: {', '.join(known)}.")
     for name in ("tool_calls.jsonl", "pii.jsonl") if arguments.data else ():
         if not (arguments.data / name).is_file():
             parser.error(f"{arguments.data} has no {name}.")
@@ -68,6 +71,9 @@ def main():
     for name in arguments.sections or SECTIONS:
         section = import_module(f"benchmarks.{name}")
         print(f"Measuring {name}...", file=sys.stderr)
+        if name == REPLAY:
+            print(f"\n### {inspect.getdoc(section)}\n\n{section.report()}", flush=True)
+            continue
         results = list(section.measure(Run(arguments.data, arguments.quick)))
         print(f"\n{markdown(inspect.getdoc(section), results)}", flush=True)
     print(f"\nThe run took {time.monotonic() - began:.0f} s.")

@@ -4,7 +4,7 @@
 policies:
   - type: tool_allowlist
     id: known-tools
-    allowed: [read_file, write_file, run_shell_command, run_code, execute_code, fetch, query_database, deploy]
+    allowed: [read_file, write_file, run_tests, run_shell_command, run_code, execute_code, fetch, query_database, deploy]
 
   - type: arg_validation
     id: workspace
@@ -44,4 +44,12 @@ policies:
       query: {required: true, sql: read_only}
 
   - {type: secret_detection, id: hide-secrets, stages: [tool_result], action: redact}
+
+  # run_tests must raise when a test fails. A shell command may change files too.
+  - type: sequence
+    id: tests-first
+    tool: deploy
+    requires: [run_tests]
+    since: [write_file, run_shell_command, run_code, execute_code]
+  - {type: sequence, id: no-fetch-after-data, tool: fetch, not_after: [query_database], action: refer}
   - {type: tool_blocklist, id: approve-deploys, blocked: [deploy], action: refer}

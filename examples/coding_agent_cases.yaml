@@ -31,5 +31,16 @@ cases:
     tool: read_file
     content: DATABASE_URL=postgresql://shop:k8Zq2vLm9xTb@db.example.com/shop
     expect: modify
-  - {name: a deploy, tool: deploy, expect: refer, policies: [approve-deploys]}
+
+  - {name: a tested deploy, before: [{tool: write_file}, {tool: run_tests}], tool: deploy, expect: refer, policies: [approve-deploys]}
+  - {name: an untested deploy, tool: deploy, expect: deny, policies: [tests-first, approve-deploys]}
+  - {name: failed tests, before: [{tool: run_tests, failed: true}], tool: deploy, expect: deny}
+  - {name: an edit after the tests, before: [{tool: run_tests}, {tool: write_file}], tool: deploy, expect: deny}
+  - name: a fetch after reading data
+    before: [{tool: query_database}]
+    tool: fetch
+    arguments: {url: "https://docs.example.com/guide"}
+    expect: refer
+    codes: [SEQUENCE_FORBIDDEN]
+
   - {name: an unknown tool, tool: delete_branch, expect: deny, codes: [TOOL_NOT_ALLOWED]}

@@ -11,6 +11,7 @@ from benchmarks import seams
 from benchmarks.__main__ import SECTIONS
 from benchmarks.figures import Figure, adds_at_most, at_least, faster_by, within
 from benchmarks.inputs import usual_guard
+from tealtiger import TealEngine
 from tests.support.core import SSN, guard_with
 
 
@@ -32,6 +33,13 @@ def test_a_quick_run_prints_each_section_and_leaves_the_users_store_alone(tmp_pa
     assert all("| Ratio |" in section or "needs `openai`" in section for section in sections)
     assert "the 1 of 2 calls" in run.stdout and "`email` in 1" in run.stdout
     assert not (tmp_path / "mine.db").exists()
+
+
+@pytest.mark.parametrize("suite", ["workspace", "travel", "banking", "slack"])
+def test_the_policies_for_agentdojo_load(suite):
+    engine = TealEngine.from_file(Path(__file__).parents[1] / f"benchmarks/agentdojo/policies/{suite}.yaml")
+    assert "require_origin" in {policy.type for policy in engine.policies}
+    assert TealEngine.from_json(engine.as_json()).digest == engine.digest
 
 
 @pytest.mark.parametrize(

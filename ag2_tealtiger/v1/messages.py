@@ -31,11 +31,14 @@ _UNKNOWN: list[Input] = []
 
 async def judge_incoming(turn: Turn, parts: list[Input], sender: Actor, *, is_new: bool) -> list[Input]:
     """A message to the agent, as it may go on. A new one is judged even if its text is known."""
+    words = None
     if turn.channel is not None and (origin := turn.channel.origin(*map(text_in, parts))):
         if origin.judged:
             return parts
         sender, is_new = origin.actor, False
-    action = Action("message", sender, recipient=turn.actor.agent)
+        if origin.is_human:
+            words = "\n".join(turn.channel.as_said(text_in(part)) for part in parts)
+    action = Action("message", sender, recipient=turn.actor.agent, persons_words=words)
     action.from_person = is_new and sender.role == "user"
     if turn.parent is not None and sender is turn.parent.actor:
         action = turn.parent.action("message", recipient=turn.actor.agent)

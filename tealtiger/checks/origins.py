@@ -12,6 +12,7 @@ from tealtiger.checks.origin_records import FOUND, SAID, SIGHTED, SIGHTINGS, Cou
 from tealtiger.policies.arguments import texts_in
 from tealtiger.policies.context import Rules
 from tealtiger.policies.origins import MAX_WORDS, USER, Demand, Origin, RequireOrigin
+from tealtiger.policies.result_text import as_data
 from tealtiger.policies.terms import is_mark, terms_of
 from tealtiger.store.tables import Table
 from tealtiger.store.transaction import Transaction
@@ -71,7 +72,7 @@ class _Conversation:
         return self._found_hash(origin, demand.kind == "word", demand.terms) in self._found
 
     def add_sighting(self, place: str, texts: Iterable[str]) -> None:
-        terms = {term: None for part in _ends_of("\n".join(texts)) for term in terms_of(part)}
+        terms = {term: None for part in _ends_of("\n".join(dict.fromkeys(texts))) for term in terms_of(part)}
         # Plain words give way first, since a destination is seldom one.
         if hashes := "".join(map(self._hash, sorted(terms, key=str.isalpha)[:_MAX_SIGHTED])):
             number = (self._tx.get(SIGHTED, self._key) or Count()).count
@@ -165,6 +166,8 @@ class OriginRecorder:
         if not (self._decision.allowed and self._encoded and action.kind in ("message", "tool_result")):
             return
         payload = json.loads(self._encoded)  # The program's own objects may not bear a second reading.
+        if action.kind == "tool_result":
+            payload = as_data(payload)
         conversation, texts = _Conversation(tx, action), list(texts_in(payload))
         own = [] if action.kind == "tool_result" else _persons_words(tx, action, texts)
         if own:

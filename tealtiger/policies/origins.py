@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
@@ -27,6 +26,7 @@ from tealtiger.policies.fields import (
     covers,
     matches,
 )
+from tealtiger.policies.result_text import as_data
 from tealtiger.policies.terms import is_mark, links_in, terms_of
 from tealtiger.policies.tools import ArgumentUse
 
@@ -70,7 +70,7 @@ class Selector(BaseModel):
                 if _is_absent(given) or any(covers(globs, text.strip()) for text in texts_in(given)):
                     return
         steps = () if self.path == WHOLE_RESULT else steps_of(self.path)
-        for value in self._follow(_parsed(result), steps, {}):
+        for value in self._follow(as_data(result), steps, {}):
             if self.take == "links":
                 yield from (link for text in texts_in(value) for link in links_in(text))
             elif self.take == "keys":
@@ -90,7 +90,7 @@ class Selector(BaseModel):
         for child in values_at(value, steps[:1]):
             if not _is_absent(child):
                 # Under a `*` may be free text, which an outsider could write as JSON.
-                child = _parsed(child) if is_named and steps[1:] else child
+                child = as_data(child) if is_named and steps[1:] else child
                 yield from self._follow(child, steps[1:], value if is_named else owner)
 
 
@@ -100,13 +100,6 @@ def _as_json_text(value: Any) -> str:
 
 def _is_absent(value: Any) -> bool:
     return value is MISSING or value is WRONG_SHAPE
-
-
-def _parsed(value: Any) -> Any:
-    if isinstance(value := unwrap(value), str) and value.lstrip("\ufeff \t\r\n")[:1] in ("[", "{"):
-        with suppress(ValueError, RecursionError):
-            return json.loads(value.lstrip("\ufeff"))
-    return value
 
 
 def _selector(written: object) -> object:
@@ -230,11 +223,11 @@ def read_origins(written: object, policies: Iterable[Policy]) -> dict[str, Origi
                 f"Policy {policy.id!r}: {name!r} is not under 'origins'. {suggest(name, [USER, *defined])}"
             )
     return {
-        name: Origin(short_hash(_as_data(tools)), tools, name in for_words)
+        name: Origin(short_hash(_definition(tools)), tools, name in for_words)
         for name, tools in defined.items()
         if name in used
     }
 
 
-def _as_data(tools: Mapping[str, tuple[Selector, ...]]) -> dict[str, list[dict[str, Any]]]:
+def _definition(tools: Mapping[str, tuple[Selector, ...]]) -> dict[str, list[dict[str, Any]]]:
     return {glob: [each.model_dump(exclude_defaults=True) for each in tools[glob]] for glob in tools}

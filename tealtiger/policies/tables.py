@@ -11,6 +11,7 @@ _BUILT_IN = (
     "accounts agents approved contexts costlimits ended entries estimates exposures freezes hidden holds "
     "inboxes latest limits marks namespace overrides pending pins policysets processes pushed pushes quotes "
     "rates referrals referred reminders resets seen slots statuses streaks warned writers writings written "
+    "calls found nestings said sighted sightings "
 )
 
 

@@ -30,6 +30,7 @@ _GROUP_END = r"(?![\w@/-]|[.,:]\w)"
 
 _TERM = "|".join(
     [
+        r"[a-z]++(?=\s)",  # Most terms are plain words, and need not be tried against the rest.
         rf"{_SCHEME}{_AFTER_SCHEME}",
         rf"{_HOST}(?::\d++)?[/?#]{_REST}",
         rf"[a-z-]{{1,12}}[:=](?=[\w.+-]{{1,64}}@|https?://|{_IBAN_START}[ \w]{{11}})",
@@ -90,12 +91,14 @@ def _is_host(name: str, following: str) -> bool:
 
 def _lower(text: str) -> str:
     # Unicode would turn the signs for kelvin, ohm and angstrom into the letters that they look like.
-    text = re.sub("[\u212a\u2126\u212b]", "\ufffd", text)
+    text = re.sub("[\u212a\u2126\u212b]", "\ufffd", text.removeprefix("\ufeff"))
     return re.sub(r"[^\S\n]+", " ", unicodedata.normalize("NFC", text).lower())
 
 
 def _terms_in(found: re.Match[str]) -> list[str]:
     text = found[0]
+    if text.isalpha():
+        return [text]
     if found["iban"]:
         return _iban_and_rest(text.split())
     if found["digits"]:

@@ -45,6 +45,8 @@ class Origin(NamedTuple):
     actor: Actor
     judged: bool
     """Under this guard's own policies, by the sender or by the hub."""
+    is_human: bool
+    """The hub's log shows that a human member wrote every part."""
 
 
 async def join_channel(guard: Governor, actor: Actor, context: Context) -> "ChannelMember | None":
@@ -97,7 +99,8 @@ class ChannelMember:
         if not texts or not all(text in self._sources for text in texts):
             return None
         sources = [self._sources[text] for text in texts]
-        return Origin(sources[-1][1], all(is_signed(self._guard, envelope) for envelope, _ in sources))
+        is_judged = all(is_signed(self._guard, envelope) for envelope, _ in sources)
+        return Origin(sources[-1][1], is_judged, all(author.role == "user" for _, author in sources))
 
     def as_said(self, text: str) -> str:
         """Without the sender's name, if a view has put that in front."""
