@@ -47,3 +47,20 @@ async def test_a_customer_in_a_channel_reads_the_configured_text(start_chat, age
     chat.guard.freeze("bob")
     await chat.round()
     assert await chat.lines() == ["Go on.", "Sorry.", "Sorry.", "cy 1"]
+
+
+@guards
+async def test_each_round_is_charged_to_its_user_and_stopped_by_their_budget(start_chat, agent_guard):
+    chat = await start_chat(guard_with({"type": "cost_limit", "id": "each", "max": 5, "per": "user"}))
+    await chat.open(guard=agent_guard)
+    chat.guard.set_limit("each", {"user": "broke"}, 0)
+
+    with chat.guard.scope(labels={"user": "ann"}) as paying:
+        await chat.round()
+    with chat.guard.scope(labels={"user": "broke"}) as broke:
+        await chat.say()
+        await chat.closed()
+
+    assert paying.denied == [] and broke.denied[0].reason_codes == ["BUDGET_EXCEEDED"]
+    used = [chat.guard.limit_state("each", {"user": user}).used for user in ("broke", "ann")]
+    assert used == [0, chat.guard.session_spend("default")] and (used[1] > 0 or agent_guard is None)
