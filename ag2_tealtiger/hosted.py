@@ -55,9 +55,8 @@ def is_out_of_reach(guard: Governor, agents: Sequence[str], tool: str) -> bool:
 
 def would_be_missed(guard: Governor, agents: Sequence[str], tool: str) -> bool:
     """For a tool that runs unseen on this machine: it is out of reach, or any policy reads its calls."""
-    readers = [
-        policy for policy in guard.engine.policies if policy.action != "flag" and not policy.names_only
-    ]
+    blocking = [policy for policy in guard.engine.policies if policy.action != "flag"]
+    readers = [policy for policy in blocking if not policy.names_only and policy.type != "cost_limit"]
     return is_out_of_reach(guard, agents, tool) or any(
         policy.applies("tool_call", agent, tool) or policy.applies("tool_result", agent, tool)
         for policy in readers

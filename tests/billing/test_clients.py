@@ -20,7 +20,8 @@ async def test_a_call_far_from_the_limit_is_left_alone_and_charged_the_listed_pr
 
     assert [request.cap for request in provider.received] == [row.own_cap]
     assert charged(guard) == pytest.approx(float(row.dollars(provider)), abs=1e-9)
-    assert [entry.reason_codes for entry in guard.audit_trail if entry.reason_codes] == []
+    codes = [code for entry in guard.audit_trail for code in entry.reason_codes]
+    assert codes == (["PROVIDER_TOOL_USED"] if "sonar" in row.model else [])  # It searches on every request.
 
 
 @pytest.mark.parametrize(

@@ -161,8 +161,11 @@ def test_a_llama_index_agent_is_refused_only_if_it_could_get_round_a_policy(lab,
     from llama_index.core.agent.workflow import FunctionAgent
     from llama_index.core.llms.mock import MockFunctionCallingLLM
 
+    def lookup() -> None:
+        lab.ran.append("lookup")
+
     def reply(*policies, **options):
-        inner = FunctionAgent(tools=lab.tools()[:1], llm=MockFunctionCallingLLM())
+        inner = FunctionAgent(tools=[lookup], llm=MockFunctionCallingLLM())
         agent = LLamaIndexConversableAgent("llama", inner, "An agent.", human_input_mode="NEVER")
         guard_with(*policies, **options).attach(agent)
         return agent.generate_reply(HELLO)
@@ -171,5 +174,8 @@ def test_a_llama_index_agent_is_refused_only_if_it_could_get_round_a_policy(lab,
     no_lookup = {"type": "tool_blocklist", "blocked": ["lookup"]}
     assert "except_agents" in reply(no_lookup) and "except_agents" in reply(NO_SSN)
     assert "GOVERNANCE DENIAL" in reply(budget)
-    assert reply(budget, prices={"llama_index": {"input": 0, "output": 0}}) == "hello"
-    assert reply(ONLY_LOOKUP) == reply(no_lookup, mode="MONITOR") == "hello"
+    assert lab.ran == []
+
+    free = {"llama_index": {"input": 0, "output": 0}}
+    replies = {reply(budget, prices=free), reply(ONLY_LOOKUP), reply(no_lookup, mode="MONITOR")}
+    assert replies == {"Tool calls complete."} and len(lab.ran) == 3
