@@ -39,6 +39,12 @@ def served_agent() -> Any:
     return _read(_AGENTS)
 
 
+_SEND_REPLIES: _Readers = {
+    ("ag2.a2a.executor", "_run_one_turn"): lambda _: True,
+    ("ag2.acp.executor", "_dispatch"): lambda _: True,
+}
+
+
 def served_conversation() -> str | None:
     """None unless one of the servers is calling, with an id."""
     name = _read(_CONVERSATIONS)
@@ -48,6 +54,11 @@ def served_conversation() -> str | None:
 def served_prompts() -> list[str]:
     """What the client of the server that is calling has put in the system prompt."""
     return [text for text in _read(_PROMPTS) or () if text]
+
+
+def server_sends_reply() -> bool:
+    """Whether the server that is calling sends a whole reply after its chunks, if they differ from it."""
+    return bool(_read(_SEND_REPLIES))
 
 
 def _read(readers: _Readers) -> Any:

@@ -28,8 +28,9 @@ from tealtiger.actions import (
 from tealtiger.audit import telemetry
 from tealtiger.audit.entry import AuditEntry
 from tealtiger.checks.freezes import frozen_objection
-from tealtiger.checks.placeholders.records import load
+from tealtiger.checks.placeholders.records import HiddenValues, load
 from tealtiger.checks.placeholders.revealer import Revealer
+from tealtiger.checks.placeholders.streams import Revealing
 from tealtiger.checks.published import Definition
 from tealtiger.checks.publishing import define
 from tealtiger.checks.pushed import PushedPolicies
@@ -241,18 +242,24 @@ class Governor(Controls):
         """
         if not isinstance(text, str):
             raise ValueError(f"reveal takes a string, not a {type(text).__name__}.")
-        scope = current_scope.get().updated(Scope.named(**names))
-        actor = self.actor("user", scope)
-        if scope.conversation is None:
-            runs = [run for run in current_runs.get() if run.guard is self]
-            if not runs:
-                raise ValueError("Call reveal inside the guard.scope of the reply, or name its conversation.")
-            if (latest := runs[-1].latest) and (latest.session, latest.labels) == (
-                actor.session,
-                actor.labels,
-            ):
-                actor = latest
-        return str(Revealer(self.store.transact(partial(load, actor=actor))).reveal(text))
+        return str(Revealer(self._reader_of_values(Scope.named(**names))()).reveal(text))
+
+    def reveal_stream(self, **names: Unpack[Names]) -> Revealing:
+        """`reveal` for chunks, which may cut a placeholder in two. `feed` each, and then `close`."""
+        return Revealing(self._reader_of_values(Scope.named(**names)))
+
+    def _reader_of_values(self, named: Scope) -> Callable[[], HiddenValues]:
+        scope = current_scope.get().updated(named)
+        actor, runs = self.actor("user", scope), [run for run in current_runs.get() if run.guard is self]
+        if scope.conversation is None and not runs:
+            raise ValueError("Call reveal inside the guard.scope of the reply, or name its conversation.")
+
+        def read() -> HiddenValues:
+            latest = (scope.conversation is None and runs[-1].latest) or actor
+            is_same_user = (latest.session, latest.labels) == (actor.session, actor.labels)
+            return self.store.transact(partial(load, actor=latest if is_same_user else actor))
+
+        return read
 
     def refusal_behind(self, text: object, run: Run) -> Decision | None:
         """The latest decision of a run for which this text stands."""

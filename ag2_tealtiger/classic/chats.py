@@ -341,6 +341,8 @@ class ClassicTurn:
     cancelled: bool = False
     refusal: str | None = None
     """The denial that took the place of the whole reply."""
+    chunks: list[Any] | None = None
+    """The stream whose end waits for the reply's decision, if any. None where no reply will be judged."""
     call_denial: str | None = None
     """The last denial of a tool call."""
     code_output: str | None = None

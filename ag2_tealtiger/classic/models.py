@@ -13,6 +13,7 @@ from ag2_tealtiger.billing import Bill, RequestRefused, pay_for
 from ag2_tealtiger.classic import providers, responses
 from ag2_tealtiger.classic.arguments import as_text
 from ag2_tealtiger.classic.chats import ClassicTurn, bound_agents, current_turn, enclosing_runs, guard_of
+from ag2_tealtiger.classic.chunks import governed_chunks
 from ag2_tealtiger.classic.judging import Refused, follows_person
 from ag2_tealtiger.classic.lookup import turn_of
 from ag2_tealtiger.classic.messages import Message
@@ -123,8 +124,6 @@ class _ModelCall:
         for identity in self.identities:
             providers.refuse_unsafe_tools(identity, params)
         create = responses.create_for(self.identities, client, params)
-        if params.get("stream") and self._may_be_withheld():
-            params = {key: value for key, value in params.items() if key not in ("stream", "stream_options")}
         request = providers.request_for(client, entry, params)
         holds = self._admit(request)
         if self.turn.cancelled:  # an async caller gave up while this thread waited
@@ -135,22 +134,15 @@ class _ModelCall:
             params = {**params, "response_validation": False}
         bills = [Bill(guard, call, wait_for_review=self.may_wait) for guard, call in holds]
         try:
-            response = pay_for(
-                bills, partial(create, params), partial(providers.usage_of, client, request.model)
-            )
+            with governed_chunks(self.turn, params, is_reply=self.is_own_turn):
+                response = pay_for(
+                    bills, partial(create, params), partial(providers.usage_of, client, request.model)
+                )
         except RequestRefused as refused:
             raise Refused(refused.decision.denial) from None
         for identity in self.identities:
             providers.record_tool_use(identity, params, response)
         return response
-
-    def _may_be_withheld(self) -> bool:
-        """Streamed chunks would be shown before the message is judged."""
-        return any(
-            guard.engine.may_withhold("message", name)
-            for guard in self.turn.chat.guards
-            for name in self.turn.chat.identity(guard, self.turn.agent).enforced_names
-        )
 
     def _admit(self, request: ModelRequest) -> Holds:
         holds: Holds = []

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import nullcontext
 from typing import Any
 
 from ag2_tealtiger.classic import llama_index, remote
@@ -16,6 +17,7 @@ from ag2_tealtiger.classic.chats import (
     history_of,
     is_remote,
 )
+from ag2_tealtiger.classic.chunks import finish_chunks, governed_chunks
 from ag2_tealtiger.classic.judging import Refused, check_history, judge_outgoing
 from ag2_tealtiger.classic.lookup import chat_for, remember_proposals
 from ag2_tealtiger.classic.messages import calls_in, calls_with_ids, is_result, text_in
@@ -108,6 +110,8 @@ async def _take_turn(turn: ClassicTurn, generate: Generate) -> Any:
         _end(turn)
     if turn.run.refusals:
         reply = as_reply(turn, reply)
+    if turn.chunks:
+        finish_chunks(turn, reply)
     if turn.refusal is None:
         turn.chat.refusals.pop(turn.agent, None)
     else:
@@ -169,7 +173,10 @@ async def _reply(turn: ClassicTurn, generate: Generate) -> Any:
         turn.add_notice(notice)
     if inner := getattr(agent, "_llama_index_agent", None):
         await llama_index.admit(turn, inner)
-    reply = await _judge_reply(turn, chat.verdicts, await generate(turn.messages))
+    turn.chunks, verdicts = [], chat.verdicts
+    with governed_chunks(turn, {}, is_reply=True) if is_remote(agent) else nullcontext():
+        reply = await generate(turn.messages)
+    reply = await _judge_reply(turn, verdicts, reply)
     # A frozen proxy's silence would keep its peer's model going.
     if isinstance(reply, str) and not reply and chat.manager is None and await refuse_if_frozen(style, turn):
         raise Refused(turn.refusal)

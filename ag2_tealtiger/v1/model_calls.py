@@ -11,8 +11,6 @@ from ag2.events import (
     DrainedModelRequest,
     Input,
     ModelMessage,
-    ModelMessageChunk,
-    ModelReasoning,
     ModelRequest,
     ModelResponse,
     TextInput,
@@ -26,6 +24,7 @@ from ag2.utils import MODEL_CONFIG_CONTEXT_DEPENDENCY_KEY as CONFIG_KEY
 
 from ag2_tealtiger.billing import RequestRefused
 from ag2_tealtiger.v1 import acp, hosted
+from ag2_tealtiger.v1.chunks import Chunks
 from ag2_tealtiger.v1.hidden_calls import Request, charged, model_behind
 from ag2_tealtiger.v1.messages import judge_outgoing, remember_reply, under_present_policies
 from ag2_tealtiger.v1.offers import screened
@@ -90,30 +89,26 @@ class ModelCallMiddleware(TurnMiddleware):
         if turn.policies_changed:  # while the call waited, so the request must be made up again
             await turn.guard.a_settle(call, None, "cancelled")
             return await self._call(bound, events, context)
-        try:
-            send = partial(model.client, live.events, context, **options)
-            send = partial(hosted.recording_silent_uses, turn, model, tools, send)
-            if is_acp:
-                send = partial(acp.prompt, turn, model, events, live.events, context, **options)
-            elif type(model.client).__module__.startswith("ag2.a2a."):
-                with stamped_request(turn.guard, live.events, context):
-                    return await self._ask(call, send, context)
-            return await self._ask(call, send, context)
-        except RequestRefused as refused:
-            return await self._refuse(refused.decision, context)
+        send = partial(model.client, live.events, context, **options)
+        send = partial(hosted.recording_silent_uses, turn, model, tools, send)
+        if is_acp:
+            send = partial(acp.prompt, turn, model, events, live.events, context, **options)
+        elif type(model.client).__module__.startswith("ag2.a2a."):
+            with stamped_request(turn.guard, live.events, context):
+                return await self._ask(call, send, context)
+        return await self._ask(call, send, context)
 
     async def _ask(self, call: Decision, request: Request, context: Context) -> ModelResponse:
-        turn = self._turn
-        held = _HeldReply(turn)
-        turn.hold_back = held.takes
+        turn, chunks = self._turn, Chunks(self._turn, context)
         try:
-            response = self._with_sound_calls(await charged(turn, call, request))
-        finally:
-            turn.hold_back = None
+            with chunks.governed():
+                response = self._with_sound_calls(await charged(turn, call, request))
+        except RequestRefused as refused:
+            await chunks.finish("", denial := self._denial(refused.decision))
+            return ModelResponse(ModelMessage(denial))
         said = response.content or ""
         judged = said and await judge_outgoing(turn, said, is_new=True)
-        for event in held.released(said, judged):
-            await context.send(event)
+        await chunks.finish(said, judged)
         return response if judged == said else changed(response, message=ModelMessage(judged))
 
     async def _resume(self, resumed: Resumed, context: Context) -> ModelResponse | None:
@@ -130,10 +125,13 @@ class ModelCallMiddleware(TurnMiddleware):
         return self._refused_rounds >= MAX_REFUSED_ROUNDS
 
     async def _refuse(self, refusal: Decision, context: Context, denial: str = "") -> ModelResponse:
+        return await _say(self._denial(refusal, denial), context)
+
+    def _denial(self, refusal: Decision, denial: str = "") -> str:
         denial = self._turn.as_reply(denial or refusal.denial)
         self._turn.refusal, self._turn.proposed = refusal, {}
         remember_reply(self._turn, denial)
-        return await _say(denial, context)
+        return denial
 
     async def _announce(self, notices: list[str], context: Context) -> list[BaseEvent]:
         if not notices:
@@ -157,37 +155,6 @@ class ModelCallMiddleware(TurnMiddleware):
             except (ValueError, RecursionError):
                 turn.malformed[call.id], call.arguments = call.arguments, "{}"
         return response
-
-
-class _HeldReply:
-    """Keeps what a model publishes from the stream until its reply has been judged."""
-
-    def __init__(self, turn: Turn) -> None:
-        self._turn = turn
-        self._events: list[BaseEvent] = []
-        self._with_chunks = False
-
-    def takes(self, event: BaseEvent) -> bool:
-        turn = self._turn
-        if turn.enforcing and not self._with_chunks:  # asked each time, since the policies can change
-            self._with_chunks = any(turn.guard.engine.may_withhold("message", name) for name in turn.names)
-        # xAI keeps its own copy of the reply in the history.
-        is_whole = isinstance(event, ModelMessage) or getattr(event, "__replay_role__", None) == "turn"
-        if is_whole or (self._with_chunks and type(event) in (ModelMessageChunk, ModelReasoning)):
-            self._events.append(event)
-            return True
-        return False
-
-    def released(self, said: str, judged: str) -> list[BaseEvent]:
-        chunks = [event.content for event in self._events if isinstance(event, ModelMessageChunk)]
-        messages = [event.content for event in self._events if isinstance(event, ModelMessage)]
-        # A provider may publish more than it puts in the response, and only the response was judged.
-        has_more = self._with_chunks and not all(text in said for text in ["".join(chunks), *messages])
-        if judged == said and not has_more:
-            return self._events
-        if not judged:
-            return []
-        return [ModelMessageChunk(judged), ModelMessage(judged)] if chunks else [ModelMessage(judged)]
 
 
 def _follows_person(turn: Turn, events: list[BaseEvent]) -> bool:

@@ -46,8 +46,11 @@ async def judge_opening(turn: Turn, event: BaseEvent) -> BaseEvent:
 
 
 async def send_judged(turn: Turn, send: Send, event: BaseEvent, context: Context) -> None:
-    if turn.hold_back is not None and turn.hold_back(event):
-        return
+    for each in await turn.instead_of(event, context) if turn.instead_of else (event,):
+        await _send_judged(turn, send, each, context)
+
+
+async def _send_judged(turn: Turn, send: Send, event: BaseEvent, context: Context) -> None:
     if isinstance(event, ModelRequest):
         event = changed(event, parts=await _judge_input(turn, event.parts))
     elif isinstance(event, HumanMessage):

@@ -1,6 +1,6 @@
 """One governed turn: who acts in it, for whom, and what the parts of the adapter need to tell each other."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from ag2.middleware import BaseMiddleware
 from msgspec.structs import replace
 
 from ag2_tealtiger.names import valid_name
-from ag2_tealtiger.serving import served_conversation, served_prompts
+from ag2_tealtiger.serving import served_conversation, served_prompts, server_sends_reply
 from ag2_tealtiger.v1.memory import Memory, Transcript, memory_of, transcript_of
 from ag2_tealtiger.v1.network.member import ChannelMember, join_channel
 from ag2_tealtiger.v1.standing import keep_resumed
@@ -63,14 +63,15 @@ class Turn:
     """Input that was judged before it reached the stream."""
     said: set[str] = field(default_factory=set)
     """Replies that have been judged in this turn, or that the guard wrote."""
-    hold_back: Callable[[BaseEvent], bool] | None = None
-    """Set during a model call. It tells whether it keeps an event from the stream."""
+    instead_of: Callable[[BaseEvent, Context], Awaitable[list[BaseEvent]]] | None = None
+    """Set during a model call. It gives what may be sent now in an event's place."""
     refusal: Decision | None = None
     """What stopped the model call, if anything."""
     unjudged: Decision | None = None
     """The refusal of a part of the history, which lasts only as long as an outage."""
     client_prompts: Sequence[str] = ()
     """The parts of the system prompt that a server's client wrote."""
+    server_sends_reply: bool = False
     hosted_as: str | None = None
     """The name for all that the model runs itself, if the names in its events are free text."""
     unwrapped_tools: Sequence[str] = ()
@@ -159,7 +160,7 @@ async def start_turn(
     guard, stream_id = middleware.guard, valid_name(str(context.stream.id))
     actor = guard.actor(valid_name(agent.name), scope, served_conversation() or stream_id)
     turn = Turn(guard, actor, middleware, scope, stream_id, agent.config, run=Run(guard))
-    turn.client_prompts = served_prompts()
+    turn.client_prompts, turn.server_sends_reply = served_prompts(), server_sends_reply()
     turn.channel = await join_channel(guard, actor, context)
     if claim := resuming.get():
         resuming.set(None)  # The turns that this one starts are not resumed.

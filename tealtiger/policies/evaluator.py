@@ -74,8 +74,12 @@ class Evaluator:
         """The limits that `evaluate` would list, without judging the action."""
         return self._plan(action.kind, action.actor.agent, action.tool, action.plumbing).limits
 
+    def scanner_for(self, categories: frozenset[str]) -> Scanner:
+        """For built-in categories and those that the policies define."""
+        return self._scanner(categories)
+
     def may_withhold(self, kind: Kind, agent: str, tool: str | None = None) -> bool:
-        """Could a policy deny, refer or redact such an action? If not, it may be streamed."""
+        """Could a policy deny, refer or redact such an action?"""
         return any(policy.action != "flag" for policy in self._plan(kind, agent, tool).policies)
 
     def permits_name(self, agent: str, tool: str) -> bool:

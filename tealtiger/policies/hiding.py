@@ -1,7 +1,7 @@
 """What the policies that redact or tokenize ask of one kind of action, by one agent with one tool."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -88,15 +88,21 @@ class Hiding:
 def replace_findings(
     scanner: Scanner, policies: Sequence[ContentPolicy], payload: Any, replace: Replace = redacted
 ) -> Any:
-    """Policies that allow the same values share one scan."""
+    for sought, each in scans_for(policies, replace):
+        payload = scanner.redact(payload, sought, each)
+    return payload
+
+
+def scans_for(
+    policies: Sequence[ContentPolicy], replace: Replace
+) -> Iterator[tuple[frozenset[str], Replace]]:
+    """The categories of each scan, and its `replace`. Policies that allow the same values share one."""
     groups: dict[tuple[str, ...], list[ContentPolicy]] = {}
     for policy in sorted(policies, key=lambda policy: policy.allow):
         groups.setdefault(policy.allow, []).append(policy)
     for allow, group in groups.items():
-        if sought := {name for policy in group for name in policy.sought}:
-            each = partial(_unless_allowed, group[0], replace) if allow else replace
-            payload = scanner.redact(payload, sought, each)
-    return payload
+        if sought := frozenset(name for policy in group for name in policy.sought):
+            yield sought, partial(_unless_allowed, group[0], replace) if allow else replace
 
 
 def found_by(policy: ContentPolicy, scanner: Scanner, payload: Any, findings: Iterable[str]) -> set[str]:

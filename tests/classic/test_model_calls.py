@@ -210,7 +210,7 @@ def test_a_guardrail_that_cannot_be_paid_for_trips(lab):
 
 @needs_openai
 @pytest.mark.parametrize(("mode", "streams"), [("ENFORCE", False), ("MONITOR", True)])
-def test_chunks_are_not_streamed_when_the_message_may_be_withheld(lab, mode, streams):
+def test_a_finding_is_streamed_only_outside_enforce(lab, mode, streams):
     assistant = lab.agent("assistant", [f"it is {SSN}"], settings={"stream": True})
     guard = attached(assistant, NO_SSN, mode=mode)
     events = list(assistant.run(message="go", max_turns=1).events)

@@ -149,10 +149,10 @@ def test_a_group_skips_a_speaker_from_its_next_choice(lab, lenient):
     assert group.select_speaker(ann) is cyd
 
 
-def test_streaming_and_provider_tools_follow_a_change(lab, lenient):
+def test_provider_tools_follow_a_change(lab, lenient):
     lab.server = None
-    guard, tighten = lenient(NO_SSN, ONLY_LOOKUP)
-    assistant = lab.agent("assistant", settings={"stream": True})
+    guard, tighten = lenient(ONLY_LOOKUP)
+    assistant = lab.agent("assistant")
     guard.attach(assistant)
 
     def ask(**settings):
@@ -161,8 +161,6 @@ def test_streaming_and_provider_tools_follow_a_change(lab, lenient):
     assert ask(web_search_options={}) == "done"
     tighten()
     assert "TOOL_NOT_ALLOWED" in ask(web_search_options={})
-    ask()
-    assert [request.get("stream") for request in lab.requests()] == [True, None]
 
 
 def test_guards_that_were_alike_both_judge_once_one_changes(lab):

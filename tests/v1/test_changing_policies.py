@@ -81,7 +81,7 @@ async def test_chunks_are_held_back_from_the_moment_of_the_change(desk, lax):
             return ModelResponse(ModelMessage(f"It is {SSN}"))
 
     reply = await desk.agent(guard=guard, config=Streaming()).ask("go", stream=stream)
-    assert chunks == ["It is ", reply.body] and "PII_DETECTED" in reply.body
+    assert chunks == ["It is ", "\n\n", reply.body] and "PII_DETECTED" in reply.body
 
 
 async def test_a_provider_side_tool_is_offered_and_recorded_by_the_present_engine(desk):

@@ -2,7 +2,6 @@ import pytest
 from ag2 import Context, MemoryStream, ToolResult
 from ag2.compact import CompactionSummary
 from ag2.events import (
-    BaseEvent,
     BinaryInput,
     ModelMessage,
     ModelMessageChunk,
@@ -20,7 +19,7 @@ from ag2.middleware import BaseMiddleware
 from ag2_tealtiger.testing import Call
 from ag2_tealtiger.v1 import memory
 from tests.support.core import SSN, guard_with
-from tests.v1.support import DENIAL, NO_PII, NO_WIPE, entries, history_of, said
+from tests.v1.support import DENIAL, NO_PII, entries, history_of, said
 
 SECRET = f"my number is {SSN}"
 REDACTED = "my number is [REDACTED:ssn]"
@@ -232,18 +231,6 @@ async def test_a_history_that_is_replaced_between_turns_is_judged(desk):
     await reply.history.replace([ModelRequest([TextInput(SECRET)]), *events[1:]])
     await reply.ask("three")
     assert SSN not in desk.sent
-
-
-@pytest.mark.parametrize(("policy", "is_held"), [(NO_PII, True), (NO_WIPE, False)])
-async def test_chunks_wait_for_the_verdict_only_when_a_policy_could_withhold_them(desk, policy, is_held):
-    guard, stream, arrivals = guard_with(policy), MemoryStream(), []
-
-    async def on_chunk(event: BaseEvent):
-        arrivals.append((event.content, len(entries(guard, "message")) == 2))
-
-    stream.where(ModelMessageChunk).subscribe(on_chunk)
-    await desk.agent(guard=guard, config=desk.config(["hello you"], streaming=True)).ask("go", stream=stream)
-    assert arrivals == [("hello", is_held), (" you", is_held)]
 
 
 @pytest.mark.parametrize("limit", ["MAX_CONVERSATIONS", "MAX_VERDICTS"])

@@ -70,20 +70,25 @@ class Hider:
         """Hides each known value, although no rule finds it here."""
         finders = [self._stored.recurring, Recurring(written_forms(self._changed.values()))]
 
-        def placeholder_for(found: Occurrence) -> str | None:
-            return self.placeholder(found.category, (), self._spelling(found))
-
         def hidden(leaf: str) -> str:
             spans = [each for finder in finders for each in finder.find(leaf)]
             spans = [each for each in spans if wanted(self._get(self._id_of(each[2])))]
-            offsets, previous = {0: 0}, 0
-            for edge in sorted({edge for span in spans for edge in span[:2]}):
-                offsets[edge], previous = offsets[previous] + len(leaf[previous:edge].encode()), edge
-            # Each value stands in for its category.
-            pieces = [(value, offsets[start], offsets[end]) for start, end, value in spans]
-            return replaced(leaf.encode(), pieces, placeholder_for) if pieces else leaf
+            return self.spans(leaf, spans, 0, len(leaf)) if spans else leaf
 
         return rewritten(payload, hidden) if self._stored.by_id or self._changed else payload
+
+    def spans(self, text: str, spans: list[tuple[int, int, str]], low: int, high: int) -> str:
+        """`text[low:high]` with placeholders for known values, each given with its start and end."""
+
+        def placeholder_for(found: Occurrence) -> str | None:
+            return self.placeholder(found.category, (), self._spelling(found))
+
+        offsets, previous = {0: 0}, 0
+        for edge in sorted({low, high, *(edge for span in spans for edge in span[:2])}):
+            offsets[edge], previous = offsets[previous] + len(text[previous:edge].encode()), edge
+        # Each value stands in for its category.
+        pieces = [(value, offsets[start], offsets[end]) for start, end, value in spans]
+        return replaced(text.encode(), pieces, placeholder_for, offsets[low], offsets[high])
 
     def knows(self, value: str) -> bool:
         return bool(self._id_of(value))

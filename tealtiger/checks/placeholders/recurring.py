@@ -3,14 +3,18 @@
 import html
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from urllib.parse import quote, quote_plus
 
 from tealtiger.detect.placeholders import ANY_HIDDEN
+from tealtiger.detect.rule import LOOKAHEAD
 
 # Scripts that put no space between words are left out, so each of their characters can start a value.
 _LETTER = "[0-9A-Za-z\u00c0-\u024f\u0370-\u052f]"
 _PIECE = re.compile(rf"{ANY_HIDDEN}|\\[nrt]|%[0-9A-F]{{2}}|{_LETTER}+|\S")
+_UNFINISHED_PIECE = re.compile(rf"(?:\[[\w:]{{0,73}}|\\|%[0-9A-F]?|{_LETTER}+)\Z")
 _INSIDE_A_WORD = re.compile(rf"(?<={_LETTER}){_LETTER}")
 
 
@@ -41,6 +45,27 @@ class Recurring:
                 is_whole = start >= reached and end <= len(text) and not _INSIDE_A_WORD.match(text, end)
                 if is_whole and (value := self._written_as(text[start:end])):
                     yield start, (reached := end), value
+
+    def settled(self, text: str) -> int:
+        """For the start of a longer text: the place before which more cannot change what is found."""
+        starts = (piece.start() for piece in _PIECE.finditer(text))
+        cut = next((start for start in starts if self._may_go_on(text, start)), len(text))
+        # A replacement depends on the text just after its value.
+        unsettled = (start for start, end, _ in self.find(text) if end > min(cut, len(text) - LOOKAHEAD))
+        return min(cut, next(unsettled, cut))
+
+    def _may_go_on(self, text: str, start: int) -> bool:
+        if _UNFINISHED_PIECE.match(text, start):
+            return True
+        forms, longest = self._lowered
+        if len(text) - start > longest:
+            return False
+        place = bisect_left(forms, rest := text[start:].casefold())
+        return place < len(forms) and forms[place].startswith(rest)
+
+    @cached_property
+    def _lowered(self) -> tuple[list[str], int]:
+        return sorted(form.casefold() for form in self._values), max(map(len, self._values), default=0)
 
     def _written_as(self, text: str) -> str | None:
         value = self._values.get(text) or self._values.get(text.lower())

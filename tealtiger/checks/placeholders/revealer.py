@@ -29,11 +29,12 @@ class Revealer:
         self.met_unknown = False
         """Something looks like a placeholder, and stands for nothing in this conversation."""
 
-    def reveal(self, payload: Any) -> Any:
-        return rewritten(payload, lambda text: edited(text, self._edits_in(text)))
+    def reveal(self, payload: Any, preceding: str = "") -> Any:
+        """`preceding` is for a part of a stream: the text before it, as that was revealed."""
+        return rewritten(payload, lambda text: edited(text, self._edits_in(text, preceding)))
 
-    def _edits_in(self, text: str) -> Iterator[Edit]:
-        before, position = context_of(""), 0
+    def _edits_in(self, text: str, preceding: str) -> Iterator[Edit]:
+        before, position = context_of(preceding), 0
         for found in self._written.finditer(text):
             if (hidden := self._meant_by(found)) is None:
                 continue
