@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 
 import pytest
 
+from ag2_tealtiger.billing import RequestRefused
 from tealtiger import Policy, TealEngine
 from tealtiger.detect import DEFAULT_PII_CATEGORIES, SECRET_CATEGORIES, Scanner, register_detector
 from tealtiger.payload import MAX_BYTES
@@ -165,6 +166,17 @@ def test_a_reply_that_is_refused_at_its_end_is_followed_by_the_denial(through, t
     assert PROSE.startswith(before_denial(seen)) and trouble in seen.reply
     if not frozen:
         (tmp_path / "away").rename(store)
+
+
+def test_a_request_that_is_refused_after_its_chunks_ends_with_the_denial(through):
+    """As when a budget's cap cuts the tool call that follows some text."""
+    guard = guard_with(redacting(PII), {"type": "tool_blocklist", "blocked": ["wipe"]})
+
+    def refuse():
+        raise RequestRefused(guard.check_tool("clerk", "wipe"))
+
+    seen = through(guard, [*cut(f"{PROSE}Yours is {SSN[:-1]}"), refuse])
+    assert f"{PROSE}Yours is ".startswith(before_denial(seen))
 
 
 def test_a_text_past_the_size_limit_is_denied(through):
