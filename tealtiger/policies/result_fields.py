@@ -12,7 +12,10 @@ from tealtiger.payload import MAX_DEPTH, text_of
 from tealtiger.policies.arguments import steps_of
 
 # Classic keeps a result as Python prints it, so single quotes count too.
-_TOKEN = re.compile(r"""("(?:[^"\\]|\\.)*+"|'(?:[^'\\\n]|\\.)*+')(\s*+:)?|[{}]|-?\d[\d.eE+-]*+""", re.DOTALL)
+# A string need not be closed, since a result may have been cut short.
+_TOKEN = re.compile(
+    r"""(?s)(?:"((?:[^"\\]|\\.)*+)"?|'((?:[^'\\\n]|\\.)*+)'?)(\s*+:)?|[{}]|-?\d[\d.eE+-]*+"""
+)
 _OBJECT = re.compile(r"""\{\s*+["']""")
 _CHARACTER = re.compile(r"(?is)\\ud[89ab]..\\u....|\\u....|\\.|.")
 _ESCAPE = re.compile(r"\\.|\"", re.DOTALL)
@@ -67,26 +70,25 @@ class Fields:
                     if not levels:
                         position = token.end()
                         break
-                elif token[2]:
+                elif token[3]:
                     within = levels[-1] if len(levels) < MAX_DEPTH else levels[MAX_DEPTH - 1]
-                    keys = f"{within}{_decoded(token[1])[:256].casefold()}\0"
+                    keys = f"{within}{_decoded(token[1] or token[2] or '')[:256].casefold()}\0"
                 else:
                     yield from self._in_token(token, keys)
 
     def _in_token(self, token: re.Match[str], keys: str) -> Iterator[FieldValue]:
-        leaf, (start, end), field = token.string, token.span(), self._naming(keys)
-        if token[1] is None:
-            yield from [FieldValue(field, token[0], leaf, start, end, '"')] if field else ()
-        elif field and (value := _decoded(token[1])).strip():
-            yield FieldValue(field, value, leaf, start + 1, end - 1)
-        elif "{" in token[1] and (text := _decoded(token[1])):  # JSON text within JSON text
-            written = (each.start() for each in _CHARACTER.finditer(leaf, start + 1, end))
-            places = list(range(start + 1, end) if len(text) == end - start - 2 else written)
+        group = token.lastindex or 0
+        leaf, (start, end), text = token.string, token.span(group), _decoded(token[group])
+        if not text.strip():
+            return
+        if field := self._naming(keys):
+            yield FieldValue(field, text, leaf, start, end, "" if group else '"')
+        elif "{" in text:  # JSON text within JSON text
+            written = (each.start() for each in _CHARACTER.finditer(leaf, start, end))
+            places = [*(range(start, end) if len(text) == end - start else written), end]
             for found in self._in_text(text, keys):
-                quote = json.dumps(found.quote)[1:-1] if leaf[start] == '"' else found.quote
-                yield FieldValue(
-                    found.field, found.value, leaf, places[found.start], places[found.end], quote
-                )
+                quote = json.dumps(found.quote)[1:-1] if group == 1 else found.quote
+                yield FieldValue(found.field, found.value, leaf, places[found.start], places[found.end], quote)
 
 
 def _pattern(path: str) -> str:
@@ -94,8 +96,7 @@ def _pattern(path: str) -> str:
     return "\0" + "".join("(?:[^\0]*\0)?" if step == "*" else f"{re.escape(step)}\0" for step in steps)
 
 
-def _decoded(literal: str) -> str:
-    inside = literal[1:-1]
+def _decoded(inside: str) -> str:
     if "\\" in inside:
         as_json = _ESCAPE.sub(lambda found: {"\\'": "'", '"': '\\"'}.get(found[0], found[0]), inside)
         with suppress(msgspec.DecodeError):

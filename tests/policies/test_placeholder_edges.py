@@ -194,3 +194,8 @@ async def test_an_entry_of_the_context_is_redacted_and_loses_known_values(desk):
     await mutate(state, "add", ctx={"agent_id": "clerk"}, source="user", content=f"{EMAIL} lives at {STREET}")
     await desk(guard, model, *Shop().tools).ask("Go.")
     assert "[REDACTED:email] lives at [STREET_" in str(model.requests[1])
+
+
+def test_a_field_is_hidden_in_json_that_was_cut_short():
+    hidden = read(guard_with(SUPPORT), '{"name": "Ana Sil' + '\\"' * 100_000).payload
+    assert re.fullmatch(r'\{"name": "\[NAME_\w+\]', hidden)
