@@ -18,13 +18,16 @@ from ag2_tealtiger.classic.chats import (
     history_of,
     name_of,
 )
+from ag2_tealtiger.classic.lookup import proposal_of
 from ag2_tealtiger.classic.messages import (
     Message,
+    calls_with_ids,
     field_of,
     is_result,
     parts_of,
     text_in,
     tool_answered,
+    with_arguments,
 )
 from ag2_tealtiger.names import valid_name
 from tealtiger.scope import current_scope, inside
@@ -165,6 +168,10 @@ async def check_history(style: CallStyle, chat: Chat, owner: Agent, history: lis
         if is_new or field_of(message, "context") or not all(map(verdicts.is_known, map(text_in, parts))):
             reader = Reader(style, chat, author_in(chat, message, owner, peer), history, index, is_new)
             history[index] = await reader.checked(message)
+        # The last message's calls have yet to run.
+        if index < len(history) - 1 and any(guard.policy_set.tokenizes for guard in verdicts.guards):
+            reader = Reader(style, chat, author_in(chat, message, owner, peer), history, index)
+            history[index] = await reader.with_calls_checked(history[index])
         checked.append(history[index])
 
 
@@ -204,6 +211,15 @@ class Reader(Struct):
         if not is_result(message):
             return await self._part(message)
         return message if responses else await self._result(message)
+
+    async def with_calls_checked(self, message: Any) -> Any:
+        """Calls that were supplied may hold real values. They are over, so nobody is asked about them."""
+        for position, (call, call_id) in enumerate(calls_with_ids(message)):
+            if isinstance(given := call.get("arguments"), str) and proposal_of(call, call_id) is None:
+                self.chat.verdicts.keep(given, "approved")
+                if (text := await self._part(given)) != given:
+                    message = with_arguments(message, position, text if text.lstrip()[:1] == "{" else "{}")
+        return message
 
     async def _result(self, result: Message) -> Any:
         return await self._part(result, tool_answered(result, self.history, self.position))

@@ -1,6 +1,7 @@
 """Reads AG2's messages, whose content may be text, a list of parts, or anything else."""
 
 import json
+from copy import deepcopy
 from typing import Any
 
 Message = dict[str, Any]
@@ -48,6 +49,12 @@ def calls_with_ids(message: object) -> list[tuple[Message, str | None]]:
 
 def calls_in(message: object) -> list[Message]:
     return [call for call, _ in calls_with_ids(message)]
+
+
+def with_arguments(message: Message, position: int, text: str) -> Message:
+    message = deepcopy(message)
+    calls_in(message)[position]["arguments"] = text
+    return message
 
 
 def tool_answered(result: Message, history: list[Message], position: int) -> str:

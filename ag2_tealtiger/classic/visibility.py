@@ -4,7 +4,6 @@ A call travels as a message before it is judged, and the PII and secrets that st
 TealState also limits what a model receives.
 """
 
-from copy import deepcopy
 from typing import Any
 
 from ag2_tealtiger.classic import arguments
@@ -19,6 +18,7 @@ from ag2_tealtiger.classic.messages import (
     is_result,
     text_in,
     tool_answered,
+    with_arguments,
 )
 from ag2_tealtiger.patching import Original
 from tealtiger.actions import GovernanceMode
@@ -36,7 +36,7 @@ def show(original: Original, agent: Agent, message: Any, sender: Agent, *rest: A
             for guard in _enforcing(chat):
                 text = guard.engine.scrub(text)
             if text != given and _is_private(chat, sender, call):
-                message = _with_arguments(message, position, text)
+                message = with_arguments(message, position, text)
     original(message, sender, *rest, **options)
 
 
@@ -76,7 +76,7 @@ def _without_private_calls(reader: Agent, chat: Chat, message: Message) -> Messa
             author = proposal.agent if proposal else chat.named(message.get("name")) or "user"
             private_to[key] = author if _is_private(chat, author, call) else None
         if private_to[key] not in (None, reader):
-            message = _with_arguments(message, position, "{}")
+            message = with_arguments(message, position, "{}")
     return message
 
 
@@ -92,12 +92,6 @@ def _is_private(chat: Chat, author: Agent | str, call: Message) -> bool:
 
 def _enforcing(chat: Chat) -> list[Governor]:
     return [guard for guard in chat.guards if guard.mode is GovernanceMode.ENFORCE]
-
-
-def _with_arguments(message: Message, position: int, text: str) -> Message:
-    message = deepcopy(message)
-    calls_in(message)[position]["arguments"] = text
-    return message
 
 
 def _within_limits(

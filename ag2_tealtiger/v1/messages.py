@@ -13,6 +13,7 @@ from ag2.events import (
     ModelRequest,
     ModelResponse,
     TextInput,
+    ToolCallEvent,
     ToolNotFoundEvent,
     ToolResultEvent,
     ToolResultsEvent,
@@ -111,6 +112,10 @@ async def judge_event(turn: Turn, event: Event) -> Event:
         event, (BuiltinToolResultEvent, ToolNotFoundEvent)
     ):
         return cast(Event, await judge_result(turn, event))
+    if isinstance(event, ModelResponse) and event.tool_calls.calls and turn.guard.policy_set.tokenizes:
+        calls = [await _judge_past_call(turn, call) for call in event.tool_calls.calls]
+        if not starts_with(calls, event.tool_calls.calls):
+            event = changed(event, tool_calls=changed(event.tool_calls, calls=calls))
     if isinstance(event, ModelResponse) and event.message is not None:
         return changed(event, message=await judge_event(turn, event.message))
     if isinstance(event, ModelMessage) and event.content and not _was_judged_in_channel(turn, event.content):
@@ -118,6 +123,15 @@ async def judge_event(turn: Turn, event: Event) -> Event:
     if isinstance(event, CompactionSummary) and turn.channel is None:
         return changed(event, summary=await judge_outgoing(turn, event.summary, is_new=False))
     return event
+
+
+async def _judge_past_call(turn: Turn, call: ToolCallEvent) -> ToolCallEvent:
+    """One that was supplied, or that a client ran, may hold real values. It is over, so nobody is asked."""
+    action, given = turn.action("message", approved=True), call.arguments
+    text = text_in((await _judge(turn, action, [TextInput(given)], False, call.id))[0]) if given else given
+    if text == given:
+        return call
+    return changed(call, arguments=text if text.lstrip().startswith("{") else "{}", serialized_arguments=None)
 
 
 def _was_judged_in_channel(turn: Turn, text: str) -> bool:
@@ -150,7 +164,9 @@ async def _judge(
     # An approval is used once, so the same words are referred again when they are said again.
     for standing, run in [(None, parts)] if is_new else _by_standing(turn, parts, call_id):
         if standing != "ours":
-            asked = replace(action, payload=payload_of(run), approved=standing == "approved")
+            asked = replace(
+                action, payload=payload_of(run), approved=action.approved or standing == "approved"
+            )
             decision = await turn.guard.a_decide(asked)
             run = sendable(going_on(run, decision), enforcing=turn.enforcing)
             keep_decided(turn.guard, turn.actor, decision, map(text_in, run), call_id)

@@ -11,12 +11,13 @@ from types import FunctionType
 from typing import Any
 
 from ag2 import Context
-from ag2.events import ToolCallEvent, ToolResultEvent
+from ag2.events import TextInput, ToolCallEvent, ToolResultEvent
 from ag2.middleware import ToolExecution, ToolMiddleware, ToolResultType
 
 from ag2_tealtiger.patching import Original
 from ag2_tealtiger.v1.iterators import read_and_renewed, with_iterators_named
 from ag2_tealtiger.v1.memory import starts_with
+from ag2_tealtiger.v1.messages import remember
 from ag2_tealtiger.v1.parts import going_on, payload_of, sendable, text_in, with_notice, with_parts
 from ag2_tealtiger.v1.standing import keep_decided
 from ag2_tealtiger.v1.tools import ToolProfile, profile_of
@@ -37,6 +38,8 @@ class ToolCallMiddleware(TurnMiddleware):
             return await self._inside_own_middleware(layer[0], layer[1], event, context)
         turn, profile = self._turn, profile_of(call_next)
         guard, name, call_id = turn.guard, event.__dict__["name"], event.__dict__["id"]
+        if guard.policy_set.tokenizes:  # so that it is not judged again as history
+            remember(turn, [TextInput(event.arguments)], call_id)
         if call_id in turn.malformed:
             event = _with_arguments(event, turn.malformed[call_id], None)
         proposed = event.__dict__.get("_serialized_arguments") or _parse(event)

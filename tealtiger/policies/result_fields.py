@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,9 +14,7 @@ from tealtiger.policies.arguments import steps_of
 
 # Classic keeps a result as Python prints it, so single quotes count too.
 # A string need not be closed, since a result may have been cut short.
-_TOKEN = re.compile(
-    r"""(?s)(?:"((?:[^"\\]|\\.)*+)"?|'((?:[^'\\\n]|\\.)*+)'?)(\s*+:)?|[{}]|-?\d[\d.eE+-]*+"""
-)
+_TOKEN = re.compile(r"""(?s)(?:"((?:[^"\\]|\\.)*+)"?|'((?:[^'\\\n]|\\.)*+)'?)(\s*+:)?|[{}]|-?\d[\d.eE+-]*+""")
 _OBJECT = re.compile(r"""\{\s*+["']""")
 _CHARACTER = re.compile(r"(?is)\\ud[89ab]..\\u....|\\u....|\\.|.")
 _ESCAPE = re.compile(r"\\.|\"", re.DOTALL)
@@ -37,11 +36,12 @@ class Fields:
 
     def __init__(self, paths: Sequence[str]) -> None:
         self._patterns = {path: re.compile(_pattern(path)) for path in paths}
+        self._naming = lru_cache(maxsize=256)(self._find_naming)
 
     def values_in(self, encoded: bytes) -> Iterator[FieldValue]:
         return self._in_data(msgspec.json.decode(encoded), "\0") if self._patterns else iter(())
 
-    def _naming(self, keys: str) -> str | None:
+    def _find_naming(self, keys: str) -> str | None:
         return next((path for path, pattern in self._patterns.items() if pattern.search(keys)), None)
 
     def _in_data(self, data: Any, keys: str) -> Iterator[FieldValue]:
@@ -88,7 +88,9 @@ class Fields:
             places = [*(range(start, end) if len(text) == end - start else written), end]
             for found in self._in_text(text, keys):
                 quote = json.dumps(found.quote)[1:-1] if group == 1 else found.quote
-                yield FieldValue(found.field, found.value, leaf, places[found.start], places[found.end], quote)
+                yield FieldValue(
+                    found.field, found.value, leaf, places[found.start], places[found.end], quote
+                )
 
 
 def _pattern(path: str) -> str:

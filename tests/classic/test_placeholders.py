@@ -59,13 +59,21 @@ def test_a_nested_chat_shares_the_placeholders_of_the_chat_around_it():
 
 
 def test_a_supplied_history_gets_the_placeholders_of_each_conversation():
-    guard, clerk = guard_with(SUPPORT), agent("clerk", steps(*[lambda request: str(request["messages"])] * 2))
+    model = steps(*[lambda request: str(request["messages"])] * 2)
+    guard, clerk = guard_with(SUPPORT), agent("clerk", model)
     guard.attach(clerk)
     for user in "u-17", "u-18":
-        history = [{"role": "user", "content": f"I am {EMAIL}"}, {"role": "user", "content": "Who am I?"}]
+        call = {"name": "send_email", "arguments": f'{{"to": "{EMAIL}"}}'}
+        history = [
+            {"role": "user", "content": f"I am {EMAIL}"},
+            {"role": "assistant", "tool_calls": [{"id": "1", "type": "function", "function": call}]},
+            {"role": "tool", "tool_call_id": "1", "content": "Sent."},
+            {"role": "user", "content": "Who am I?"},
+        ]
         with guard.scope(conversation="ticket", labels={"user": user}):
             reply = clerk.generate_reply(history)
-            assert EMAIL not in reply and EMAIL in guard.reveal(reply)
+            assert guard.reveal(reply).count(EMAIL) == 2
+    assert_unseen(model, EMAIL)
 
 
 def test_code_whose_output_is_withheld_has_not_failed(tmp_path):

@@ -18,7 +18,16 @@ from tealtiger.store.expiry import sweep_all
 from tealtiger.store.tables import DAY_MS
 from tests.faults.outages import missing_file
 from tests.policies.support import EMAIL, SSN, TOKEN
-from tests.policies.test_placeholders import CUSTOMER, STREET, SUPPORT, TICKET, Shop, placeholder, steps
+from tests.policies.test_placeholders import (
+    CUSTOMER,
+    REVIEW,
+    STREET,
+    SUPPORT,
+    TICKET,
+    Shop,
+    placeholder,
+    steps,
+)
 from tests.state.support import mutate
 from tests.support.core import guard_with, stored_bytes
 
@@ -170,6 +179,13 @@ def test_values_are_erased_once_the_conversation_has_been_idle(tmp_path):
 def test_a_setting_that_could_have_no_effect_is_refused(fields):
     with pytest.raises(PolicyError, match=r"needs action|leaves out"):
         TealEngine([{"type": "pii_block", **fields}])
+
+
+def test_a_call_that_waits_in_place_runs_with_its_reviewers_edit():
+    guard = guard_with(SUPPORT, REVIEW, referral_wait_seconds=30)
+    edit = {"text": "ben@example.net"}
+    guard.on_referral(lambda asked: guard.resolve_refer(asked.decision_id, "ALLOW", by="ana", arguments=edit))
+    assert send(guard, read(guard, EMAIL).payload) == "ben@example.net"
 
 
 def test_nothing_leaks_in_an_outage(tmp_path, caplog):

@@ -40,6 +40,19 @@ async def test_a_stamp_does_not_hold_for_another_envelope(start_chat):
 
 
 @guards
+async def test_a_channels_members_share_its_placeholders(start_chat, agent_guard):
+    chat = await start_chat(guard_with({"type": "pii_block", "action": "tokenize"}))
+    for name in ("ann", "bob"):
+        await chat.join(name, [SSN], guard=agent_guard)
+    await chat.open(guard=agent_guard)
+    with chat.guard.scope(labels={"user": "u-17"}):
+        await chat.round()
+        first, second, _ = await chat.spoken()
+        assert first == second != SSN and chat.guard.reveal(first) == SSN
+    assert SSN not in await chat.everything_seen()
+
+
+@guards
 async def test_a_customer_in_a_channel_reads_the_configured_text(start_chat, agent_guard):
     chat = await start_chat(guard_with({"type": "pii_block"}, denial_text="Sorry."))
     await chat.join("ann", [SSN], guard=agent_guard)
