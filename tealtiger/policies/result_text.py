@@ -9,7 +9,7 @@ from typing import Any
 from tealtiger.policies.arguments import unwrap
 
 MAX_PRINTED = 2**20
-_STRING_OR_OBJECT = r"""("(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')|<[\w.]++: ('\w*+'|\d++)>|<[^<>'"]*+>"""
+_STRING_OR_OBJECT = r"""("(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?)|<[\w.]++: ('\w*+'|\d++)>|<[^<>'"]*+>"""
 
 
 def as_data(value: Any) -> Any:

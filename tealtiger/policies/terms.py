@@ -32,7 +32,7 @@ _TERM = "|".join(
     [
         r"[a-z]++(?=\s)",  # Most terms are plain words, and need not be tried against the rest.
         rf"{_SCHEME}{_AFTER_SCHEME}",
-        rf"{_HOST}(?::\d++)?[/?#]{_REST}",
+        rf"{_LABEL}(?:\.{_LABEL})++(?::\d++)?[/?#]{_REST}",
         rf"[a-z-]{{1,12}}[:=](?=[\w.+-]{{1,64}}@|https?://|{_IBAN_START}[ \w]{{11}})",
         rf"(?P<iban>{_IBAN_START}(?: [a-z0-9]{{4}}){{2,7}}(?: [a-z0-9]{{1,3}})?){_GROUP_END}",
         rf"(?P<digits>(?:\+\d{{1,3}} ?)?(?:\(\d{{1,5}}\) ?)?\d{{1,5}}(?:[ -]\d{{2,8}}){{1,8}}){_GROUP_END}",
@@ -105,7 +105,7 @@ def _terms_in(found: re.Match[str]) -> list[str]:
         is_one_number = sum(map(str.isdecimal, text)) >= 7
         return [re.sub(r"[ ()-]", "", text)] if is_one_number else text.split()
     term = text.rstrip(_TRAILING)
-    if re.fullmatch(rf"[^\W\d]+['\u2019]s|[\d.,]+[{_CURRENCY}]", term):
+    if re.fullmatch(rf"[^/]*[^\W\d]['\u2019]s|[\d.,]+[{_CURRENCY}]", term):
         term = term[:-1].rstrip(_TRAILING)
     return [*filter(None, [_plain(term)]), *text[len(term) :]]
 

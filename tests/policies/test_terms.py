@@ -31,6 +31,7 @@ def passes(wrote, value):
         ("请发给bob@x.com。", "bob@x.com"),
         ("Ask o'brien@x.com", "o'brien@x.com"),
         ("It is Dora's", "Dora"),
+        ("Use bob@x.com's inbox", "bob@x.com"),
         ("Rene\u0301", "Ren\u00e9"),
         (f"Pay {IBAN} now", IBAN.replace(" ", "")),
         (f"Pay IBAN:{IBAN.replace(' ', '')}.", IBAN.lower()),
