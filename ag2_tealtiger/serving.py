@@ -32,6 +32,16 @@ _AGENTS: _Readers = {
     ("ag2.a2ui.dispatch", "stream_turn"): lambda local: local["agent"],
     ("ag2.a2ui.a2a.executor", "_run_one_turn"): lambda local: local["self"]._agent,
 }
+_FOR_AGENTS: _Readers = {
+    ("ag2.a2a.executor", "_run_one_turn"): lambda _: True,
+    ("ag2.mcp.executor", "_run"): lambda _: True,
+    ("autogen.a2a.agent_executor", "execute"): lambda _: True,
+}
+
+
+def caller_may_be_a_model() -> bool:
+    """Whether the server that is calling is one for other agents, and not for a user interface."""
+    return bool(_read(_FOR_AGENTS))
 
 
 def served_agent() -> Any:

@@ -30,6 +30,7 @@ from ag2_tealtiger.classic.messages import (
     with_arguments,
 )
 from ag2_tealtiger.names import valid_name
+from ag2_tealtiger.serving import caller_may_be_a_model
 from tealtiger.scope import current_scope, inside
 
 _PASSING_TROUBLE = {"AGENT_FROZEN", "LABEL_FROZEN", "BACKEND_UNAVAILABLE", "POLICIES_UNAVAILABLE"}
@@ -106,6 +107,8 @@ def _is_from_person(chat: Chat, author: Agent, text: str) -> bool:
 
 def _persons_words(author: Agent, text: str) -> str:
     """Of a message that is taken for a person's, the part that no agent, tool or reply function made."""
+    if caller_may_be_a_model():
+        return ""
     turn = current_turn.get()
     if turn is not None and turn.agent is author:
         # An override of `get_human_input` keeps no record of what was typed.

@@ -30,9 +30,12 @@ from tealtiger.actions import Action, Actor, Decision
 _UNKNOWN: list[Input] = []
 
 
-async def judge_incoming(turn: Turn, parts: list[Input], sender: Actor, *, is_new: bool) -> list[Input]:
+async def judge_incoming(
+    turn: Turn, parts: list[Input], sender: Actor, *, is_new: bool, is_enqueued: bool = False
+) -> list[Input]:
     """A message to the agent, as it may go on. A new one is judged even if its text is known."""
-    words = None
+    # Tools and background children enqueue input too, so nobody knows who wrote that.
+    words = "" if is_enqueued or turn.caller_may_be_a_model else None
     if turn.channel is not None and (origin := turn.channel.origin(*map(text_in, parts))):
         if origin.judged:
             return parts

@@ -75,7 +75,7 @@ async def _judge_input(turn: Turn, parts: list[Input]) -> list[Input]:
     """AG2 puts enqueued input in front of the opening message, and middleware may have added to it."""
     admitted = set(map(id, turn.admitted))
     if fresh := [part for part in parts if id(part) not in admitted]:
-        judged = await messages.judge_incoming(turn, fresh, turn.user, is_new=True)
+        judged = await messages.judge_incoming(turn, fresh, turn.user, is_new=True, is_enqueued=True)
         if judged is not fresh:
             parts = [*judged, *(part for part in parts if id(part) in admitted)]
     messages.remember(turn, parts)

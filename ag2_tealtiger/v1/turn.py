@@ -14,7 +14,12 @@ from ag2.middleware import BaseMiddleware
 from msgspec.structs import replace
 
 from ag2_tealtiger.names import valid_name
-from ag2_tealtiger.serving import served_conversation, served_prompts, server_sends_reply
+from ag2_tealtiger.serving import (
+    caller_may_be_a_model,
+    served_conversation,
+    served_prompts,
+    server_sends_reply,
+)
 from ag2_tealtiger.v1.memory import Memory, Transcript, memory_of, transcript_of
 from ag2_tealtiger.v1.network.member import ChannelMember, join_channel
 from ag2_tealtiger.v1.standing import keep_resumed
@@ -71,6 +76,7 @@ class Turn:
     """The refusal of a part of the history, which lasts only as long as an outage."""
     client_prompts: Sequence[str] = ()
     """The parts of the system prompt that a server's client wrote."""
+    caller_may_be_a_model: bool = False
     server_sends_reply: bool = False
     hosted_as: str | None = None
     """The name for all that the model runs itself, if the names in its events are free text."""
@@ -160,6 +166,7 @@ async def start_turn(
     guard, stream_id = middleware.guard, valid_name(str(context.stream.id))
     actor = guard.actor(valid_name(agent.name), scope, served_conversation() or stream_id)
     turn = Turn(guard, actor, middleware, scope, stream_id, agent.config, run=Run(guard))
+    turn.caller_may_be_a_model = caller_may_be_a_model()
     turn.client_prompts, turn.server_sends_reply = served_prompts(), server_sends_reply()
     turn.channel = await join_channel(guard, actor, context)
     if claim := resuming.get():
