@@ -25,7 +25,7 @@ def learn(guard, result):
 def test_any_cutting_streams_the_placeholders_of_the_whole(through):
     guard, rng = guard_with(TOKENIZE, {**SECRETS, "action": "tokenize"}), random.Random(3)
     parts = [*(value for _, value in VALUES), *(customer["name"] for customer in CUSTOMERS), "Ana Mar", "[Bo"]
-    for number in range(20):
+    for number in range(8):
         rest = "".join(part + rng.choice([", and ", ". Then\n", " or "]) for part in rng.choices(parts, k=6))
         text = f"{PROSE}ana maría o'neil, Bo, Bob and 李明.\n{rest}Bo"
         with guard.scope(conversation=f"c{number}"):

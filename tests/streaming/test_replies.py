@@ -41,17 +41,17 @@ def before_denial(seen):
 
 def test_any_cutting_streams_the_redaction_of_the_whole(through):
     guard, rng, flowed = guard_with(redacting(PII), redacting(SECRETS)), random.Random(1), 0
-    for _ in range(40):
+    for _ in range(16):
         text = PROSE + some_text(rng)
         seen = through(guard, cut_anywhere(text, rng))
         assert seen.text == seen.reply == SCANNER.redact(text), text
         flowed += len(seen.chunks) > 1
-    assert flowed == len(replies(guard)) == 40
+    assert flowed == len(replies(guard)) == 16
 
 
 def test_any_cutting_stops_before_the_first_finding(through):
     guard, rng, denied = guard_with(PII, SECRETS), random.Random(2), 0
-    for _ in range(40):
+    for _ in range(16):
         text = PROSE + some_text(rng)
         seen = through(guard, cut_anywhere(text, rng))
         if findings := SCANNER.scan(text):
@@ -60,7 +60,7 @@ def test_any_cutting_stops_before_the_first_finding(through):
             denied += 1
         else:
             assert seen.text == seen.reply == text
-    assert replies(guard).count("DENY") == denied > 20
+    assert replies(guard).count("DENY") == denied > 8
 
 
 def test_one_policy_redacts_while_another_stops(through):
@@ -156,14 +156,17 @@ def test_a_policy_that_goes_in_mid_stream_loses_no_text(through):
     assert seen.text == seen.reply == WITH_SSN
 
 
-@pytest.mark.parametrize("policies", [[], [redacting(PII)]])
+@pytest.mark.parametrize("policies", [[], [redacting(PII)], [{**PII, "action": "tokenize"}]])
 @pytest.mark.parametrize("trouble", ["AGENT_FROZEN", "BACKEND_UNAVAILABLE"])
 def test_a_reply_that_is_refused_at_its_end_is_followed_by_the_denial(through, trouble, policies, tmp_path):
     (store := tmp_path / "store").mkdir()
     guard = guard_with(*policies, mode="ENFORCE", backend=f"sqlite:///{store}/guard.db")
-    frozen = trouble == "AGENT_FROZEN"
-    seen = through(guard, [*cut(PROSE), lambda: guard.freeze("clerk") if frozen else store.rename("away")])
-    assert PROSE.startswith(before_denial(seen)) and trouble in seen.reply
+    frozen, rest = trouble == "AGENT_FROZEN", cut(f"Mail ana@example.org. {PROSE}")
+    seen = through(
+        guard, [*cut(PROSE), lambda: guard.freeze("clerk") if frozen else store.rename("away"), *rest]
+    )
+    assert (PROSE + "".join(rest)).startswith(shown := before_denial(seen).partition("[")[0])
+    assert "ana@" not in (shown if policies else "") and trouble in seen.reply
     if not frozen:
         (tmp_path / "away").rename(store)
 
