@@ -23,6 +23,11 @@ def steps_of(path: str) -> tuple[str, ...]:
     return steps
 
 
+def checked_path(path: str) -> str:
+    steps_of(path)
+    return path
+
+
 def unwrap(value: Any) -> Any:
     """The top level of a value as null, a boolean, a number, text, a list or a mapping."""
     if isinstance(value, Enum):

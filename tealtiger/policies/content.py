@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 from tealtiger.actions import Effect, Kind, Violation
 from tealtiger.detect import DEFAULT_PII_CATEGORIES, PII_CATEGORIES, SECRET_CATEGORIES, Scanner
 from tealtiger.detect.placeholders import ANY_HIDDEN
-from tealtiger.policies.arguments import steps_of
+from tealtiger.policies.arguments import checked_path
 from tealtiger.policies.base import STAGES, Policy
 from tealtiger.policies.fields import ANY_ORDER, Name, OneOf, ToolGlobs, covers
 from tealtiger.policies.result_fields import Fields, FieldValue
@@ -25,11 +25,6 @@ def _compilable(patterns: dict[str, str]) -> dict[str, str]:
 
 def _registered(detectors: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(sorted(Scanner((), detectors=detectors).categories))
-
-
-def _path(path: str) -> str:
-    steps_of(path)
-    return path
 
 
 class ContentPolicy(Policy):
@@ -52,7 +47,7 @@ class ContentPolicy(Policy):
     """More categories: the names of detectors that the program has registered."""
     allow: Annotated[tuple[Name, ...], ANY_ORDER] = ()
     """Globs of values that are left alone, such as `*@shop.example`."""
-    fields: Annotated[tuple[Annotated[Name, AfterValidator(_path)], ...], ANY_ORDER] = ()
+    fields: Annotated[tuple[Annotated[Name, AfterValidator(checked_path)], ...], ANY_ORDER] = ()
     """With `tokenize`: parts of results to hide whatever they hold, such as `name` or `address.street`."""
     reveal_to: ToolGlobs | None = None
     """With `tokenize`: the tools that get the real values."""

@@ -5,17 +5,12 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import AfterValidator, Field
 
 from tealtiger.actions import Action, Effect
-from tealtiger.policies.arguments import steps_of
+from tealtiger.policies.arguments import checked_path, steps_of
 from tealtiger.policies.base import ToolPolicy
 from tealtiger.policies.fields import Name
 from tealtiger.policies.tools import ArgumentUse
 
 MAX_RECORDED = 16
-
-
-def _path(path: str) -> str:
-    steps_of(path)
-    return path
 
 
 class RecordArguments(ToolPolicy):
@@ -27,7 +22,7 @@ class RecordArguments(ToolPolicy):
     type: Literal["record_arguments"] = "record_arguments"
     action: Effect = "flag"
     arguments: Annotated[
-        tuple[Annotated[Name, AfterValidator(_path)], ...], Field(min_length=1, max_length=MAX_RECORDED)
+        tuple[Annotated[Name, AfterValidator(checked_path)], ...], Field(min_length=1, max_length=MAX_RECORDED)
     ]
     """Names or paths, such as `amount` or `items.*.price`."""
 
