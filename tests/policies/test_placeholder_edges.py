@@ -34,8 +34,8 @@ from tests.support.core import guard_with, stored_bytes
 SECRETS = {"type": "secret_detection", "action": "tokenize", "reveal_to": ["write_file"]}
 
 
-def read(guard, payload):
-    return guard.decide(Action("tool_result", guard.actor("clerk"), "look_up", payload))
+def read(guard, payload, call=None):
+    return guard.decide(Action("tool_result", guard.actor("clerk"), "look_up", payload, call=call))
 
 
 def send(guard, text, tool="send_email"):
@@ -192,9 +192,10 @@ def test_nothing_leaks_in_an_outage(tmp_path, caplog):
     with missing_file() as (url, outage), guard_with(SUPPORT, backend=url) as guard:
         with guard_with(SUPPORT, backend=url) as other:
             read(other, CUSTOMER)
+        call = guard.check_tool("clerk", "look_up")
         with outage():
             for result in (f"It goes to {STREET}.", CUSTOMER):
-                assert read(guard, result).reason_codes[-1] == "RESULT_WITHHELD"
+                assert read(guard, result, call).reason_codes[-1] == "RESULT_WITHHELD"
             files = list(Path(guard.settings.state_dir).iterdir())
             assert files and not any(b"Larch" in file.read_bytes() for file in files)
         guard.flush()
