@@ -20,7 +20,7 @@ from tealtiger import Governor
 
 AGENTS = [f"agent-{number}" for number in range(20)]
 COMMANDS = ("status", "audit tail", "audit tail --agent nobody")
-PAGES = ("/agents", "/referrals", "/chart", "/audit", "/audit?agent=nobody")
+PAGES = ("pulse", "spenders", "chart", "trail", "trail?agent=nobody", "limits", "freezes", "policies")
 THE_SAME = within(1.25)
 
 
@@ -88,12 +88,13 @@ def export_and_verify(url):
 
 
 def pages(guard):
+    """Once the console has read the trail."""
     from starlette.testclient import TestClient
 
-    from tealtiger.console.access import Secrets
     from tealtiger.console.app import build_app
 
-    secrets = Secrets()
-    browser = TestClient(build_app(guard, "benchmark", secrets), "http://127.0.0.1")
-    browser.get("/", params={"token": secrets.token})
-    return for_each(lambda page: browser.get(page).raise_for_status(), PAGES)
+    app = build_app(guard, "benchmark", "token")
+    browser = TestClient(app, "http://127.0.0.1", headers={"Authorization": "Bearer token"})
+    while browser.get("/api/chart") and browser.get("/api/pulse").json()["shareRead"] < 1:
+        pass
+    return for_each(lambda page: browser.get(f"/api/{page}").raise_for_status(), PAGES)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import chain
 from operator import itemgetter
 from typing import Any, TypedDict, Unpack
 
@@ -83,6 +84,14 @@ class Filter:
         if self._labels:
             self.question["labels"] = dict(self._labels)
 
+    @property
+    def words(self) -> list[str]:
+        """An entry that matches has each of these among its `words_in`."""
+        return [word.lower() for word in (*self._values.values(), *(value for _, value in self._labels))]
+
+    def overlaps(self, first_ms: int, last_ms: int) -> bool:
+        return first_ms < self._until and last_ms >= self._since
+
     def matches(self, page: Sequence[tuple[int, bytes]]) -> Iterator[tuple[int, bytes, Row]]:
         """An entry that cannot be read raises a ValueError, unless its bytes rule it out."""
         if self._needles:
@@ -117,6 +126,14 @@ class Filter:
                 return False
         labels = {(name.lower(), as_id(value)) for name, value in row.actor.labels}
         return all((name.lower(), as_id(value)) in labels for name, value in self._labels)
+
+
+def words_in(rows: Sequence[Row]) -> set[str]:
+    """Every value that a filter could find in these rows, in lower case."""
+    words = {value for labels in {row.actor.labels for row in rows} for _, value in labels}
+    for values_of in _FIELDS.values():
+        words.update(filter(None, chain.from_iterable(set(map(values_of, rows)))))
+    return set(map(str.lower, words))
 
 
 def _needle(value: object) -> bytes:

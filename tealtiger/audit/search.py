@@ -1,11 +1,11 @@
-"""Finds entries from the end of the trail backwards, and samples it, without reading all of it."""
+"""Finds entries from the end of the trail backwards, without reading all of it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
+from time import monotonic
 from typing import NamedTuple
 
-from tealtiger.actions import Row, read_row
 from tealtiger.audit.entry import AuditEntry
 from tealtiger.audit.filter import Filter
 from tealtiger.audit.trail import PAGE, Progress, read_lines
@@ -31,32 +31,29 @@ def search(
     limit: int,
     *,
     before: int | None = None,
-    reach: int | None = None,
+    skips: Callable[[range], bool] | None = None,
+    seconds: float = float("inf"),
     progress: Progress | None = None,
 ) -> Found:
-    """The newest `limit` matches below position `before`, among at most `reach` entries."""
-    span = backend.log_span()
+    """The newest `limit` matches below position `before`, or those that it finds in about so many `seconds`.
+
+    `skips` tells of some positions, all within one page, that they hold no match.
+    """
+    span, deadline = backend.log_span(), monotonic() + seconds
     start = stop = span.stop if before is None else max(span.start, min(before, span.stop))
-    floor = span.start if reach is None else max(span.start, stop - reach)
     hits: list[Hit] = []
-    while start > floor and len(hits) < limit:
-        page = range(max(floor, start - PAGE), start)
+    while start > span.start and len(hits) < limit:
+        page = range(max(span.start, (start - 1) // PAGE * PAGE), start)
+        start = page.start
+        if skips and skips(page):
+            continue
         lines = list(read_lines(backend, page, progress))
         for position, _, row in islice(wanted.matches(lines[::-1]), limit - len(hits)):
             hits.append(Hit(position, AuditEntry.from_row(row, position)))
-        start = hits[-1].position if len(hits) == limit else page.start
-        if wanted.is_long_before(lines):
+        if len(hits) == limit:
+            start = hits[-1].position
+        elif wanted.is_long_before(lines):
+            start = span.start
+        elif monotonic() > deadline:
             break
     return Found(hits, range(start, stop), start > span.start)
-
-
-def sample(backend: Backend, windows: int, size: int) -> Iterator[Row]:
-    """Runs of `size` entries, spread evenly from the first entry to the last. A short trail is read whole."""
-    span = backend.log_span()
-    parts = [span]
-    if len(span) > windows * size:
-        offsets = ((len(span) - size) * number // (windows - 1) for number in range(windows))
-        parts = [span[offset : offset + size] for offset in offsets]
-    for part in parts:
-        for _, line in read_lines(backend, part):
-            yield read_row(line)

@@ -74,7 +74,7 @@ class Referral(Struct, frozen=True):
     claimed_until: int = 0
     """Until then, a `resume` is about to run it."""
     as_written: AsWritten | None = None
-    edited_numbers: dict[str, list[float]] = {}
+    edited_numbers: dict[str, list[int | float]] = {}
 
     @property
     def id(self) -> str:
@@ -288,7 +288,7 @@ def changed_names(referral: Referral, arguments: dict[str, Any]) -> tuple[str, .
     return tuple(scrub(name)[:MAX_NAME_LENGTH] for name in names)
 
 
-def _numbers(names: tuple[str, ...], before: Any, after: dict[str, Any]) -> dict[str, list[float]]:
+def _numbers(names: tuple[str, ...], before: Any, after: dict[str, Any]) -> dict[str, list[int | float]]:
     def is_amount(name: str, value: Any) -> bool:
         text = f"{name}: {value}"
         return type(value) in (int, float) and abs(value) < _LONGEST_AMOUNT and scrub(text) == text

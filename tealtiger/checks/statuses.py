@@ -44,7 +44,7 @@ class ReferralStatus:
     """A person wrote in the conversation while the referral was open."""
     revoked_by: str | None
     ended_at: int | None
-    edited_numbers: dict[str, list[float]] = field(default_factory=dict)
+    edited_numbers: dict[str, list[int | float]] = field(default_factory=dict)
     """The old and the new value of each edited argument that is a small number, such as an amount."""
 
     def __str__(self) -> str:

@@ -7,7 +7,19 @@ from typing import Annotated
 import typer
 
 from tealtiger.checks.referrals import ReferralError
-from tealtiger.cli.commands import audit, budget, console, context, freeze, policy, referrals, status, tools
+from tealtiger.cli.commands import (
+    audit,
+    budget,
+    console,
+    context,
+    freeze,
+    limit,
+    policy,
+    referrals,
+    spending,
+    status,
+    tools,
+)
 from tealtiger.cli.exits import ExitCode
 from tealtiger.cli.invocation import BackendOption, Invocation, JsonOption, NamespaceOption
 from tealtiger.cli.output import tell, tell_error_as_json
@@ -17,6 +29,8 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_
 app.add_typer(status.app)
 app.add_typer(freeze.app)
 app.add_typer(budget.app, name="budget")
+app.add_typer(limit.app, name="limit")
+app.add_typer(spending.app)
 app.add_typer(referrals.app, name="referrals")
 app.add_typer(tools.app, name="tools")
 app.add_typer(context.app, name="context")

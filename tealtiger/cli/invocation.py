@@ -1,5 +1,6 @@
 """The options that every command takes, before or after its name."""
 
+import getpass
 import inspect
 import os
 import sys
@@ -22,6 +23,28 @@ BackendOption = Annotated[
 ]
 NamespaceOption = Annotated[str | None, typer.Option(help="The application within the store.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+
+
+def _signed_in_user() -> str:
+    try:
+        return os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return f"uid {os.getuid()}"
+
+
+By = Annotated[
+    str,
+    typer.Option(
+        callback=lambda name: _signed_in_user() if name is None else name,
+        metavar="NAME",
+        show_default="your login",
+        help="Who does this. It is recorded as given.",
+    ),
+]
+LOGIN: Any = None
+"""The default of `By`, which its callback fills in."""
+Label = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A label. May be repeated.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
 Command = Callable[..., ExitCode | None]
 

@@ -18,7 +18,14 @@ if TYPE_CHECKING:
     from tealtiger.audit.trail import Progress
 
 _PASSWORD = re.compile(r"(?<=:/).*(?=@)|(?<=password=)[^&\s]+", re.IGNORECASE)
-_COLOURS = {"DENY": "red", "REFER": "yellow", "MODIFY": "cyan", "frozen": "red", "FAIL": "red"}
+_COLOURS = {
+    "DENY": "red",
+    "REFER": "yellow",
+    "MODIFY": "cyan",
+    "frozen": "red",
+    "out of budget": "red",
+    "FAIL": "red",
+}
 _UNLIMITED_WIDTH = 10_000
 _NARROWEST_FOLD = 20
 

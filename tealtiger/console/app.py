@@ -1,11 +1,12 @@
-"""The console's routes. The page asks for each of its panels again every few seconds."""
+"""The console's routes. The page asks for each panel that it shows again every few seconds."""
 
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any
 
-import jinja2
 import msgspec
-from markupsafe import Markup
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.middleware import Middleware
@@ -15,138 +16,95 @@ from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, R
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from tealtiger.actions import EVERYONE
-from tealtiger.audit import search
-from tealtiger.audit.filter import Filter, Question
+from tealtiger.audit.index import TrailIndex
 from tealtiger.checks.referrals import ReferralError
-from tealtiger.console.access import HOSTS, Gate, Secrets
-from tealtiger.console.chart import spend_chart
-from tealtiger.display import (
-    dollars,
-    grounds,
-    json_lines,
-    moment,
-    printable,
-    read_arguments,
-    spender,
-    verdict,
-)
-from tealtiger.operations import freezing
+from tealtiger.console import acts
+from tealtiger.console.access import HOSTS, Gate
+from tealtiger.console.cards import Cards, CardsRequest
+from tealtiger.console.rendering import render
+from tealtiger.console.views import Views
+from tealtiger.display import printable
 from tealtiger.operations.controls import Controls
-from tealtiger.operations.spending import recent_spending
-from tealtiger.storage import BackendUnavailable
+from tealtiger.storage import BackendMisconfigured, BackendUnavailable
+from tealtiger.store.writers import Sent, did_apply
 
-AUDIT_ROWS = 50
-AUDIT_REACH = 20_000
-"""How many entries one request searches, so that a filter which matches nothing is answered at once."""
 MAX_REQUEST_BYTES = 2**20
-
-_FILTERS = ("agent", "tool", "action", "code")
-
-
-class FreezeRequest(msgspec.Struct, forbid_unknown_fields=True):
-    agent: str
-    frozen: bool
-    reason: str = ""
+_PANELS = ("spenders", "chart", "trail", "entry", "conversation", "limits", "freezes", "policies", "tools")
 
 
-class ResolveRequest(msgspec.Struct, forbid_unknown_fields=True):
-    resolution: Literal["ALLOW", "DENY"]
-    approver: str
-    note: str = ""
-    arguments: str | None = None
-    """As typed: JavaScript would round a long number."""
+class Indexer:
+    """Reads the trail in the background, and gives way to requests, which would otherwise wait for it."""
+
+    def __init__(self, index: TrailIndex) -> None:
+        self._index, self._requests = index, 0
+        self._idle, self._stopped = threading.Event(), threading.Event()
+        self._idle.set()
+
+    @asynccontextmanager
+    async def running(self, _: Starlette) -> AsyncIterator[None]:
+        threading.Thread(target=self._run, name="tealtiger-index", daemon=True).start()
+        yield
+        self._stopped.set()
+
+    async def ahead(self, work: Callable[[], Any]) -> Any:
+        self._requests += 1
+        self._idle.clear()
+        try:
+            return await run_in_threadpool(work)
+        finally:
+            self._requests -= 1
+            if not self._requests:
+                self._idle.set()
+
+    def _run(self) -> None:
+        while not self._stopped.is_set():
+            is_behind = False
+            with suppress(BackendUnavailable, BackendMisconfigured):  # The page's own requests report it.
+                self._index.catch_up(0.02)
+                is_behind = self._index.unread > 0
+            self._stopped.wait(0.001 if is_behind else 5)
+            self._idle.wait(0.2)
 
 
-def build_app(controls: Controls, namespace: str, secrets: Secrets) -> Starlette:
-    views = Views(controls)
-    page = _render("page.html", namespace=namespace, csrf=secrets.csrf)
+def build_app(controls: Controls, namespace: str, token: str) -> Starlette:
+    index, page = TrailIndex(controls.store), render("page.html")
+    views, cards, indexer = Views(controls, index, namespace), Cards(controls, index), Indexer(index)
+
+    def reading(view: Callable[[Any], Any]) -> Callable[[Request], Awaitable[Response]]:
+        async def answer(request: Request) -> Response:
+            query = {name: value for name, value in request.query_params.items() if value}
+            return _as_response(await indexer.ahead(lambda: view(query)))
+
+        return answer
+
+    def posting(path: str, shape: Any, work: Callable[[Any], Any]) -> Route:
+        async def answer(request: Request) -> Response:
+            body = msgspec.json.decode(await request.body(), type=shape)
+            return _as_response(await indexer.ahead(lambda: work(body)))
+
+        return Route(path, answer, methods=["POST"], max_body_size=MAX_REQUEST_BYTES)
+
     return Starlette(
         routes=[
-            Route("/", lambda _: HTMLResponse(page.body)),
-            Route("/agents", views.agents),
-            Route("/spending", views.spending),
-            Route("/chart", views.chart),
-            Route("/audit", views.audit),
-            Route("/referrals", views.pending_ids),
-            Route("/referrals/{id}", views.referral),
-            Route("/referrals/{id}", views.resolve, methods=["POST"], max_body_size=MAX_REQUEST_BYTES),
-            Route("/freeze", views.freeze, methods=["POST"], max_body_size=MAX_REQUEST_BYTES),
+            Route("/", lambda _: HTMLResponse(page)),
+            Route("/api/pulse", reading(views.pulse)),
+            *(Route(f"/api/{name}", reading(getattr(views, name))) for name in _PANELS),
+            posting("/api/cards", CardsRequest, cards.read),
+            posting("/api/act", acts.AnyAct, lambda act: acts.perform(act, controls, index)),
+            posting("/api/doubt", Sent, lambda sent: {"applied": did_apply(sent, controls.store.backend)}),
             Mount("/static", StaticFiles(directory=Path(__file__).parent / "static")),
         ],
-        middleware=[Middleware(TrustedHostMiddleware, HOSTS), Middleware(Gate, secrets)],
+        middleware=[Middleware(TrustedHostMiddleware, HOSTS), Middleware(Gate, token)],
         exception_handlers=dict.fromkeys((ValueError, msgspec.DecodeError, BackendUnavailable), _refusal),
+        lifespan=indexer.running,
     )
 
 
-class Views:
-    def __init__(self, controls: Controls) -> None:
-        self._controls = controls
-
-    def agents(self, _: Request) -> Response:
-        controls = self._controls
-        agents, all_frozen = controls.agents(), controls.is_frozen(EVERYONE)
-        return _render("agents.html", agents=agents, all_frozen=all_frozen, today=controls.day_spend())
-
-    def spending(self, _: Request) -> Response:
-        return _render("spending.html", lines=recent_spending(self._controls.store))
-
-    def chart(self, _: Request) -> Response:
-        return _render("chart.html", chart=spend_chart(self._controls))
-
-    def audit(self, request: Request) -> Response:
-        query = request.query_params
-        wanted = Filter(**cast(Question, {name: query.get(name) or None for name in _FILTERS}))
-        before = int(query["before"]) if query.get("before") else None
-        backend = self._controls.store.backend
-        found = search.search(backend, wanted, AUDIT_ROWS, before=before, reach=AUDIT_REACH)
-        return _render("audit.html", found=found, live=before is None)
-
-    def pending_ids(self, _: Request) -> Response:
-        return JSONResponse(self._controls.pending_referral_ids())
-
-    def referral(self, request: Request) -> Response:
-        return _render("referral.html", receipt=self._controls.get_referral(request.path_params["id"]))
-
-    async def resolve(self, request: Request) -> Response:
-        answer = msgspec.json.decode(await request.body(), type=ResolveRequest)
-        await run_in_threadpool(self._resolve, request.path_params["id"], answer)
-        return Response(status_code=204)
-
-    def _resolve(self, decision_id: str, answer: ResolveRequest) -> None:
-        edited = None if answer.arguments is None else read_arguments(answer.arguments)
-        self._controls.resolve_refer(
-            decision_id, answer.resolution, answer.approver, note=answer.note, arguments=edited
-        )
-
-    async def freeze(self, request: Request) -> Response:
-        wish = msgspec.json.decode(await request.body(), type=FreezeRequest)
-        act = freezing.freeze if wish.frozen else freezing.unfreeze
-        outcome = await run_in_threadpool(act, self._controls, wish.agent, wish.reason)
-        return JSONResponse({"warnings": [printable(warning) for warning in outcome.warnings]})
+def _as_response(answer: object) -> Response:
+    return HTMLResponse(answer) if isinstance(answer, str) else JSONResponse(answer)
 
 
 def _refusal(_: Request, error: Exception) -> Response:
-    if isinstance(error, BackendUnavailable):
+    if isinstance(error, BackendUnavailable | BackendMisconfigured):
         return PlainTextResponse(printable(f"The store is unavailable. {error}"), 503)
     return PlainTextResponse(printable(str(error)), 409 if isinstance(error, ReferralError) else 400)
-
-
-def _visible(value: object) -> object:
-    """Applied to all that a template prints, before HTML escaping."""
-    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
-
-
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("tealtiger.console"),
-    autoescape=True,
-    finalize=_visible,
-    undefined=jinja2.StrictUndefined,
-)
-_TEMPLATES.filters.update(
-    dollars=dollars, moment=moment, json_lines=json_lines, verdict=verdict, grounds=grounds, spender=spender
-)
-
-
-def _render(template: str, **values: Any) -> Response:
-    return HTMLResponse(_TEMPLATES.get_template(template).render(values))

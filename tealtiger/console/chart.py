@@ -1,84 +1,87 @@
-"""Spend over time, from a sample of the trail, as coordinates for an SVG."""
+"""What was spent in each step of time, as bars for an SVG. A step with no spend has no bar."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from tealtiger.actions import Row
-from tealtiger.audit.search import sample
+from tealtiger.audit.totals import HOUR_MS, MINUTE_MS, Totals
 from tealtiger.money import to_dollars
-from tealtiger.operations.controls import Controls
-from tealtiger.operations.reports import BudgetState
 
-WIDTH, HEIGHT = 600, 150
-MAX_LINES = 6
-_WINDOWS, _WINDOW_SIZE = 60, 50
-_FARTHEST_BUDGET = 3
-"""A budget more than this many times the highest spend is not drawn, as it would flatten the lines."""
+HEIGHT = 100
+NAMED_AGENTS = 5
+
+
+class Span(NamedTuple):
+    name: str
+    step_name: str
+    step_ms: int
+    steps: int
+
+
+SPANS = {
+    "hour": Span("Last hour", "minute", MINUTE_MS, 60),
+    "day": Span("Last 24 hours", "hour", HOUR_MS, 24),
+    "week": Span("Last 7 days", "2 hours", 2 * HOUR_MS, 84),
+    "month": Span("Last 30 days", "day", 24 * HOUR_MS, 30),
+}
 
 
 @dataclass(frozen=True)
-class Line:
-    budget: BudgetState
-    points: str
-    budget_y: float | None
+class Bar:
+    x: int
+    y: float
+    height: float
+    series: int
+    start_ms: int
+    dollars: float
 
 
 @dataclass(frozen=True)
 class Chart:
-    lines: list[Line]
+    span: Span
+    start_ms: int
     top: float
     """Dollars."""
-    start_ms: int
-    end_ms: int
-    width: int = WIDTH
+    series: list[tuple[str | None, float]]
+    """Each agent and what it spent. None stands for all the others."""
+    bars: list[Bar]
     height: int = HEIGHT
 
-    def x(self, time_ms: int) -> int:
-        return round((1 - (self.end_ms - time_ms) / max(self.end_ms - self.start_ms, 1)) * self.width)
 
-    def y(self, dollars: float) -> float:
-        return round((1 - dollars / self.top) * self.height, 1)
-
-    def draw(self, budget: BudgetState, history: list[tuple[int, float]]) -> None:
-        columns = {self.x(time): self.y(spend) for time, spend in history}
-        limit = budget.budget_limit
-        budget_y = self.y(limit) if limit is not None and limit <= self.top else None
-        self.lines.append(Line(budget, " ".join(f"{x},{y}" for x, y in columns.items()), budget_y))
+def spend_chart(totals: Totals, now_ms: int, chosen: str | None) -> Chart:
+    """By default, over the shortest span that holds all the spend that any span would show."""
+    if chosen is not None and chosen not in SPANS:
+        raise ValueError(f"A span is one of: {', '.join(SPANS)}.")
+    charts = [_chart(totals, now_ms, span) for name, span in SPANS.items() if chosen in (None, name)]
+    return max(charts, key=lambda chart: round(sum(spent for _, spent in chart.series), 6))
 
 
-def spend_chart(controls: Controls) -> Chart | None:
-    """A line for each of the agents that have spent the most. None while nothing is spent."""
-    spenders = [status.budget for status in controls.agents() if status.budget.current_spend > 0]
-    budgets = sorted(spenders, key=lambda budget: -budget.current_spend)[:MAX_LINES]
-    if not budgets:
-        return None
-    histories = _histories(controls, budgets)
-    times, spends = zip(*(point for history in histories.values() for point in history), strict=True)
-    limits = [budget.budget_limit for budget in budgets if budget.budget_limit]
-    near_limits = [limit for limit in limits if limit <= max(spends) * _FARTHEST_BUDGET]
-    chart = Chart([], _rounded_up(max([*spends, *near_limits])), min(times), max(times))
-    # By name, so that a line keeps its colour when it overtakes another.
-    for budget in sorted(budgets, key=lambda budget: budget.agent_id):
-        chart.draw(budget, histories[budget.agent_id])
-    return chart
+def _chart(totals: Totals, now_ms: int, span: Span) -> Chart:
+    start_ms = (now_ms // span.step_ms - span.steps + 1) * span.step_ms
+    steps: list[Counter[str]] = [Counter() for _ in range(span.steps)]
+    by_agent: Counter[str] = Counter()
+    for time, spend in totals.over_time[min(span.step_ms, HOUR_MS)].items():
+        if time >= start_ms:
+            steps[min((time - start_ms) // span.step_ms, span.steps - 1)].update(spend)
+            by_agent.update(spend)
+    # By name, so that an agent keeps its colour when it overtakes another.
+    named = sorted(agent for agent, _ in by_agent.most_common(NAMED_AGENTS))
 
+    def amounts(spend: Counter[str]) -> list[float]:
+        own = [spend[agent] for agent in named]
+        return [to_dollars(max(0, each)) for each in (*own, spend.total() - sum(own))]
 
-def _histories(controls: Controls, budgets: list[BudgetState]) -> dict[str, list[tuple[int, float]]]:
-    histories: dict[str, list[tuple[int, float]]] = {budget.agent_id: [] for budget in budgets}
-    for row in sample(controls.store.backend, _WINDOWS, _WINDOW_SIZE):
-        if row.actor.agent in histories and _tells_spend(row):
-            histories[row.actor.agent].append((row.timestamp_ms, to_dollars(row.cumulative_cost)))
-    now = controls.store.now()
-    for budget in budgets:
-        history = histories[budget.agent_id]
-        history.sort(key=lambda point: point[0])
-        history.append((now, budget.current_spend))
-    return histories
-
-
-def _tells_spend(row: Row) -> bool:
-    """Judged and charged actions carry the agent's total. Events say 0, which is true only of a reset."""
-    return bool(row.evaluation_us or row.cost) or row.codes == ("BUDGET_RESET",)
+    top, bars = _rounded_up(max(0.0001, *(sum(amounts(step)) for step in steps))), []
+    for x, step in enumerate(steps):
+        y = float(HEIGHT)
+        for series, spent in enumerate(amounts(step)):
+            if spent:
+                height = max(spent / top * HEIGHT, 0.5)
+                y -= height
+                bars.append(Bar(x, round(y, 2), round(height, 2), series, start_ms + x * span.step_ms, spent))
+    legend = list(zip([*named, None], amounts(by_agent), strict=True))
+    return Chart(span, start_ms, top, legend if len(by_agent) > len(named) else legend[:-1], bars)
 
 
 def _rounded_up(amount: float) -> float:

@@ -47,13 +47,13 @@ class LimitControls:
     def limit_state(self, policy_id: str, labels: Mapping[str, str] | None = None) -> LimitState:
         """How much of a limit one user, tenant, agent or other sharer has used."""
         catch_up(self.store)
-        return self.store.transact(partial(_state, *self._find(policy_id, labels)))
+        return self.store.transact(partial(state_of, *self.find_limit(policy_id, labels)))
 
     def set_limit(
         self, policy_id: str, labels: Mapping[str, str] | None, limit: float | None, *, by: str | None = None
     ) -> None:
         """Give one sharer its own limit, in every period and process. None returns it to the policy's."""
-        found, sharer, _ = self._find(policy_id, labels)
+        found, sharer, _ = self.find_limit(policy_id, labels)
         most = None if limit is None else to_units(found.measure, limit)
         now = (
             "the policy's again"
@@ -74,7 +74,7 @@ class LimitControls:
         self, policy_id: str, labels: Mapping[str, str] | None = None, *, by: str | None = None
     ) -> None:
         """Start one sharer's count from zero. An override stays."""
-        self.store.transact(partial(_reset, *self._find(policy_id, labels), check_by(by)))
+        self.store.transact(partial(_reset, *self.find_limit(policy_id, labels), check_by(by)))
 
     def prune_accounts(self, *, before: datetime, limited: bool = False, by: str | None = None) -> int:
         """Remove the counts of sessions, agents and past periods that were last used before a time.
@@ -105,7 +105,7 @@ class LimitControls:
     def _usual_session(self) -> str:
         return "default"
 
-    def _find(self, policy_id: str, labels: Mapping[str, str] | None) -> tuple[Limit, Sharer, str]:
+    def find_limit(self, policy_id: str, labels: Mapping[str, str] | None) -> tuple[Limit, Sharer, str]:
         """The limit, its sharer, and the digest of its policy set."""
         definition = self._definition(check_name("policy_id", policy_id))
         given = dict(check_labels({} if labels is None else labels))
@@ -127,7 +127,7 @@ def _accounts(limit: Limit, sharer: Sharer, digest: str, tx: Transaction) -> lis
     return accounts_of(limit, sharer, tx.fetch(PUBLISHED, digest) or [], tx.now)
 
 
-def _state(limit: Limit, sharer: Sharer, digest: str, tx: Transaction) -> LimitState:
+def state_of(limit: Limit, sharer: Sharer, digest: str, tx: Transaction) -> LimitState:
     most, unit = in_force(limit, sharer, tx).most, UNITS[limit.measure]
     if limit.window_seconds:
         spent, ends_ms = windows.Window(limit, window_key(limit, sharer), tx).calls()

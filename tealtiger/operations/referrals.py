@@ -42,11 +42,11 @@ class ReferralControls:
 
     def pending_referral_ids(self, *, after: str = "", limit: int = PAGE) -> list[str]:
         """Its cost does not depend on the size of the referred payloads."""
-        return list(islice(self._ids("pending", after), _checked(limit)))
+        return list(islice(self.referral_ids("pending", after), _checked(limit)))
 
     def referral_counts(self) -> dict[str, int]:
         """How many are `pending`, and how many `approved` and not yet run."""
-        return {state: sum(1 for _ in self._ids(state, "")) for state in ("pending", "approved")}
+        return {state: sum(1 for _ in self.referral_ids(state)) for state in ("pending", "approved")}
 
     def get_referral(self, decision_id: str) -> EscalationReceipt:
         """One that is pending, or approved and not yet run."""
@@ -118,7 +118,8 @@ class ReferralControls:
         check_name("decision_id", decision_id)
         reports.catch_up(self.store)
 
-    def _ids(self, state: str, after: str) -> Iterator[str]:
+    def referral_ids(self, state: str, after: str = "") -> Iterator[str]:
+        """Of all that are `pending`, or `approved` and not yet run."""
         if not isinstance(after, str):
             raise ValueError(f"after must be a referral's id, not a {type(after).__name__}.")
         reports.catch_up(self.store)
@@ -131,7 +132,7 @@ class ReferralControls:
     def _receipts(
         self, state: str, after: str, agent: str | None, labels: LabelFilter
     ) -> Iterator[EscalationReceipt]:
-        ids = self._ids(state, after)
+        ids = self.referral_ids(state, after)
         while page := list(islice(ids, _READ_AT_ONCE)):
             for referral in self.store.read(REFERRALS, page):
                 is_wanted = agent in (None, referral.actor.agent) and _has(referral.actor, labels or {})

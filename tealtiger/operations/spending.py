@@ -4,17 +4,28 @@ Each guard stores its cost limits under its policy digest. The newest entries th
 are active and which digest governs each agent, so a limit that was edited away stops showing.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from tealtiger.actions import GovernanceMode, Limit, Row, read_row
+from tealtiger.actions import Actor, GovernanceMode, Limit, Row, read_row
 from tealtiger.audit.trail import read_lines
-from tealtiger.checks.account_names import charge_for, day_account, names_of, session_account, sharer_of
+from tealtiger.checks.account_names import (
+    charge_for,
+    day_account,
+    limit_name,
+    names_of,
+    session_account,
+    sharer_of,
+)
 from tealtiger.checks.accounts import SPENT
+from tealtiger.checks.agents import LAST_QUOTES
+from tealtiger.checks.limits import OWN_BUDGET
 from tealtiger.checks.overrides import in_force
 from tealtiger.checks.published import PUBLISHED, Published
-from tealtiger.money import to_dollars
+from tealtiger.money import to_dollars, to_nanos
+from tealtiger.operations.reports import AgentStatus
 from tealtiger.store.store import Store
 from tealtiger.store.transaction import Transaction
 
@@ -37,9 +48,9 @@ class Spending:
     """What happens past the limit. Outside ENFORCE, that is `flag`."""
 
 
-def recent_spending(store: Store) -> list[Spending]:
+def recent_spending(store: Store, decisions: list[Row] | None = None) -> list[Spending]:
     """The day, then the latest sessions, then the limits on agents and on single requests."""
-    decisions, now = _latest_decisions(store), store.now()
+    decisions, now = latest_decisions(store) if decisions is None else decisions, store.now()
     sessions = list(dict.fromkeys(row.actor.session for row in decisions))[:MAX_SESSIONS]
     limited = store.transact(partial(_limits_on, [row for row in decisions if row.actor.session in sessions]))
     totals = {day_account(now): ("day", None)} | {session_account(s): ("session", s) for s in sessions}
@@ -60,15 +71,69 @@ def recent_spending(store: Store) -> list[Spending]:
     )
 
 
-def _latest_decisions(store: Store) -> list[Row]:
-    """The last one of each agent in each session, newest first."""
+def latest_decisions(store: Store, *, by_labels: bool = False) -> list[Row]:
+    """The last one of each agent in each session, or also in each conversation and labels. Newest first."""
     lines = list(read_lines(store.backend, store.backend.log_span()[-RECENT_ENTRIES:]))
-    latest: dict[tuple[str, str], Row] = {}
+    latest: dict[object, Row] = {}
     for _, line in reversed(lines):
         row = read_row(line)
         if row.evaluation_us:  # an operator's act has none
-            latest.setdefault((row.actor.agent, row.actor.session), row)
+            actor = row.actor
+            more = (actor.conversation, actor.labels) if by_labels else ()
+            latest.setdefault((actor.agent, actor.session, more), row)
     return list(latest.values())
+
+
+def by_agent(decisions: list[Row]) -> dict[str, Row]:
+    """The first of each agent."""
+    return {row.actor.agent: row for row in reversed(decisions)}
+
+
+def conditions(
+    store: Store, agents: Sequence[AgentStatus], latest: Mapping[str, Row]
+) -> dict[str, tuple[str, str]]:
+    """For each agent, whether it can act, in a word or three, and why not. `latest` has last decisions."""
+    newest = max(latest.values(), key=lambda row: row.timestamp_ms, default=None)
+
+    def step(tx: Transaction) -> dict[str, tuple[str, str]]:
+        return {each.agent_id: _condition(each, latest.get(each.agent_id, newest), tx) for each in agents}
+
+    return store.transact(step)
+
+
+def _condition(agent: AgentStatus, last: Row | None, tx: Transaction) -> tuple[str, str]:
+    if agent.frozen:
+        state = "frozen" if agent.own_freeze else "frozen with all"
+        return state if agent.seen else f"{state}, never seen", agent.freeze_reason or ""
+    if not agent.seen:
+        return "never seen", ""
+    mode = last.mode if last else GovernanceMode.ENFORCE
+    if not (spent := _spent_limit(agent, last, tx)):
+        return "active", "" if mode is GovernanceMode.ENFORCE else f"In {mode}."
+    if mode is GovernanceMode.ENFORCE:
+        return "out of budget", spent
+    return "over budget", f"{spent} It goes on, in {mode}."
+
+
+def _spent_limit(agent: AgentStatus, last: Row | None, tx: Transaction) -> str:
+    """One that cannot cover a model call like the agent's last. `last` may be another agent's decision."""
+    name, budget = agent.agent_id, agent.budget.budget_limit
+    published = (last and tx.fetch(PUBLISHED, last.policy_digest)) or []
+    limits = [each for each in _limits_of(published, name) if each.effect == "deny" and not each.tools]
+    if last is None or last.actor.agent != name:
+        limits = [each for each in limits if "session" not in each.per]
+    if budget is not None:
+        limits.insert(0, Limit(OWN_BUDGET, "deny", "dollars", to_nanos(budget), ("agent",)))
+    actor = Actor(name, last.actor.session if last else "default")
+    bounds = [each for each in charge_for(actor, limits, published, tx.now).limits if each[1]]
+    counts = tx.store.backend.counters([SPENT + account for _, account in bounds]) if bounds else []
+    for (usual, _), spent in zip(bounds, counts, strict=True):
+        limit, quote = in_force(usual, sharer_of(usual, names_of(actor)), tx), tx.get(LAST_QUOTES, name)
+        if spent + (quote.amount if quote else 1) > limit.most:
+            policy = "" if limit.policy_id == OWN_BUDGET else f" (policy {limit.policy_id!r})"
+            state = "is spent" if spent >= limit.most else "cannot cover another call"
+            return f"The {limit_name(limit)}{policy} {state}."
+    return ""
 
 
 def _limits_on(decisions: list[Row], tx: Transaction) -> dict[tuple[Limit, str], Row]:
@@ -85,6 +150,8 @@ def _limits_on(decisions: list[Row], tx: Transaction) -> dict[tuple[Limit, str],
 
 
 def _limits_of(published: Published, agent: str) -> list[Limit]:
+    if not published:
+        return []
     from tealtiger.policies.limits import (
         CostLimit,  # Pydantic is slow to import, and most commands need none.
     )

@@ -20,8 +20,8 @@ _compiled = lru_cache(maxsize=4096)(Expression)
 
 
 @lru_cache(maxsize=4096)
-def _rule_text(source: str) -> str:
-    return f"Its rule is: {scrub(' '.join(source.split()))}"
+def _rule_text(name: str, source: str) -> str:
+    return f"The rule of {name!r} is: {scrub(' '.join(source.split()))}"
 
 
 def _compilable(source: str) -> str:
@@ -54,5 +54,6 @@ class Condition(Policy):
         if self.reason != _NO_REASON:
             return self.violation("CONDITION_MATCHED", " ".join(self.reason.split()), 70)
         # The rule goes to the trail alone, since it would show a model how to get around it.
-        reason = f"The call meets the condition of the policy {self.id or self.type!r}."
-        return replace(self.violation("CONDITION_MATCHED", reason, 70), advice=_rule_text(self.when))
+        name = self.id or self.type
+        reason = f"The call meets the condition of the policy {name!r}."
+        return replace(self.violation("CONDITION_MATCHED", reason, 70), advice=_rule_text(name, self.when))

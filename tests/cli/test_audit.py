@@ -72,7 +72,7 @@ def test_the_whole_log_is_never_read(local_guard, entries_read, command, most):
     log_events(local_guard, 5000, days_ago=3)
     log_events(local_guard, 10)
     assert tealtiger(*command.split()).code == 0
-    assert most / 2 <= len(entries_read) <= most
+    assert most / 2 <= len(entries_read) <= most * 1.05  # Pages start at round positions.
 
 
 def test_an_export_verifies_with_no_store_and_an_edit_is_found(guard, monkeypatch):

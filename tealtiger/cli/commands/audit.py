@@ -14,13 +14,24 @@ from tealtiger.audit.filter import Filter, Question
 from tealtiger.audit.verify import Verification, verify_export
 from tealtiger.cli import output
 from tealtiger.cli.exits import ExitCode
-from tealtiger.cli.invocation import Invocation, command
-from tealtiger.display import counted, dollars, grounds, moment, read_time, verdict
+from tealtiger.cli.invocation import LOGIN, By, Invocation, Label, Yes, command
+from tealtiger.display import (
+    counted,
+    dollars,
+    done_by,
+    grounds,
+    is_unenforced,
+    moment,
+    policies_of,
+    read_labels,
+    read_time,
+    verdict,
+)
 from tealtiger.operations.freezing import name_warnings
 
 app = typer.Typer(help="Read, export, verify and prune the audit trail.", no_args_is_help=True)
 
-EntryKind = Literal[Kind, "model_result", "freeze", "budget", "referral", "audit"]
+EntryKind = Literal[Kind, "model_result", "freeze", "budget", "referral", "audit", "policy"]
 _TIME = "such as 2026-05-31T14:00 (UTC), or an age such as 12h or 30d"
 
 
@@ -36,9 +47,6 @@ OfKind = Annotated[
 ]
 Code = Annotated[str | None, typer.Option(help="Only with this reason code.")]
 Policy = Annotated[str | None, typer.Option(help="Only where the policy with this id objected.")]
-Label = Annotated[
-    list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only with this label. May be repeated.")
-]
 Session = Annotated[str | None, typer.Option(help="Only this session.")]
 Conversation = Annotated[str | None, typer.Option(help="Only this conversation.")]
 DecisionId = Annotated[str | None, typer.Option(help="Only this decision, and what it led to.")]
@@ -49,12 +57,8 @@ Until = Annotated[str | None, typer.Option(help="Only before this time.")]
 def _question(
     now_ms: int, label: list[str] | None, since: str | None, until: str | None, **values: str | None
 ) -> Question:
-    pairs = [text.partition("=") for text in label or ()]
-    labels = {name: value for name, equals, value in pairs if equals}
-    if len(labels) != len(pairs):
-        raise ValueError("Give each label once, as NAME=VALUE, such as --label user=u-17.")
     start, stop = (None if text is None else read_time(text, now_ms) for text in (since, until))
-    return cast(Question, {**values, "labels": labels or None, "since": start, "until": stop})
+    return cast(Question, {**values, "labels": read_labels(label), "since": start, "until": stop})
 
 
 @command(app)
@@ -121,17 +125,17 @@ def _print_entry(invocation: Invocation, entry: AuditEntry) -> None:
 
 def _describe(entry: AuditEntry) -> str:
     """Names are quoted, so that one cannot pass for the words after it."""
-    teec = entry.teec
+    teec, by, policies = entry.teec, done_by(entry), policies_of(entry)
     parts = [
         f"{entry.action_kind:12} {teec.execution_outcome:8} {entry.agent_id!r}",
         entry.tool_name and repr(entry.tool_name),
+        f"in {entry.mode}, so not enforced:" if is_unenforced(entry) else None,
+        " ".join(f"{name}={value!r}" for name, value in entry.labels.items()),
         dollars(entry.cost_tracked) if entry.cost_tracked else None,
-        teec.approval_id and f"by {teec.approval_id!r}",
+        by and f"by {by!r}",
         " ".join(f"{name!r}={value!r}" for name, value in entry.metadata.get("arguments", {}).items()),
         ",".join(entry.reason_codes),
-        teec.decision_source == "policy"
-        and entry.policy_ids
-        and f"policy {', '.join(map(repr, entry.policy_ids))}:",
+        policies and f"policy {', '.join(map(repr, policies))}:",
         grounds(entry),
         # The model's denial line and a referral go by this id.
         f"({entry.decision_id})" if entry.action in ("DENY", "REFER") else None,
@@ -220,7 +224,8 @@ def prune(
     past_break: Annotated[
         bool, typer.Option("--past-break", help="Also drop entries that do not verify, and record that.")
     ] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    yes: Yes = False,
+    by: By = LOGIN,
 ) -> ExitCode | None:
     """Drop old entries for good. The pruning is itself recorded, and the rest still verifies."""
     if before is None and keep is None:
@@ -234,7 +239,9 @@ def prune(
         if not (yes or output.confirm(f"Drop all entries{older}{spared}?")):
             return ExitCode.ANSWER_IS_NO
         with output.progress("Pruning", len(controls.audit_trail)) as bar:
-            count = controls.prune_audit_trail(before=cutoff, keep=keep, past_break=past_break, progress=bar)
+            count = controls.prune_audit_trail(
+                before=cutoff, keep=keep, past_break=past_break, by=by, progress=bar
+            )
     invocation.report({"pruned": count}, f"Pruned {_entries(count)}.")
     return None
 

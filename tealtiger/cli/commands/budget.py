@@ -4,8 +4,8 @@ from typing import Annotated
 import typer
 
 from tealtiger.cli import output
-from tealtiger.cli.invocation import Invocation, command
-from tealtiger.display import counted, dollars, read_time, spender
+from tealtiger.cli.invocation import LOGIN, By, Invocation, command
+from tealtiger.display import counted, dollars, places_for, read_amount, read_time, spender
 from tealtiger.operations.controls import Controls
 from tealtiger.operations.freezing import name_warnings
 from tealtiger.operations.reports import AgentStatus, BudgetState
@@ -59,24 +59,22 @@ def set_limit(
     invocation: Invocation,
     agent: Annotated[str, typer.Argument(help="An agent's name.")],
     limit: Annotated[str, typer.Argument(help="Dollars, such as 2.50, or 'none' to remove the budget.")],
+    by: By = LOGIN,
 ) -> None:
     """Limit what an agent may spend, counting from its last reset."""
-    try:
-        amount = None if limit.lower() == "none" else float(limit.removeprefix("$"))
-    except ValueError:
-        raise ValueError(f"A budget is dollars, such as 2.50, or 'none'; not {limit!r:.40}.") from None
+    amount = read_amount(limit)
     with invocation.controls() as controls:
-        controls.set_budget(agent, amount)
+        controls.set_budget(agent, amount, by=by)
         _report_agent(invocation, controls, agent)
 
 
 @command(app)
-def reset(invocation: Invocation, agent: Agent = None, session: Session = None) -> None:
+def reset(invocation: Invocation, agent: Agent = None, session: Session = None, by: By = LOGIN) -> None:
     """Start the spend of an agent or a session from zero. Limits stay."""
     with invocation.controls() as controls:
         if session is not None:
             _warn_if_unused(controls, session)
-        controls.reset_budget(agent, session=session)
+        controls.reset_budget(agent, session=session, by=by)
         if agent is not None:
             _report_agent(invocation, controls, agent)
         elif session is not None:
@@ -92,10 +90,13 @@ def prune(
     limited: Annotated[
         bool, typer.Option("--limited", help="Also those under a lasting limit, which then start from zero.")
     ] = False,
+    by: By = LOGIN,
 ) -> None:
     """Remove the counts of idle sessions and agents, and of past periods."""
     with invocation.controls() as controls:
-        count = controls.prune_accounts(before=read_time(before, controls.store.now()), limited=limited)
+        count = controls.prune_accounts(
+            before=read_time(before, controls.store.now()), limited=limited, by=by
+        )
     invocation.report({"pruned": count}, f"Removed {counted(count, 'account')}.")
 
 
@@ -121,16 +122,22 @@ def _report_session(invocation: Invocation, controls: Controls, session: str) ->
 
 
 def _print_budgets(budgets: list[BudgetState]) -> None:
-    rows = (
-        [b.agent_id, *map(dollars, (b.current_spend, b.held, b.budget_limit, b.remaining_budget))]
-        for b in budgets
-    )
+    amounts = {b.agent_id: (b.current_spend, b.held, b.budget_limit, b.remaining_budget) for b in budgets}
+    places = places_for(amount for row in amounts.values() for amount in row)
+    rows = ([name, *(dollars(amount, places) for amount in row)] for name, row in amounts.items())
     output.print_table(["Agent", "Spent", "Held", "Budget", "Remaining"], rows)
 
 
 def print_spending(lines: list[Spending]) -> None:
+    places = places_for(amount for line in lines for amount in (line.spent, line.limit))
     rows = (
-        [spender(line), dollars(line.spent), dollars(line.limit), line.action or "", line.policy_id or ""]
+        [
+            spender(line),
+            dollars(line.spent, places),
+            dollars(line.limit, places),
+            line.action or "",
+            line.policy_id or "",
+        ]
         for line in lines
     )
     output.print_table(["Spend of", "Spent", "Limit", "Then", "Policy"], rows)

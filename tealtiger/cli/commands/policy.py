@@ -6,16 +6,20 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tealtiger.actions import Action, Actor, GovernanceAction, Verdict, read_row
+from tealtiger.audit.index import TrailIndex
 from tealtiger.audit.trail import read_lines
+from tealtiger.checks.pushed import PushedPolicies
 from tealtiger.cli import output
 from tealtiger.cli.exits import ExitCode
-from tealtiger.cli.invocation import Invocation, command
-from tealtiger.display import counted, json_lines, read_arguments, read_time
+from tealtiger.cli.invocation import LOGIN, By, Invocation, command
+from tealtiger.display import counted, json_lines, moment, read_arguments, read_time
+from tealtiger.operations import fleet
+from tealtiger.operations.controls import Controls
 
 if TYPE_CHECKING:
     from tealtiger.engine import TealEngine
 
-app = typer.Typer(help="Check, try out and draft policy files.", no_args_is_help=True)
+app = typer.Typer(help="Check, try out, draft and push policies, and see what they do.", no_args_is_help=True)
 
 PolicyFile = Annotated[Path, typer.Argument(help="A policy file: YAML, TOML or JSON.")]
 
@@ -129,3 +133,106 @@ def suggest(
             output.tell(note)
     else:
         print(text, end="")
+
+
+@command(app)
+def push(invocation: Invocation, file: PolicyFile, by: By = LOGIN) -> None:
+    """Check a policy file, and give it to every guard that has follow_policies."""
+    engine = _load(file)
+    with invocation.controls() as controls:
+        warnings = _not_following(controls)
+        _report_push(invocation, controls.push_document(engine.digest, engine.as_json(), by=by), warnings)
+
+
+@command(app)
+def rollback(
+    invocation: Invocation,
+    version: Annotated[int | None, typer.Argument(help="Default: the one before the set in force.")] = None,
+    by: By = LOGIN,
+) -> None:
+    """Push an earlier version again."""
+    with invocation.controls() as controls:
+        warnings = _not_following(controls)
+        _report_push(invocation, controls.rollback_policies(version, by=by), warnings)
+
+
+def _not_following(controls: Controls) -> list[str]:
+    processes = [each for running in fleet.running_sets(controls.store, []) for each in running.processes]
+    if not (others := sum(not process.follows for process in processes)):
+        return []
+    return [f"{counted(others, 'process', 'processes')} will not take this up, for want of follow_policies."]
+
+
+def _report_push(invocation: Invocation, pushed: PushedPolicies, warnings: list[str]) -> None:
+    restores = f" It restores version {pushed.restores}." if pushed.restores else ""
+    invocation.report(pushed, f"Pushed version {pushed.version}, with the digest {pushed.digest}.{restores}")
+    output.warn(warnings)
+
+
+@command(app)
+def history(
+    invocation: Invocation,
+    version: Annotated[int | None, typer.Argument(help="Print this version, as a policy file.")] = None,
+) -> None:
+    """List the pushes, oldest first. The last one is in force."""
+    with invocation.controls() as controls:
+        pushes = controls.policy_history()
+    if version is not None:
+        if not (documents := [each.document for each in pushes if each.version == version]):
+            raise ValueError(f"The history has no version {version}.")
+        output.say(documents[0])
+    elif invocation.as_json or not pushes:
+        invocation.report(pushes, "No policies have been pushed.")
+    else:
+        rows = (
+            [str(p.version), moment(p.pushed_ms), p.by or "", p.digest, str(p.restores or "")] for p in pushes
+        )
+        output.print_table(["Version", "Pushed", "By", "Digest", "Restores"], rows, whole=["Digest"])
+
+
+@command(app)
+def running(invocation: Invocation) -> None:
+    """Show which policy set each process ran at its last action."""
+    with invocation.controls() as controls:
+        sets = fleet.running_sets(controls.store, controls.policy_history())
+    if invocation.as_json or not sets:
+        invocation.report(sets, "No process has acted in the last day.")
+        return
+    rows = (
+        [
+            f"{process.program} {process.pid} on {process.host}",
+            each.digest,
+            str(each.version or ""),
+            process.mode,
+            process.problem or ("yes" if process.follows else "no"),
+            moment(process.acted_ms),
+        ]
+        for each in sets
+        for process in each.processes
+    )
+    output.print_table(["Process", "Digest", "Version", "Mode", "Follows", "Acted"], rows, whole=["Digest"])
+
+
+@command(app)
+def report(
+    invocation: Invocation,
+    since: Annotated[str | None, typer.Option(help="Only from this time on, or an age such as 7d.")] = None,
+) -> None:
+    """Count how often each policy denied, referred, redacted or flagged."""
+    with invocation.controls() as controls, output.progress("Reading", len(controls.audit_trail)) as bar:
+        store = controls.store
+        index = TrailIndex(store, 0 if since is None else read_time(since, store.now()).timestamp() * 1000)
+        index.catch_up(progress=bar)
+        counts = fleet.policy_report(store, index)
+    if invocation.as_json or not counts:
+        invocation.report(counts, "No policy is running or has objected.")
+        return
+    rows = (
+        [
+            c.policy_id,
+            c.type or "",
+            *(f"{n:,}" for n in (c.denied, c.referred, c.redacted, c.flagged, c.not_enforced)),
+        ]
+        for c in counts
+    )
+    output.print_table(["Policy", "Type", "Denied", "Referred", "Redacted", "Flagged", "Not enforced"], rows)

@@ -8,9 +8,20 @@ from tealtiger.checks.referrals import ReferralError
 from tealtiger.checks.statuses import ReferralStatus
 from tealtiger.cli import output
 from tealtiger.cli.exits import ExitCode
-from tealtiger.cli.invocation import Invocation, command
-from tealtiger.display import json_lines, moment, read_arguments
+from tealtiger.cli.invocation import LOGIN, By, Invocation, Label, Yes, command
+from tealtiger.display import (
+    counted,
+    edits_text,
+    json_lines,
+    labels_text,
+    moment,
+    read_arguments,
+    read_labels,
+)
+from tealtiger.operations.notes import note_warnings
 from tealtiger.operations.referrals import PAGE
+from tealtiger.operations.reviewing import reject_many, review
+from tealtiger.operations.spending import by_agent, latest_decisions
 
 app = typer.Typer(help="Review the actions that wait for a person.", no_args_is_help=True)
 
@@ -20,7 +31,7 @@ def _as_id(text: str) -> str:
 
 
 Id = Annotated[str, typer.Argument(metavar="ID", callback=_as_id, help="As 'referrals list' shows it.")]
-By = Annotated[str, typer.Option(help="Who decides. It is recorded as given.")]
+Agent = Annotated[str | None, typer.Option(help="Only this agent's.")]
 Note = Annotated[str, typer.Option(help="Goes into the audit trail, and to the agent.")]
 
 _LABEL_WIDTH = 14
@@ -32,17 +43,15 @@ def list_referrals(
     approved: Annotated[
         bool, typer.Option("--approved", help="List those approved but not yet run.")
     ] = False,
-    agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
-    label: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only with this label.")
-    ] = None,
+    agent: Agent = None,
+    label: Label = None,
     limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=PAGE, help="The page's size.")] = PAGE,
     after: Annotated[
         str, typer.Option(metavar="ID", callback=_as_id, help="The last id of the page before.")
     ] = "",
 ) -> None:
     """List the pending referrals, oldest first."""
-    labels = dict(map(_name_and_value, label or ()))
+    labels = read_labels(label)
     with invocation.controls() as controls:
         listing = controls.approved_referrals if approved else controls.pending_referrals
         page = partial(listing, agent=agent, labels=labels)
@@ -94,24 +103,31 @@ def status(invocation: Invocation, decision_id: Id) -> None:
 def approve(
     invocation: Invocation,
     decision_id: Id,
-    by: By,
+    by: By = LOGIN,
     note: Note = "",
     arguments: Annotated[
         str | None, typer.Option(metavar="JSON", help="Run the call with these, in place of all its own.")
     ] = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Approve even if a freeze or a limit would block it now.")
+    ] = False,
+    yes: Yes = False,
 ) -> ExitCode | None:
     """Show a referral and approve it. It can then run once."""
     edited = None if arguments is None else read_arguments(arguments)
     with invocation.controls() as controls:
+        found, cautions = review(
+            controls.store, decision_id, by_agent(latest_decisions(controls.store)), edited
+        )
+        if found and not force:
+            raise ValueError(f"Nothing was approved. {' '.join(found)} To approve all the same, add --force.")
         if not invocation.as_json:
-            if (standing := controls.referral_status(decision_id)).state != "pending":
-                raise ReferralError(str(standing))
-            _print_receipt(controls.get_referral(decision_id), standing)
+            _print_receipt(controls.get_referral(decision_id), controls.referral_status(decision_id))
             if edited is not None:
                 _print_value("Edited to", edited)
-            if output.can_ask() and not (yes or output.confirm("Approve this?")):
-                return ExitCode.ANSWER_IS_NO
+        output.warn([*found, *cautions, *note_warnings(note, "The agent")])
+        if _declines(invocation, yes, "Approve this?"):
+            return ExitCode.ANSWER_IS_NO
         controls.resolve_refer(decision_id, "ALLOW", by=by, note=note, arguments=edited)
     outcome = {"decision_id": decision_id, "resolution": "ALLOW", "approval_id": by}
     invocation.report(outcome, f"Approved {decision_id}.")
@@ -119,36 +135,62 @@ def approve(
 
 
 @command(app)
-def deny(invocation: Invocation, decision_id: Id, by: By, note: Note = "") -> None:
-    """Reject a referral. Its agent is told, with the note."""
+def deny(
+    invocation: Invocation,
+    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="One or more.")] = None,
+    every: Annotated[bool, typer.Option("--all", help="All that wait, or all that match a filter.")] = False,
+    agent: Agent = None,
+    label: Label = None,
+    by: By = LOGIN,
+    note: Note = "",
+    yes: Yes = False,
+) -> ExitCode | None:
+    """Reject referrals. Their agents are told, with the note."""
+    if bool(ids) == every or (ids and (agent or label)):
+        raise ValueError("Give either ids, or --all with any --agent or --label.")
+    chosen = [_as_id(each) for each in ids or ()]
     with invocation.controls() as controls:
-        controls.resolve_refer(decision_id, "DENY", by=by, note=note)
-    outcome = {"decision_id": decision_id, "resolution": "DENY", "approval_id": by}
-    invocation.report(outcome, f"Rejected {decision_id}.")
+        page = partial(controls.pending_referrals, agent=agent, labels=read_labels(label))
+        while every and (receipts := page(after=chosen[-1] if chosen else "")):
+            chosen += [receipt.decision_id for receipt in receipts]
+        output.warn(warnings := note_warnings(note, "The agent"))
+        question = f"Reject {counted(len(chosen), 'referral')}?"
+        if chosen and (every or warnings) and _declines(invocation, yes, question):
+            return ExitCode.ANSWER_IS_NO
+        rejected, others = reject_many(controls, chosen, by, note)
+    if every or len(chosen) > 1:
+        outcome = {"rejected": rejected, "not_pending": others, "approval_id": by}
+        invocation.report(outcome, f"Rejected {counted(len(rejected), 'referral')}.")
+        output.warn(others)
+        return ExitCode.NOT_PENDING if others else None
+    if others:
+        raise ReferralError(others[0])
+    invocation.report(
+        {"decision_id": chosen[0], "resolution": "DENY", "approval_id": by}, f"Rejected {chosen[0]}."
+    )
+    return None
 
 
 @command(app)
-def revoke(invocation: Invocation, decision_id: Id, by: By, note: Note = "") -> None:
+def revoke(invocation: Invocation, decision_id: Id, by: By = LOGIN, note: Note = "") -> None:
     """Withdraw an approval that has not run, or a pending referral."""
     with invocation.controls() as controls:
         controls.revoke_referral(decision_id, by=by, note=note)
     invocation.report({"decision_id": decision_id, "state": "revoked", "by": by}, f"Revoked {decision_id}.")
+    output.warn(note_warnings(note, "The agent"))
 
 
-def _name_and_value(label: str) -> tuple[str, str]:
-    name, _, value = label.partition("=")
-    if not (name and value):
-        raise ValueError(f"A label is given as NAME=VALUE, not {label!r}.")
-    return name, value
+def _declines(invocation: Invocation, yes: bool, question: str) -> bool:
+    return output.can_ask() and not (yes or invocation.as_json or output.confirm(question))
 
 
 def _progress(standing: ReferralStatus) -> dict[str, str | None]:
     return {
-        "Labels": ", ".join(f"{name}={value}" for name, value in standing.labels.items()) or None,
+        "Labels": labels_text(standing.labels) or None,
         "State": f"{standing.state}. {standing.reason}" if standing.reason else standing.state,
         "Answered by": standing.by,
         "Answered": moment(standing.resolved_at) if standing.resolved_at else None,
-        "Edited": ", ".join(standing.edited_arguments) or None,
+        "Edited": edits_text(standing.edited_arguments, standing.edited_numbers) or None,
         "Note": standing.note or None,
         "Revoked by": standing.revoked_by,
         "Ended": moment(standing.ended_at) if standing.ended_at else None,

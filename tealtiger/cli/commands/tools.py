@@ -3,12 +3,11 @@ from typing import Annotated
 import typer
 
 from tealtiger.cli import output
-from tealtiger.cli.invocation import Invocation, command
+from tealtiger.cli.invocation import LOGIN, By, Invocation, command
 
 app = typer.Typer(help="Review the pinned tools that have changed.", no_args_is_help=True)
 
 Tool = Annotated[str, typer.Argument(help="The tool's name.")]
-By = Annotated[str, typer.Option(help="Who decides. It is recorded as given.")]
 Agent = Annotated[str | None, typer.Option(help="Only this agent's tool of that name.")]
 
 
@@ -28,7 +27,7 @@ def changed(invocation: Invocation) -> None:
 def accept(
     invocation: Invocation,
     tool: Tool,
-    by: By,
+    by: By = LOGIN,
     agent: Agent = None,
     digest: Annotated[
         str | None, typer.Option(help="Only this version, as 'tools changed' shows it.")
@@ -42,7 +41,7 @@ def accept(
 
 
 @command(app)
-def unpin(invocation: Invocation, tool: Tool, by: By, agent: Agent = None) -> None:
+def unpin(invocation: Invocation, tool: Tool, by: By = LOGIN, agent: Agent = None) -> None:
     """Remove a tool's pin. The next version that an agent sees is pinned."""
     with invocation.controls() as controls:
         controls.unpin_tool(tool, by=by, agent_id=agent)

@@ -1,0 +1,39 @@
+from typing import Annotated
+
+import typer
+
+from tealtiger.audit.index import TrailIndex
+from tealtiger.cli import output
+from tealtiger.cli.invocation import Invocation, command
+from tealtiger.display import dollars, places_for
+from tealtiger.names import suggest
+from tealtiger.operations.spenders import Order, spenders
+
+app = typer.Typer()
+
+
+@command(app)
+def spending(
+    invocation: Invocation,
+    per: Annotated[str, typer.Option(help="agent, session, or a label's name such as user.")] = "agent",
+    search: Annotated[str, typer.Option(help="Only names that hold this, in any letter case.")] = "",
+    sort: Annotated[Order, typer.Option(case_sensitive=False, help="What comes first.")] = "today",
+    limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=1000, help="How many to list.")] = 20,
+) -> None:
+    """Show who has spent the most, today (UTC) and in all."""
+    with invocation.controls() as controls, output.progress("Reading", len(controls.audit_trail)) as bar:
+        index = TrailIndex(controls.store)
+        index.catch_up(progress=bar)
+        found = spenders(controls, index, per, search, sort, slice(0, limit))
+    if per not in found.kinds:
+        raise ValueError(f"No entry has a label named {per!r}. {suggest(per, found.kinds)}")
+    if invocation.as_json:
+        lines = [{"name": r.name, "today": r.today, "total": r.total, "state": r.state} for r in found.rows]
+        output.print_json({"per": per, "matching": found.matching, "spenders": lines})
+        return
+    places = places_for(amount for row in found.rows for amount in (row.today, row.total))
+    rows = ([r.name, dollars(r.today, places), dollars(r.total, places), r.state, r.why] for r in found.rows)
+    total = "Since reset" if per == "agent" else "In the trail"
+    output.print_table([per.capitalize(), "Today", total, "State", "Reason"], rows)
+    if found.matching > limit:
+        output.say(f"These are {limit:,} of {found.matching:,}.")
