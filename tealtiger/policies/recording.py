@@ -22,7 +22,8 @@ class RecordArguments(ToolPolicy):
     type: Literal["record_arguments"] = "record_arguments"
     action: Effect = "flag"
     arguments: Annotated[
-        tuple[Annotated[Name, AfterValidator(checked_path)], ...], Field(min_length=1, max_length=MAX_RECORDED)
+        tuple[Annotated[Name, AfterValidator(checked_path)], ...],
+        Field(min_length=1, max_length=MAX_RECORDED),
     ]
     """Names or paths, such as `amount` or `items.*.price`."""
 
