@@ -125,6 +125,7 @@ class _Bridge:
     def __init__(self, turn: Turn, context: Context, reading: object) -> None:
         self.turn, self.context, self.reading = turn, context, reading
         self._state: Any = None
+        self._notices: dict[str, str] = {}
 
     def cover(self, bridge: Any) -> None:
         self._state, vars(bridge)[_GOVERNED] = bridge.state, self
@@ -146,15 +147,16 @@ class _Bridge:
         async def read(arguments: Arguments) -> Any:
             return (await original(path=arguments["path"])).content
 
-        content = await run_judged(self.turn, self.context, READ, {"path": self._path(asked["path"])}, read)
-        return import_module("acp").ReadTextFileResponse(content=content)
+        ran = await run_judged(self.turn, self.context, READ, {"path": self._path(asked["path"])}, read)
+        return import_module("acp").ReadTextFileResponse(content=ran.value)
 
     async def write_text_file(self, original: Original, asked: Arguments) -> Any:
         async def write(arguments: Arguments) -> None:
             await original(**arguments)
 
         arguments = {"path": self._path(asked["path"]), "content": asked["content"]}
-        await run_judged(self.turn, self.context, WRITE, arguments, write)
+        if notice := (await run_judged(self.turn, self.context, WRITE, arguments, write)).notice:
+            raise Withheld(notice)  # Only an error can tell the agent.
         return import_module("acp").WriteTextFileResponse()
 
     async def create_terminal(self, original: Original, asked: Arguments) -> Any:
@@ -170,7 +172,9 @@ class _Bridge:
             "cwd": self._path(asked.get("cwd") or ""),
             "env": {variable.name: variable.value for variable in asked.get("env") or ()},
         }
-        terminal = await run_judged(self.turn, self.context, TERMINAL, arguments, start)
+        terminal, notice = await run_judged(self.turn, self.context, TERMINAL, arguments, start)
+        if notice:
+            self._notices[terminal] = f"\n\n{notice}"
         return schema.CreateTerminalResponse(terminal_id=terminal)
 
     async def terminal_output(self, original: Original, asked: Arguments) -> Any:
@@ -179,6 +183,7 @@ class _Bridge:
         event = ToolResultEvent(parent_id=asked["terminal_id"], name=TERMINAL, result=result)
         with self.turn.running():
             response.output = text_in((await judge_result(self.turn, event)).result.parts[0])
+        response.output += self._notices.get(asked["terminal_id"], "")
         return response
 
     async def request_permission(self, original: Original, asked: Arguments) -> Any:

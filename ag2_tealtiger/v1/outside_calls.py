@@ -5,7 +5,7 @@ import inspect
 import json
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from ag2 import Context
 from ag2.events import DataInput, ToolCallEvent, ToolErrorEvent, ToolResult, ToolResultEvent
@@ -14,6 +14,7 @@ from ag2.tools.final import Toolkit
 from ag2_tealtiger.v1.parts import payload_of, text_in
 from ag2_tealtiger.v1.tool_calls import ToolCallMiddleware
 from ag2_tealtiger.v1.turn import Turn
+from tealtiger.actions import Decision
 
 Arguments = dict[str, Any]
 
@@ -22,30 +23,48 @@ class Withheld(Exception):
     """Its text is a denial, a pending line or a redacted error."""
 
 
+class Ran(NamedTuple):
+    value: Any
+    """What the tool gave, or a redacted copy of that."""
+    notice: str = ""
+    """For the caller, if the tool ran with other arguments."""
+
+
+class _Keeping(ToolCallMiddleware):
+    """Keeps the decision that changed the answer, since the answer itself becomes text for a model."""
+
+    decision: Decision | None = None
+
+    def _in_place(self, answer: ToolResultEvent, decision: Decision) -> ToolResultEvent:
+        self.decision = decision
+        return answer
+
+
 async def run_judged(
     turn: Turn, context: Context, tool: str, arguments: Arguments, run: Callable[[Arguments], Awaitable[Any]]
-) -> Any:
-    """Gives what `run` gave, or a redacted copy of that."""
-    raised: list[ToolErrorEvent] = []
+) -> Ran:
+    raised: list[Exception] = []
 
     async def execute(call: ToolCallEvent, context: Context) -> ToolResultEvent:
         try:
             result = ToolResult(parts=[DataInput(await run(call.serialized_arguments))])
         except Exception as error:
-            result = ToolResult(str(error))
-            raised.append(ToolErrorEvent(parent_id=call.id, name=tool, error=error, result=result))
-            return raised[0]
+            raised.append(error)
+            return ToolErrorEvent(parent_id=call.id, name=tool, error=error, result=ToolResult(str(error)))
         return ToolResultEvent(parent_id=call.id, name=tool, result=result)
 
     call = ToolCallEvent(tool, arguments=json.dumps(arguments))
+    middleware = _Keeping(call, context, turn=turn)
     with turn.running():
-        answer = await ToolCallMiddleware(call, context, turn=turn).on_tool_execution(execute, call, context)
+        answer = await middleware.on_tool_execution(execute, call, context)
     assert isinstance(answer, ToolResultEvent)
-    if raised and answer is raised[0]:
-        raise raised[0].error
-    if turn.refused_calls.pop(call.id, None) or raised:
+    if (decision := middleware.decision) is None:
+        if raised:
+            raise raised[0]
+        return Ran(payload_of(answer.result.parts))
+    if raised or not decision.allowed:
         raise Withheld(text_in(answer.result.parts[0]))
-    return payload_of(answer.result.parts)
+    return Ran(decision.payload, decision.subject.call.notice if decision.subject.call else "")
 
 
 def skipping_middleware(tools: Iterable[Any]) -> Iterator[str]:

@@ -56,7 +56,7 @@ async def run_action(original: Original, action: Any, click: Any, *, context: Co
         return to_jsonable_python(await original(action, replace(click, context=judged), context=context))
 
     turn = _turn_of(agent, served_conversation() or "a2ui")
-    return await run_judged(turn, context, click.name, defaults | click.context, run)
+    return (await run_judged(turn, context, click.name, defaults | click.context, run)).value
 
 
 def _turn_of(agent: Agent[Any], conversation: str) -> Turn:
@@ -81,10 +81,12 @@ async def _handle(tool: Any, turn: Turn, given: Arguments, context: Any) -> Any:
         return returned[0][1]
 
     try:
-        judged = await run_judged(turn, Context(MemoryStream()), tool.name, arguments, run)
+        judged, notice = await run_judged(turn, Context(MemoryStream()), tool.name, arguments, run)
     except Withheld as withheld:
         return errors.tool_error(str(withheld))
     result, dumped = returned[0]
+    if notice:
+        judged = {**judged, "content": [*judged["content"], {"type": "text", "text": notice}]}
     return result if judged is dumped else type(result).model_validate(judged)
 
 

@@ -119,6 +119,7 @@ async def test_arguments_and_results_are_redacted(hire, tmp_path):
     await hire(coder, guard_with({**NO_PII, "action": "redact"})).ask("go")
 
     assert [answer[:3] for answer in coder.answers[:3]] == ["ssn", "ssn", "a ["]
+    assert ["GOVERNANCE NOTICE" in answer for answer in coder.answers] == [False, False, True, True]
     assert SSN not in f"{coder.answers} {(tmp_path / 'a').read_text()}"
 
 

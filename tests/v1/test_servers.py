@@ -58,11 +58,12 @@ async def test_an_mcp_servers_own_tools_obey_its_agents_policies_and_freeze(desk
 async def test_their_arguments_results_and_errors_are_redacted(desk, serve_mcp, mode):
     async with serve_mcp(desk.agent(guard=guard_with({**NO_PII, "action": "redact"}, mode=mode))) as client:
         found, failed = [await client.call_tool("lookup", {"fails": fails}) for fails in (False, True)]
-        await client.call_tool("search", {"query": SSN})
+        searched = await client.call_tool("search", {"query": SSN})
 
     seen = [found.structured_content["ssn"], found.content[0].text, failed.content[0].text, desk.ran[0][1]]
     assert [SSN in text for text in seen] == [mode == "MONITOR"] * 4
-    assert failed.is_error and not found.is_error
+    assert failed.is_error and not found.is_error and not searched.is_error
+    assert ("GOVERNANCE NOTICE" in searched.content[-1].text) == (mode == "ENFORCE")
 
 
 async def test_an_approved_call_passes_once_and_another_agents_server_is_left_alone(desk, serve_mcp):
