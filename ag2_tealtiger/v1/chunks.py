@@ -9,7 +9,7 @@ from ag2 import Context
 from ag2.events import BaseEvent, ModelMessage, ModelMessageChunk, ModelReasoning
 
 from ag2_tealtiger.v1.parts import changed
-from ag2_tealtiger.v1.turn import Turn, running_turn
+from ag2_tealtiger.v1.turn import Turn
 from tealtiger.pipeline.streaming import ReplyStream
 
 T = TypeVar("T")
@@ -31,9 +31,7 @@ class Chunks:
         finally:
             self._turn.instead_of = None
 
-    async def _instead_of(self, event: BaseEvent, context: Context) -> list[BaseEvent]:
-        if context is not self._context and running_turn.get() not in (None, self._turn):
-            return [event]  # Another turn shares the stream, and has its own chunks.
+    async def _instead_of(self, event: BaseEvent) -> list[BaseEvent]:
         if type(event) is ModelReasoning:
             self._reasoning = self._reasoning or self._new_stream()
             return _with_text(

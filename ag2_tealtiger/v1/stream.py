@@ -46,7 +46,7 @@ async def judge_opening(turn: Turn, event: BaseEvent) -> BaseEvent:
 
 
 async def send_judged(turn: Turn, send: Send, event: BaseEvent, context: Context) -> None:
-    for each in await turn.instead_of(event, context) if turn.instead_of else (event,):
+    for each in await turn.instead_of(event) if turn.instead_of else (event,):
         await _send_judged(turn, send, each, context)
 
 

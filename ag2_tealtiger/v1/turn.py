@@ -68,7 +68,7 @@ class Turn:
     """Input that was judged before it reached the stream."""
     said: set[str] = field(default_factory=set)
     """Replies that have been judged in this turn, or that the guard wrote."""
-    instead_of: Callable[[BaseEvent, Context], Awaitable[list[BaseEvent]]] | None = None
+    instead_of: Callable[[BaseEvent], Awaitable[list[BaseEvent]]] | None = None
     """Set during a model call. It gives what may be sent now in an event's place."""
     refusal: Decision | None = None
     """What stopped the model call, if anything."""

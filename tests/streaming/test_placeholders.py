@@ -102,3 +102,11 @@ def test_any_cutting_reveals_what_the_whole_does():
             chunks = [*map(revealing.feed, cut_anywhere(text, rng)), revealing.close()]
             assert "".join(chunks) == guard.reveal(text), text
         assert guard.reveal_stream().feed(f"To {lines[1]} and {one[:9]}") == 'To {"ssn": 536904399} and '
+
+
+def test_a_chunk_that_is_no_text_is_refused_and_the_tail_is_kept():
+    revealing = guard_with(TOKENIZE).reveal_stream(conversation="c")
+    assert revealing.feed("Dear [NAM") == "Dear "
+    with pytest.raises(ValueError, match="must be a string"):
+        revealing.feed(None)
+    assert revealing.close() == "[NAM"

@@ -29,6 +29,8 @@ class _Rewriting:
 
     def feed(self, chunk: str) -> str:
         """Take the next chunk, and give the text that is ready."""
+        if not isinstance(chunk, str):
+            raise ValueError(f"A chunk must be a string, not a {type(chunk).__name__}.")
         text, self._tail = self._tail, ""  # With one reference, a string grows in place.
         text += chunk
         self._unread += len(chunk)
