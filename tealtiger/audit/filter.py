@@ -1,9 +1,9 @@
 """An auditor's question. Most entries are ruled out by their bytes, without being decoded."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from itertools import chain
+from itertools import chain, combinations
 from operator import itemgetter
 from typing import Any, TypedDict, Unpack
 
@@ -42,6 +42,8 @@ _FIELDS: dict[str, Callable[[Row], Sequence[str | None]]] = {
     "action": lambda row: (row.action,),
 }
 """Those that rule out the most come first."""
+_PAIRED = ("policy", "code", "tool", "agent", "action")
+"""These have few values, so a stretch of the trail often holds two that no one entry has."""
 _PART = 100
 """Lines to look through at once. Their bytes should fit the processor's cache."""
 _IDS = ("session", "conversation")
@@ -87,7 +89,8 @@ class Filter:
     @property
     def words(self) -> list[str]:
         """An entry that matches has each of these among its `words_in`."""
-        return [word.lower() for word in (*self._values.values(), *(value for _, value in self._labels))]
+        pairs = _pairs(self._values[name] for name in _PAIRED if name in self._values)
+        return [word.lower() for word in (*self._values.values(), *dict(self._labels).values(), *pairs)]
 
     def overlaps(self, first_ms: int, last_ms: int) -> bool:
         return first_ms < self._until and last_ms >= self._since
@@ -129,11 +132,18 @@ class Filter:
 
 
 def words_in(rows: Sequence[Row]) -> set[str]:
-    """Every value that a filter could find in these rows, in lower case."""
+    """Every value that a filter could find in these rows, and some pairs of them, in lower case."""
     words = {value for labels in {row.actor.labels for row in rows} for _, value in labels}
     for values_of in _FIELDS.values():
         words.update(filter(None, chain.from_iterable(set(map(values_of, rows)))))
+    alike = {(r.policy_ids, r.codes, r.tool, r.actor.agent, r.action): r for r in rows}
+    for row in alike.values():
+        words.update(_pairs(value for name in _PAIRED for value in _FIELDS[name](row) if value))
     return set(map(str.lower, words))
+
+
+def _pairs(values: Iterable[str]) -> Iterator[str]:
+    return map("\n".join, combinations(values, 2))
 
 
 def _needle(value: object) -> bytes:

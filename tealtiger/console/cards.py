@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from tealtiger.actions import Row
 from tealtiger.audit.filter import Filter
 from tealtiger.audit.index import TrailIndex
 from tealtiger.checks.referrals import ReferralError
@@ -45,7 +46,8 @@ class Cards:
         # A pending card has nothing new to say, and its arguments may be large.
         unchanged = {each.id for each in found.pending if asked.shown.get(each.id) == _PENDING}
         wanted = [each for each in dict.fromkeys([*asked.shown, *listed]) if each not in unchanged]
-        cards = (self._card(story, asked.shown) for story in stories(self._store, wanted))
+        latest = self._index.latest() if found.approved else {}
+        cards = (self._card(story, asked.shown, latest) for story in stories(self._store, wanted))
         shown = {*asked.shown, *listed}
         return {
             "cards": [card for card in cards if card],
@@ -72,13 +74,11 @@ class Cards:
                 ids.append(entry.correlation_id)
         return [each for each in dict.fromkeys(ids) if each not in still_open][: asked.size]
 
-    def _card(self, story: Story, shown: dict[str, str]) -> str | None:
+    def _card(self, story: Story, shown: dict[str, str], latest: dict[str, Row]) -> str | None:
         status, blocks = story.status, []
         if status.state == "approved":
             with suppress(ReferralError):  # It has just run.
-                blocks = review(
-                    self._store, status.decision_id, self._index.latest(), state="approved"
-                ).blocks
+                blocks = review(self._store, status.decision_id, latest, state="approved").blocks
         version = blake2b(repr((status, blocks)).encode(), digest_size=6).hexdigest()
         version = _PENDING if status.state == _PENDING else version
         if shown.get(status.decision_id) == version:

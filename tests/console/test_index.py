@@ -36,7 +36,7 @@ def test_a_search_finds_what_a_full_one_finds(local_guard, seconds):
     write(local_guard, 700, 3500)
     for question in [
         {"labels": {"USER": "émile-1"}, "agent": "A"},
-        {"conversation": "chat-38"},
+        {"conversation": "chat-38", "agent": "B", "code": "filler", "action": "allow"},
         {"decision": local_guard.audit_trail[999].decision_id.upper()},
         {"since": at(998), "until": at(1000)},
         {"conversation": "chat-46"},
@@ -52,7 +52,8 @@ def test_a_search_reads_only_the_pages_that_may_match(local_guard, entries_read)
     index.catch_up()
     entries_read.clear()
     assert [hit.position for hit in index.search(Filter(tool="NEEDLE"), 50).hits] == [1]
-    assert len(entries_read) <= 1001
+    assert not index.search(Filter(agent="rare", code="filler"), 50).hits
+    assert len(entries_read) <= 1002
 
 
 def test_a_search_that_runs_out_of_time_says_where_to_go_on(local_guard):

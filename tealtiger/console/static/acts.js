@@ -14,15 +14,19 @@ name.addEventListener("input", () => localStorage.setItem("by", name.value));
 export async function perform(act) {
   const by = name.value.trim();
   if (!by) return ask({ title: "Who are you?", text: "Each act is recorded with a name.", choices: [["Go on", act]] });
+  // Once the dialog has been closed, it may be open again for another act.
+  let isLate = false;
+  const close = () => isLate || dialog.close();
   const slow = setTimeout(() => {
-    dialog.close();
-    notify("There is no answer yet, and that may still be done. Waiting to learn…", true);
+    close();
+    isLate = true;
+    notify("There is no answer yet, and that may still be done. Waiting to learn…", Infinity);
   }, PATIENCE_MS);
   try {
     const { done, warnings, doubt } = await request("act", { ...act, by });
     clearTimeout(slow);
-    dialog.close();
-    notify(done ?? "");
+    close();
+    notify(done ?? "", isLate ? 60 : 10);
     if (doubt) settle(doubt);
     if (warnings) {
       const verb = act.act[0].toUpperCase() + act.act.slice(1);
@@ -32,9 +36,9 @@ export async function perform(act) {
   } catch (error) {
     clearTimeout(slow);
     const refused = error.status < 500;
-    if (!refused) dialog.close();
-    notify(refused ? error.message : `${error.message} ${UNKNOWN}`, !refused);
-    if (refused) return error.message;
+    if (!refused) close();
+    notify(refused ? error.message : `${error.message} ${UNKNOWN}`, refused ? 10 : 60);
+    if (refused && !isLate) return error.message;
   } finally {
     refreshAll();
   }
@@ -42,10 +46,10 @@ export async function perform(act) {
 
 // The store's answer was lost. Once the store is back, it can say whether the change had applied.
 async function settle(doubt) {
-  notify("The store did not confirm that, and it may have been done. Waiting to learn…", true);
+  notify("The store did not confirm that, and it may have been done. Waiting to learn…", Infinity);
   let answer;
   while (!(answer = await request("doubt", doubt).catch(() => null))) await sleep(1000);
-  notify(answer.applied ? "That was done: the store has now confirmed it." : "That was not done. Try again.", true);
+  notify(answer.applied ? "That was done: the store has now confirmed it." : "That was not done. Try again.", 60);
   refreshAll();
 }
 

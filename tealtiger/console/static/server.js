@@ -41,10 +41,10 @@ export function say(id, message) {
   if (byId(id).textContent !== message) Object.assign(byId(id), { textContent: message, hidden: !message });
 }
 
-export function notify(message, lasting = false) {
+export function notify(message, seconds = 10) {
   say("notice", message);
   clearTimeout(noticeTimer);
-  if (!lasting) noticeTimer = setTimeout(() => say("notice", ""), 10000);
+  if (seconds < Infinity) noticeTimer = setTimeout(() => say("notice", ""), seconds * 1000);
 }
 
 // Runs `refresh` every few seconds, one run at a time. Returns a function that runs it as soon as it can.
