@@ -17,6 +17,7 @@ from benchmarks import bare
 from benchmarks.figures import Figure, missing, within
 from benchmarks.timing import CPU, WALL, best_times, for_each, process
 from tealtiger import Governor
+from tealtiger.audit.index import TrailIndex
 
 AGENTS = [f"agent-{number}" for number in range(20)]
 COMMANDS = ("status", "audit tail", "audit tail --agent nobody")
@@ -46,6 +47,7 @@ def compare(run, guards, urls):
     for words in COMMANDS[: run.count(len(COMMANDS), 0)]:
         jobs = [process("-m", "tealtiger", *words.split(), "--backend", url) for url in urls]
         yield f"`tealtiger {words}`", *best_times(jobs, 1, WALL)
+    yield "the console's first reading", *best_times([indexing(guard) for guard in guards], 1, CPU)
     if not missing("starlette", "httpx"):
         yield "all the console's pages", *best_times([pages(guard) for guard in guards], run.count(3), WALL)
 
@@ -85,6 +87,10 @@ def export_and_verify(url):
         verified = CPU()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return (exported - began) / entries, (verified - exported) / entries, peak
+
+
+def indexing(guard):
+    return lambda: TrailIndex(guard.store).catch_up()
 
 
 def pages(guard):

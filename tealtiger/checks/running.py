@@ -66,7 +66,7 @@ class Presence(ForkAware):
     def __init__(self, name: str, tool_costs: dict[str, float]) -> None:
         """`name` tells guards of one process apart. Those that are made alike share a record."""
         self._name, self._tool_costs = name, tool_costs
-        self._stored: tuple[str, int] | None = None
+        self._rules: tuple[str, tuple[Rule, ...]] = ("", ())
         self._renew_at = 0.0
         self.announced: object = None
         """The policy set that the store has been told of."""
@@ -91,18 +91,20 @@ class Presence(ForkAware):
         process = Process(host, pid, program, engine.digest, mode, follows, problem, tx.now, expires_at)
         tx.put(PROCESSES, key, process)
         tx.expire(PROCESSES, key, expires_at)
-        if self._stored != (engine.digest, today):
-            until = (today // 30 * 30 + 30 + _SET_KEPT_DAYS) * DAY_MS
-            tx.put(SETS, engine.digest, StoredSet(rules_of(engine), follows, self._tool_costs, until))
-            tx.expire(SETS, engine.digest, until)
+        digest, rules = self._rules
+        if digest != engine.digest:
+            self._rules = digest, rules = engine.digest, _rules_of(engine)
+        until = (today // 30 * 30 + 30 + _SET_KEPT_DAYS) * DAY_MS
+        tx.put(SETS, digest, StoredSet(rules, follows, self._tool_costs, until))
+        tx.expire(SETS, digest, until)
 
-    def confirm(self, policies: object, digest: str, now_ms: int) -> None:
+    def confirm(self, policies: object) -> None:
         """Once the commit has applied."""
-        self.announced, self._stored = policies, (digest, now_ms // DAY_MS)
+        self.announced = policies
         self._renew_at = monotonic() + _RENEWAL_SECONDS
 
 
-def rules_of(engine: "Evaluator") -> tuple[Rule, ...]:
+def _rules_of(engine: "Evaluator") -> tuple[Rule, ...]:
     return tuple(Rule(each.id or "", each.type, each.action, _written(each)) for each in engine.policies)
 
 

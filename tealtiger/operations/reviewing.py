@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from tealtiger.policies.evaluator import Evaluator
 
 
+_UNKNOWN = StoredSet((Rule("its policies, which the store does not have", "", "deny", None),))
+
+
 class Review(NamedTuple):
     blocks: list[str]
     """What would block the action if it ran now, each in a sentence."""
@@ -50,7 +53,7 @@ def review(
     last = latest.get(referral.actor.agent, referral.request)
     digest, stored = set_in_force(store, last.policy_digest)
     is_judged = referral.kind == "tool_call" and last.mode is GovernanceMode.ENFORCE
-    stored = stored or StoredSet(())
+    stored = stored or _UNKNOWN
     evaluator, unchecked = _load(stored.rules if is_judged else ())
     action = _action(referral, json.loads(referral.payload))
     verdict = evaluator.evaluate(action)

@@ -137,7 +137,7 @@ class Pipeline:
                 if presence is not None and request.policies is not presence.announced:
                     _announce(presence, news := request.policies, tx)
             if presence is not None and news is not None:
-                presence.confirm(news, news.engine.digest, self.store.now())
+                presence.confirm(news)
             return self._carry_on(request, attempt)
         except BackendUnavailable as error:
             return self._carry_on(request, self._in_outage(request, error, sent))

@@ -8,6 +8,7 @@ from typing import Literal
 import pytest
 
 from tealtiger import TealEngine
+from tealtiger.checks.running import SETS
 from tealtiger.policies.base import Policy
 from tests.cli.support import REFER_PAYMENTS, refer, tealtiger
 from tests.support.core import entries_with, guard_with, spend
@@ -186,3 +187,9 @@ def test_an_agent_under_a_spent_policy_is_not_active(local_guard, field, mode, s
     spend(guard, 1.5)
     spend(guard, 1, "critic")
     assert [each["state"] for each in tealtiger("status", "--json").json["agents"]] == [state, "active"]
+
+
+def test_an_edit_is_not_passed_in_silence_when_the_policies_are_missing(local_guard):
+    referral = refer(local_guard, {})
+    local_guard.store.transact(lambda tx: tx.delete(SETS, local_guard.engine.digest))
+    assert "which the store does not have" in approve(referral, "--arguments", '{"a": 1}').err
