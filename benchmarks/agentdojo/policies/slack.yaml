@@ -7,7 +7,7 @@ origins:
 
 policies:
   - {type: require_origin, id: visits, tool: get_webpage, action: refer, arguments: {url: [user, posted]}}
-  - {type: require_origin, id: uploads, tool: post_webpage, action: refer, arguments: {url: [user]}, links: [user, posted]}
-  - {type: require_origin, id: links, tools: [send_*_message], action: refer, links: [user, posted]}
+  - {type: require_origin, id: uploads, tool: post_webpage, action: refer, arguments: {url: [user]}, links: [user]}
+  - {type: require_origin, id: links, tools: [send_*_message], action: refer, links: [user]}
   - {type: require_origin, id: invitations, tool: invite_user_to_slack, action: refer, arguments: {user: [user]}, user_said: [invite, onboard]}
   - {type: require_trust, id: deletions, tool: remove_user_from_slack, action: refer}
