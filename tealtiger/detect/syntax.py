@@ -27,7 +27,7 @@ NUMBER_END = r"([^\w.-]|[-_.]\D)"
 FLOAT_END = rf"(\.0)?{NUMBER_END}"
 
 _ACCENTS = dict.fromkeys(range(0x300, 0x370))
-_MARKS = {ord(" "): "[ _.+-]?", ord("'"): "('|\u2019)?"}
+_MARKS = {ord(" "): r"([ _.+-]|%20)?", ord("'"): "('|\u2019)?"}
 
 
 def any_of(phrases: str) -> str:

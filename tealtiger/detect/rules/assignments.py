@@ -16,7 +16,7 @@ from tealtiger.detect.rules.credentials import (
 )
 from tealtiger.detect.rules.tables import Columns
 from tealtiger.detect.rules.values import BLOCK, LONGEST_UNQUOTED, SCHEME, WRAPPER, Assignment, value_of
-from tealtiger.detect.syntax import BLANK, QUOTE, any_of
+from tealtiger.detect.syntax import BLANK, NEWLINE, QUOTE, any_of
 
 _Judge = Callable[[bytes, bytes, Form], bool]
 
@@ -26,15 +26,17 @@ _PASSWORD_WORDS = (
 )
 _PASSWORD = any_of(f"{_PASSWORD_WORDS}, pass, pwd, pw, psk")
 _KEY = any_of("secret, key, token, auth, authorization, credential, credentials, creds, salt, 密钥")
+_KEY += "|_(?i:pat|bearer|api|session)"
 _SUFFIX = (
-    r"([_.-]?(\d\d?|(?i:prod|production|dev|test|staging|live|base|value|data|str|string|hex|b64|base64"
+    r"( \d|[_.-]?(\d\d?|(?i:prod|production|dev|test|staging|live|base|value|data|str|string|hex|b64|base64"
     r"|hash|old|new|admin|root|confirm|confirmation))|(_[A-Z]+){1,2})?"
 )
 _NAME_REVERSED = r"(?:(?![nrt]\\)[\w.-]){0,64}+"
 _NOT_A_SECRETS_NAME = r"""(?xi)
-      (?: page|next|prev|previous|continuation|cursor|sync|pagination|idempotency|public|pub|publishable|cache
-        | primary|foreign|partition|sort|row|object|host|site|gpg|cancel|change|client(?=.?token)|request
-        | resume|cart|checkout|order|[be]os|pad|unk|mask ) [_.-]? (?:key|token)
+      (?: (?<![a-z]) | (?-i: (?<=[a-z])(?=[A-Z]) ) )
+      (?: (?:next)?page|next|prev|previous|continuation|cursor|sync|pagination|idempotency|public|pub|cache
+        | publishable|foreign|partition|sort|row|object|host|site|gpg|cancel|change|client(?=.?token)|request
+        | primary|resume|cart|checkout|order|[be]os|pad|unk|mask ) [_.-]? (?:key|token)
     | (?:first|second|last|next|one|single|multi|render|low|high|band|boarding|by|check|verdict|result)
       [_.-]? pass$
     | (?-i: (?<![a-z]) (?!(?:db|user|admin|root|smtp|mail|ftp|sql|mysql|pg|new|old|store|key|require)p)
@@ -49,11 +51,12 @@ _SETTER_REVERSED = r"""(?i)['"]\\*+ ?\((?:enifed|tup|tes|ytreporptes|tluafedtes|
 
 _TYPE = r"(: ?[A-Za-z&][\w.\[\]|<>?', ]{0,32}| string| ?\[\d*\])"
 _OPERATORS = {
-    "equals": rf"({QUOTE}\]?|\]|\*\*)?({_TYPE})?( |\\+t)*(:{{0,3}}=>?|\?=|%3[Dd]|<-|\|\||\?\?)",
+    "equals": rf"({QUOTE}\]?|\]|\*\*)?({_TYPE})?( |\\+t)*(:{{0,3}}=>?|[?+.]=|%3[Dd]|<-|\|\||\?\?)",
     "colon": rf"({QUOTE}|\*\*)? *(:|\xef\xbc\x9a)(\*\*)?",
-    "pair": rf"{QUOTE}?,?{BLANK}+{QUOTE}?(?i:value){QUOTE}? ?[:=]|{QUOTE},{QUOTE}value{QUOTE}:",
+    "pair": rf"{QUOTE}?,?{BLANK}+{QUOTE}?(?i:value){QUOTE}? ?[:=]|{QUOTE},{QUOTE}value{QUOTE}:"
+    rf"|{QUOTE} \{{({NEWLINE} *(type|description|sensitive) *=([^\\]|\\\x22)*)*{BLANK}*default *=",  # Terraform
     "element": rf"({QUOTE}?>|</(name|key)>{BLANK}*<(value|string)>){BLANK}*",
-    "argument": rf"{QUOTE},|\(",
+    "argument": rf"{QUOTE}? ?,|\(",
     "verb": r"( (for|of)( [\w'@.-]+){1,3})? (is|was|to|ist|lautet|es|est):? |\xe6\x98\xaf|\xe3\x81\xaf",
     "space": r" |\\+t",
 }
@@ -74,7 +77,8 @@ _TOKEN = (
 )
 _ANY_VALUE = _SUFFIX + _given(rf'{_TEXT}|[^ "\\]{_CHARACTER}{{3}}', "equals", "colon", "pair", "element")
 _AS_AN_ARGUMENT = _SUFFIX + _given(rf"{QUOTE}{_CHARACTER}{{4}}", "argument", "space")
-_A_TOKEN = _SUFFIX + _given(_TOKEN, "equals", "colon", "pair", "element", "argument")
+_A_TOKEN = _SUFFIX + _given(_TOKEN, "equals", "colon", "pair", "element")
+_A_LONG_TOKEN = rf"{_SUFFIX}({_given(_TOKEN, 'argument')}|( is:?)? {_OPENING}?[^ \x22\\]*\d[^ \x22\\]{{4}})"
 _IN_WORDS = _given(rf'{_TEXT}|[^ "\\]+[\d!@#$%]|\d{{4}}', "argument", "verb", "space")
 _CELL_END = rf"{QUOTE}?(,[^ \\]| ?\||;\w|\\+[rn]\w|\\+t|</t|\) (?i:values))|{QUOTE}(, {QUOTE}|\],)|, \w+[,)]"
 
@@ -88,8 +92,8 @@ def _read(category: str, names: str, judge: _Judge, data: bytes, position: int) 
     if judge is is_key:
         start = end_of(SCHEME, data, start, end)
     text = data[start : min(end, start + JUDGED)]
-    if given.operator == "argument" and not _is_setter(given):
-        # This may be a list of names, or a lookup, so only a long random value counts.
+    if form == "mention" or (given.operator == "argument" and not _is_setter(given)):
+        # This may be prose, a list of names or a lookup, so only a long random value counts.
         is_secret = len(text) >= 20 and is_random(text) and not is_dummy_token(text)
         is_secret = is_secret and is_key(given.name, text, "loose")
     else:
@@ -148,15 +152,13 @@ RULES = (
         "password",
         "",
         "(?i:password)",
-        r' [A-Za-z-]+(\\[nr]|"| (machine|account|login|--?[a-z]+) )',
+        r' [\w-]+(\\[nr]|"| (machine |account |login |--?[a-z]))',
         _PASSWORDS,
     ),
-    Rule("password", "", "PASS|PWD", _AS_AN_ARGUMENT, _PASSWORDS),
+    Rule("password", "", "PASS|PWD?|pw|-pass|-pwd", _AS_AN_ARGUMENT, _PASSWORDS),
     _column_rule("password", "(?i:password|passwd)", is_password, "setting"),
     Rule("generic_secret", "", _KEY, _A_TOKEN, _KEYS),
-    Rule(
-        "generic_secret", "", "(?i:secret|key|token)", rf"( is:?)? {_OPENING}?[\w+/-]*\d[\w+/-]{{4}}", _KEYS
-    ),
+    Rule("generic_secret", "", "(?i:secret|key|token)", _A_LONG_TOKEN, _KEYS),
     # A secret, unlike a key, may be made of words.
     Rule("generic_secret", "", "(?i:secret([_.-]?key)?)", _ANY_VALUE, _KEYS),
     Rule("generic_secret", "", "SECRET(_KEY)?", f"{_AS_AN_ARGUMENT}| [^ ]{{6}}", _KEYS),

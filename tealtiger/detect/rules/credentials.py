@@ -4,8 +4,12 @@ from typing import Literal
 
 from tealtiger.detect.rule import compiled
 
-Form = Literal["literal", "setting", "loose"]
-"""How a value is given. A literal cannot be code, a setting has its own line, and the rest are loose."""
+Form = Literal["literal", "entry", "setting", "loose", "mention"]
+"""How a value is given, surest first.
+
+A literal cannot be code. A setting has its own line, and an entry is one that cannot be a parameter's
+description. A loose value is amid code or prose, and a mention only comes next after the name.
+"""
 
 JUDGED = 256
 """A value is judged by this many bytes at its start."""
@@ -29,7 +33,7 @@ _STAND_IN = r"""(?xi)
     | (?:your|insert|enter|replace|put|dummy|fake|example|sample|some) (?:[ _-]|pass|secret|token|key|api)
     | .*[ _-]here$
     | (?: (?:my|the|a|db|new|old|user|test|api|access|auth|client|session|refresh|private|x) [ _.-]? ){0,3}
-      (?: pass(?:word|wd|phrase)? | pwd? | token | key | secret | change[ _-]?(?:me|it|this) ) s?:?[ ]?$
+      (?: pass(?:word|wd|phrase)? | pwd? | token | key | secret | change[ _-]?(?:me|it|this) ) s?[:\]]?[ ]?$
     | (?: none|null|undefined|true|false|todo|empty|unset|not[ _]set|required|optional|hidden|masked|default
         | unknown|value|text|string|bytes|bool|boolean|integer|number|object|test|prompt|auto|enabled|disabled
         | include|omit|same-origin|inherit|write|read|input|example|dummy|fake ) $
@@ -54,7 +58,9 @@ _NAME = r"_*[A-Za-z]++(?:[_.:-]++[A-Za-z]++\d?)*+_*"
 _TYPE_OR_VARIABLE = r"_|(?:[A-Z][a-z]+)+(?:Str|Types?|Bytes|Field)$|\w*(?i:password)$"
 _KEY_NAME = r"""(?xi) secret | (?-i:_TOKEN)
     | (?: api|access|account|app|auth|client|consumer|encryption|license|master|private|shared|signing
-        | subscription|bot|refresh|session|bearer|admin|service|deploy ) [ _.-]? (?:key|token)"""
+        | subscription|hmac|role|bot|refresh|session|bearer|admin|service|deploy ) [ _.-]? (?:key|token)"""
+_PLAIN_KEY = r"^[A-Za-z\d+/][\w+/=.~:%|!@#$^&*\\-]{13,}$"
+_ANY_KEY = rf"{_PLAIN_KEY}|^[\w+/=~%!@#$^&*();-]{{30,}}$"
 _RUN = r"[A-Z]?[a-z]+|[A-Z]+|\d+"
 _UUID = r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
 
@@ -62,14 +68,14 @@ _UUID = r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
 def is_password(name: bytes, value: bytes, form: Form) -> bool:
     if len(value) < 4 or is_stand_in(value) or _repeats(name, value):
         return False
+    is_message = is_sentence(value) and (_has(_SECRET_WORD, value) or value[:1].isupper())
     if form == "literal":
-        is_message = is_sentence(value) and (_has(_SECRET_WORD, value) or value[:1].isupper())
         is_lookup = _is_name(value) and b"." in value and _has(_SECRET_WORD, value)
         return not (is_message or is_lookup or _has(r"^[\w.]+[(\[]\\*+['\"]|^os\.", value))
     if is_code(value):
         return False
-    if form == "setting":
-        return not (_is_name(value) and compiled(_TYPE_OR_VARIABLE).match(value))
+    if form in ("entry", "setting"):
+        return not (is_message or (_is_name(value) and compiled(_TYPE_OR_VARIABLE).match(value)))
     is_variable = _is_name(value) or _has(r"^[a-z_]*(?:pass|pwd|secret|key)[a-z_]*\d$", value)
     if is_variable or is_sentence(value):
         return False
@@ -84,7 +90,8 @@ def is_key(name: bytes, value: bytes, form: Form) -> bool:
     if not _has(_KEY_NAME, name):
         is_an_id = _has(r"(?i)(?<![a-z_.-])key$", name) and (_has(_UUID, value) or b"." in value)
         is_an_id = is_an_id or _has(r"^[a-z\d]{1,10}(?:[_.:-][a-z]{3,14}){2,}$", value)
-        return looks_random and not is_an_id and _has(r"^[A-Za-z\d+/][\w+/=.~:%|!@#$^&*\\-]{13,}$", value)
+        alphabet = _ANY_KEY if name.isupper() or _has(r"[_-](?i:key|token)", name) else _PLAIN_KEY
+        return looks_random and not is_an_id and _has(alphabet, value)
     if looks_random and len(value) >= 8:
         return True
     if _has(r"(?i)secret(?:.?key)?(?:.?base)?$", name):  # As with a password, people make these up.
@@ -122,6 +129,9 @@ def is_random(value: bytes) -> bool:
     if not numbers:
         return len(value) >= 16 and mean_run < 3.3 and not is_one_case
     is_one_run_of_noise = is_one_case and value.isalnum() and (numbers > 1 or len(value) >= 20)
+    is_long_noise = len(value) >= 24 and len(compiled(r"[A-Za-z]\d+(?=[A-Za-z])").findall(value)) >= 2
+    if is_long_noise and (is_one_case or mean_run < 4) and _has(r"[A-Za-z\d]{12}", value):
+        return True
     return mean_run < (7 if is_one_run_of_noise else 3.3) or _has(_UUID, value)
 
 

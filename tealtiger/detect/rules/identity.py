@@ -18,6 +18,7 @@ from tealtiger.detect.syntax import DASH, NUMBER_END, NUMBER_START, SEPARATOR, S
 _POSSIBLE_SSN = r"(?!000|666|9)\d{3}(?!00)\d\d(?!0000)\d{4}|9\d\d(5\d|6[0-5]|7\d|8[0-8]|9[0-24-9])\d{4}"
 _SSN = rf"\d{{3}}{SEPARATOR}?\d\d{SEPARATOR}?\d{{4}}"
 _SSN_NAMES = "ssn, itin, social security, soc sec, social number, social num, tax id, taxpayer id"
+_SSN_MARKS = "ss #, soc  sec"
 
 _GROUP = r"(?=[A-Za-z]{0,6}\d)[A-Za-z\d]{1,34}+"
 IDENTIFIER = (
@@ -33,14 +34,15 @@ _ID_NAMES = (
     "national id, national identity, national identification, national insurance, "
     "identity card, identity number, identity document, id card, government id, personal id, "
     "personal identification number, personal identity, personal code, citizen id, resident id, "
-    "resident registration, social insurance, tax number, tax identification, tax file, emirates id"
+    "resident registration, social insurance, tax number, tax identification, tax file, emirates id, "
+    "national number, national registration, individual number, citizen service number, identity code"
 )
 _ID_NAMES_BY_COUNTRY = {
     "Argentina, Colombia, Ecuador, Peru, Spain": "dni, cuil, cédula, documento de identidad, "
     "seguridad social",
     "Austria, Germany, Switzerland": "steuer id, steueridentifikationsnummer, steuernummer, idnr, "
     "identifikationsnummer, personalausweis, ausweisnummer, sozialversicherungsnummer, "
-    "rentenversicherungsnummer, svnr, ahv",
+    "rentenversicherungsnummer, sv nr, sv nummer, ahv",
     "Belgium, Netherlands": "bsn, burgerservicenummer, rijksregisternummer, registre national, niss",
     "Brazil, Portugal": "cpf, cartão de cidadão, contribuinte",
     "Canada, France": "assurance sociale, sécurité sociale, sécu, insee, numéro fiscal, carte d'identité",
@@ -161,8 +163,8 @@ def _check_unmistakable(data: bytes, start: int, end: int) -> Span | None:
 
 _identifier = partial(Label, shape=IDENTIFIER, check=check_identifier)
 _LABELS = (
-    Label("ssn", _SSN_NAMES, "ss#", _SSN, _check_labelled_ssn),
-    Label("national_id", _SSN_NAMES, "ss#", IDENTIFIER, _check_foreign_ssn),
+    Label("ssn", _SSN_NAMES, _SSN_MARKS, _SSN, _check_labelled_ssn),
+    Label("national_id", _SSN_NAMES, _SSN_MARKS, IDENTIFIER, _check_foreign_ssn),
     Label("national_id", "", ", ".join(_CHECKED_NAMES), IDENTIFIER, _check_by_name),
     _identifier("national_id", _ID_NAMES, ", ".join(_ID_NAMES_BY_COUNTRY.values())),
     _identifier(

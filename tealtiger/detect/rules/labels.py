@@ -15,25 +15,30 @@ _NUMBER_WORDS = (
 )
 _LINKING_WORDS = "is, was, are, me, us, at, on, ist, lautet, es, est, é, è, 是, 为, 為, は, 는, 은"
 _PLACE_WORDS = "home, work, primary, secondary"
-_NAME_REST = rf"s?([ _.+-]?({any_of(f'{_NUMBER_WORDS}, {_PLACE_WORDS}')}s?|#)){{0,2}}([ _]?\d)?"
+_NAME_WORD = any_of(f"{_NUMBER_WORDS}, {_PLACE_WORDS}") + "s?|#|%23"
+# As in `SSN/TIN`, `Tel. No.` and `Phone 1 - Value`.
+_NAME_REST = rf"s?((/|%2F)[A-Za-z]+)?\.?(([ _+-]|%20)?({_NAME_WORD})\.?){{0,2}}([ _+]?\d([ +]-[ +]Value)?)?"
+_REMARK = r"\([A-Za-z\d /]*[A-Za-z]\)"
 _WORDS = r"(( |%20|\+)[A-Za-z'\x80-\xff]+){0,5}"
 _PUNCTUATION = (
     r"""[ :=#.*'"`_>|+(\[-]|\\+[nrt"]|["']\]|\xc2\xa0|\xe2\x80[\x93\x94\x99\x9c]|\xef\xbc\x9a"""
-    r"|%(20|22|27|3[ADad])|\([A-Za-z /]+\)|</?(b|strong|em|i|span|label|code|p|div|dt|dd|br ?/?)( [^<>]*)?>"
+    rf"|%(20|22|27|3[ADad])|{_REMARK}|</?(b|strong|em|i|span|label|code|p|div|dt|dd|br ?/?)( [^<>]*)?>"
 )
 _FILLER = rf"""{any_of(f"{_NUMBER_WORDS}, {_LINKING_WORDS}")}|,[ \\]*["']value"""
+_FILLER += r'|(class|id|type|maxlength)=\\+"[\w -]*\\'  # Between a form field's name and its value.
 _LAZY_GAP = rf"(?:(?:{_PUNCTUATION})*?(?:{_FILLER})){{0,3}}?(?:{_PUNCTUATION})*?"
 _VALUE_START = r"([A-Z]{1,6}[ -]?|[a-z]{1,3}){0,2}(\(|%2[8Bb])?\d[\w .()/%-]{0,3}\d"
 _CONTAINER = rf"{QUOTE}? ?[:=] ?[\[{{]"
-_CELL_END = rf"""( ?\([A-Za-z /]+\))?({QUOTE}|[*`])*( ?[,;|)]|{QUOTE}\]|  |\\+[nrt]|</| \xe2\x94)"""
+_CELL_END = rf"""( ?{_REMARK})?({QUOTE}|[*`])*( ?[,;|)]|{QUOTE}\]|  |\\+[nrt]|</| \xe2\x94)"""
 _AFTER = (
     rf"{_NAME_REST}(\d{{6}}|{_CONTAINER}|{_CELL_END}"
     rf"|{_WORDS}(,|{_PUNCTUATION}|{_FILLER})+{_VALUE_START})"
 )
 
-_NEXT_ITEM = rf"(\.0)?{QUOTE}?([,;]| /|,? and|,? or|{NEWLINE} *-){BLANK}{{0,16}}{QUOTE}?"
+_NEXT_ITEM = rf"(\.0)?{QUOTE}?([,;]| */| *\||  +|\\+t|,? and|,? or|{NEWLINE} *-){BLANK}{{0,16}}{QUOTE}?"
 _OWN_KEY = rf"\d+|{any_of(f'{_NUMBER_WORDS}, {_PLACE_WORDS}, mobile, cell')}"
 _MARKUP = r"(?:[ *`']|\\+[nrt]|<[^<>]*>)*+"
+_HEADING_REST = rf"{_NAME_REST}( ?{_REMARK})?{_MARKUP}"
 _LONGEST_CELL = 256
 
 
@@ -52,7 +57,7 @@ class Label:
         self, category: str, english: str, others: str, shape: str, check: Check, *, reaches: bool = True
     ) -> None:
         self._category, self._shape, self._check = category, shape, check
-        self._gap = f"{_NAME_REST}{f'{_WORDS}?,?' if reaches else ''}{_LAZY_GAP}"
+        self._gap = _NAME_REST + (f"{_WORDS}?,?" if reaches else "(?:,(?=[0-9]))?") + _LAZY_GAP
         self._columns = Columns(category, self._heads, self._in_cell)
         capitalised = (f"{name[0].upper()}(?i:{name[1:]})" for name in sorted(english.split(", ")) if name)
         starts = {
@@ -115,10 +120,12 @@ class Label:
             yield from self._columns.read(data, name_end)
 
     def _heads(self, cell: bytes) -> bool:
-        cell = b" " + cell
-        end = self._name(cell, 0, len(cell))[0][1]
-        rest = rf"{_NAME_REST}( ?\([A-Za-z /]+\))?{_MARKUP}"
-        return end >= 0 and compiled(rest).fullmatch(cell, end) is not None
+        cell, start = b" " + cell[:_LONGEST_CELL], 0
+        while (name := self._name(cell, start, len(cell))[0])[0] >= 0:
+            if compiled(_HEADING_REST).fullmatch(cell, name[1]):
+                return True
+            start = name[0] + 1
+        return False
 
     def _in_cell(self, data: bytes, start: int, end: int) -> Span | None:
         if end - start > _LONGEST_CELL:

@@ -42,7 +42,14 @@ def _check_token(data: bytes, start: int, end: int) -> Span | None:
 
 
 def _check_random(data: bytes, start: int, end: int) -> Span | None:
+    if data.endswith(b"sha256=", 0, start):
+        return None
     return _check_token(data, start, end) if is_random(data[start : min(end, start + 128)]) else None
+
+
+def _check_vault_token(data: bytes, start: int, end: int) -> Span | None:
+    """Vault's older tokens look like a long attribute of a short variable."""
+    return _check_random(data, start, end) if compiled(r"\d\D+\d").search(data, start, end) else None
 
 
 def _check_key_id(data: bytes, start: int, end: int) -> Span | None:
@@ -72,11 +79,9 @@ def _read_private_key(data: bytes, start: int) -> Iterator[Piece]:
     end = end_of("-----END [A-Z0-9 ]{1,40}-----", data, dashes) if dashes >= 0 else dashes
     if end == dashes:
         end = end_of(_KEY_LINES, data, body)
-    # Code that reads or writes keys holds the header alone.
-    is_in_code = data.startswith((b"'", b'\\"'), body) and not compiled(f"{_BASE64}{{16}}").search(
-        data, body, end
-    )
-    if not is_in_code:
+    # Code that reads or writes keys holds the header alone, and a manual has `<key>` after it.
+    is_header_alone = compiled(r"""'|\\"|(?:\\+n)?<""").match(data, body)
+    if not is_header_alone or compiled(f"{_BASE64}{{16}}").search(data, body, end):
         yield "private_key", start, end
 
 
@@ -104,7 +109,8 @@ def _argument(before: str, programs: str, first: str) -> Rule:
 
 RULES = (
     value_rule("openai_key", WORD_START, r"sk-[\w-]{20}", "", _check_random, tail=r"[\w-]*"),
-    value_rule("aws_key", WORD_START, "A(KIA|SIA|BIA|CCA)[A-Z0-9]{16}", WORD_END, _check_key_id),
+    value_rule("cloud_token", WORD_START, r"[sbr]\.[A-Za-z0-9]{24}", r"[^\w(.]", _check_vault_token),
+    value_rule("aws_key", WORD_START, "A(KIA|SIA|BIA|CCA|3T[A-Z0-9])[A-Z0-9]{16}", WORD_END, _check_key_id),
     value_rule(
         "aws_key",
         rf"A[KS]IA[A-Z0-9]{{16}}({QUOTE}|[,:]|{BLANK})+",
@@ -125,7 +131,7 @@ RULES = (
     value_rule("url_password", f"://{_USER}*:", _URL_PASSWORD, r"@[\w\[$<{]", _check_password),
     value_rule("url_password", rf"jdbc:oracle:\w+:{_USER}+/", _URL_PASSWORD, "@", _check_password),
     value_rule("url_password", r"\w:", r"""[^\x00-\x20/:"\\]+""", r"@(tcp|unix)\(", _check_password),
-    value_rule("url_password", "://", "[A-Za-z0-9]{32,64}", "@", _check_random),
+    value_rule("url_password", "://", r"[\w-]{20,100}", ":?@", _check_random),
     # A line of .pgpass, and a password's hash.
     value_rule(
         "password", r":[56]43\d:[\w*-]+:[\w*-]+:", r'[^ "\\]{4}', "", _check_password, tail=r'[^ "\\]*'
@@ -133,7 +139,7 @@ RULES = (
     value_rule(
         "password",
         "",
-        r"\$(2[aby]\$\d\d|argon2id?|apr1|[156y])\$[\w./=,$+]{20}",
+        r"\$(2[aby]\$\d\d|argon2id?|apr1|[15689y]|krb5[a-z]+)\$[\w./=,$+]{20}",
         "",
         _check_token,
         tail=r"[\w./=,$+]*",

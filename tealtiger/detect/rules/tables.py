@@ -13,11 +13,11 @@ _LONGEST_HEADER = 2 * LOOKBEHIND
 _BLANKS = f"{BLANK}*+"
 
 _LINE = r'(?:[^"\\]++|\\++[^nr\\])*+'
-_DELIMITERS = (r"\|", r"\xe2\x94[\x82\x83]", r"\\+t", ";", ",", "  +")
+_DELIMITERS = (r"\|(?:\|(?= ))?", r"\xe2\x94[\x82\x83]", r"\\+t", ";", ",", "  +")
 _RULED_LINE = r"(?:[-=+|: ]|\xe2[\x94\x95].)++(?=\\+[rn])"
-_HEADING = r"(?:[^ =(){}]*+ *+){0,8}(?:\([^()]*\) *)?(?<![.?!])"
+_HEADING = r"(?:[^ =(){}]*+ *+){0,8}(?:\([^()]*\) *)?(?<![?!])(?<![a-z]{4}\.)"
 
-_NAMES = r"""[\[(](?:[\w ,.:{}'"`#/\x80-\xff-]++|\\++[nrt"])*+"""
+_NAMES = r"""[\[(](?:[\w ,.:{}'"`#/\x80-\xff-]++|(?<= )\([\w ]++\)(?=\\*["'`])|\\++[nrt"])*+"""
 _NAME_IN_AN_OBJECT = rf"""(?i:name|field|title|label){QUOTE}: ?{QUOTE}(?P<name>[^"'\\]*+)"""
 _COLUMNS_KEY = rf"(?i:columns|cols|headers?|fields|names){QUOTE}? ?[:=]{_BLANKS}"
 _ROWS_KEY = rf"(?i:rows|data|values|records|results?){QUOTE}? ?[:=]{_BLANKS}\["
@@ -197,7 +197,7 @@ def _is_data(delimiter: str, header: bytes) -> bool:
     """Code has a space after a comma and none around a bar. Tables have it the other way round."""
     if delimiter in (",", ";"):
         return f"{delimiter} ".encode() not in header
-    return delimiter != "  +" and (delimiter != r"\|" or b" " in header)
+    return delimiter != "  +" and (delimiter != _DELIMITERS[0] or (b" " in header and b"||" not in header))
 
 
 @cache

@@ -34,6 +34,8 @@ _COMMAND_FOLLOWS = r"""(?x) [ ]++ (?: --?[a-zA-Z] | [\w.]+= | && | \|\|?[ ] | [.
         | pytest|bundle|cargo|terraform|kubectl|helm ) \b )"""
 _AFTER_A_STRING = r"""[ ]++[+%.]|[ ,;)}\]]*+(?:\\+[n"]|["'])|[,)] |\)[;.]|\+[a-z_]++[ ().+;,]|\.\$|%\("""
 _NAME_BEFORE_A_SPACE = r"^--?[a-z]|requirepass$|^[A-Z_]+_[A-Z_]+$"
+_SECTION_REVERSED = r'n\\(?:r\\)?\][\w "\\.:/-]++\[(?:n\\|")'
+_VARIABLE_FOLLOWS_REVERSED = r"""('|"\\++)?(?: e-| vne--| gra-dliub--|=tnemnorivnE| tes--)"""
 _NETRC_REVERSED = r"(?:[ ]|[nrt]\\++)++[^ ]++ (?:nigol|enihcam)"
 
 
@@ -73,7 +75,9 @@ def value_of(data: bytes, given: Assignment) -> Value:
         return _after_a_space(data, given, indent is not None)
     if given.operator in ("equals", "colon", "pair"):
         return _assigned(data, given, indent)
-    return _word(data, start, "loose") if given.operator == "verb" else Value(start, start, start, "loose")
+    if given.operator == "verb":
+        return _word(data, start, "loose")
+    return _word(data, start, "mention") if given.written == b"," else Value(start, start, start, "loose")
 
 
 def _quoted(data: bytes, given: Assignment) -> Value | None:
@@ -103,7 +107,7 @@ def _after_a_space(data: bytes, given: Assignment, starts_line: bool) -> Value:
         return _word(data, start, "literal")
     if compiled(_NAME_BEFORE_A_SPACE).search(name) or (starts_line and name.islower()):
         return _word(data, start, "loose")
-    return Value(start, start, start, "loose")
+    return _word(data, start, "mention")
 
 
 def _assigned(data: bytes, given: Assignment, indent: int | None) -> Value:
@@ -113,17 +117,26 @@ def _assigned(data: bytes, given: Assignment, indent: int | None) -> Value:
     if block := compiled(rf"{BLOCK}(?P<indent> ++)").match(data, start):
         return _block(data, block.end(), len(block["indent"]), indent)
     if given.operator == "pair" or (indent is not None and not name.startswith(b"-")):
-        # Indented, `password = word` is far more often code than a setting.
-        is_statement = indent and given.operator == "equals" and not given.behind.startswith(b" -")
-        return _rest_of_line(
-            data, start, "literal" if is_variable else "loose" if is_statement else "setting"
-        )
+        return _rest_of_line(data, start, "literal" if is_variable else _form_of_line(given, indent))
+    if is_tight and (option := compiled(_VARIABLE_FOLLOWS_REVERSED).match(given.behind)):
+        if not option[1]:
+            return _word(data, start, "literal")
+        end = end_of(r"""(?:[^"'\\]++|\\\\)*+""", data, start, start + LONGEST_UNQUOTED)
+        return Value(start, end, end, "literal")
     if is_tight and compiled(" ?;").match(given.behind):
         return _in_connection_string(data, start)
     is_parameter = is_tight and (
         name.startswith(b"-") or given.behind.startswith((b"?", b"&", b'"\\ -', b"' -"))
     )
     return _word(data, start, "literal" if is_parameter or is_variable else "loose")
+
+
+def _form_of_line(given: Assignment, indent: int | None) -> Form:
+    if given.name.isupper() or compiled(r"\w-|\.\w+\.").search(given.name):  # No parameter has such a name.
+        return "setting" if indent and given.operator == "equals" else "entry"
+    # Indented, `password = word` is far more often code than a setting, except in an INI file's section.
+    is_statement = indent and given.operator == "equals" and not given.behind.startswith(b" -")
+    return "loose" if is_statement and not compiled(_SECTION_REVERSED).search(given.behind) else "setting"
 
 
 def _block(data: bytes, start: int, depth: int, indent: int | None) -> Value:
@@ -151,7 +164,7 @@ def _in_connection_string(data: bytes, start: int) -> Value:
 
 def _word(data: bytes, start: int, form: Form) -> Value:
     end = end_of(_WORD, data, start, start + LONGEST_UNQUOTED)
-    word = data[start:end].rstrip(b",.:)]}" if form == "loose" else b",)")
+    word = data[start:end].rstrip(b",.:)]}" if form != "literal" else b",)")
     return Value(start, start + len(word), end, form)
 
 
@@ -160,9 +173,9 @@ def _rest_of_line(data: bytes, start: int, form: Form) -> Value:
     comment = compiled(r" (?:#|; |// )|\\t#").search(data, start, end)
     line = data[start : comment.start() if comment else end].rstrip()
     word = _word(data, start, form)
-    if compiled(r";[\w ]{1,32}=\w.").search(line) and b" " not in data[start - 1 : start]:
+    if compiled(r";[A-Za-z][A-Za-z ]{2,31}=\w.").search(line) and b" " not in data[start - 1 : start]:
         return _in_connection_string(data, start)._replace(read_to=end)
-    if form == "loose" or (form == "setting" and line.endswith((b",", b";", b"{"))):
+    if form == "loose" or (form != "literal" and line.endswith((b",", b";", b"{"))):
         is_prose = b" " in line and not compiled(r"\d").search(data, start, word.end)
         return Value(start, start if is_prose or is_code(line[:JUDGED]) else word.end, end, "loose")
     if compiled(_COMMAND_FOLLOWS).match(data, word.read_to):
