@@ -9,7 +9,7 @@ import re2
 
 from tealtiger.detect.catalog import PII_CATEGORIES, SECRET_CATEGORIES
 from tealtiger.detect.folding import UNFINISHED_SPELLING, folded
-from tealtiger.detect.placeholders import ANY_PLACEHOLDER
+from tealtiger.detect.placeholders import ANY_PLACEHOLDER, BARE_PLACEHOLDER
 from tealtiger.detect.regex import Search, Unfinished, compile_search, compile_unfinished
 from tealtiger.detect.replacing import placeholder
 from tealtiger.detect.rule import Piece, Span, compiled
@@ -44,7 +44,8 @@ class CustomCategories:
         self._searches = {name: _compile(name, pattern) for name, pattern in patterns.items()}
         self.names = frozenset((*patterns, *self._detectors))
         redactions = (re.escape(placeholder(name)) for name in (*_BUILT_IN, *self.names))
-        self._placeholders = "|".join((*redactions, ANY_PLACEHOLDER))
+        in_urls = f"REDACTED-(?:{'|'.join(map(re.escape, (*_BUILT_IN, *self.names)))})"
+        self._placeholders = "|".join((*redactions, ANY_PLACEHOLDER, BARE_PLACEHOLDER, in_urls))
 
     def find(self, data: bytes, names: Iterable[str], start: int = 0) -> Iterator[Piece]:
         """Findings in the text as it is written, and those of patterns in the text as it reads."""

@@ -1,5 +1,6 @@
 """Runs the built-in rules over JSON: one RE2 pass finds triggers, and each is read where it stands."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
@@ -15,19 +16,55 @@ from tealtiger.detect.regex import (
     compile_unfinished,
 )
 from tealtiger.detect.rule import LONGEST_TRIGGER, LOOKAHEAD, Piece, Reader, Rule, Span
+from tealtiger.payload import PayloadRefused
 
 ROUNDS = 5
 """Removing one value can uncover another that touched it, so redaction looks this many times."""
+MAX_IDLE_STEPS = 2_000_000
+"""Without a limit on reading that finds nothing, a text made of labels could take minutes."""
+_STEPS_TO_START, _STEPS_FOR_A_FINDING = 8, 64  # A piece that is read is one step.
 _SHORT = 1024  # Below this, setting up to read costs more than a second pass after a hit.
 _REPEATS_BEFORE_NARROWING = 50
 _FIRST_WINDOW = 12 * LONGEST_TRIGGER
 _LONG_ENDING = 500
+_NOTHING = r"[^\x00-\xff]"
 _STRETCH = 2048
 _BYTES_FOR_EACH_STRETCH = 32 * 1024
 
 
 class _Disguised(Exception):
     """The data must be undisguised before the rules can read it."""
+
+
+class _Pass:
+    """One reading of some data: how far each reader has come, and how much work has been in vain."""
+
+    def __init__(self, data: bytes, is_limited: bool) -> None:
+        self._data = data
+        self._resume: dict[Reader, int] = {}
+        self._steps_left = MAX_IDLE_STEPS if is_limited else sys.maxsize
+
+    def read(self, rule: Rule, start: int, first_only: bool) -> list[Piece]:
+        pieces: list[Piece] = []
+        resume = self._resume
+        for reader in rule.readers:
+            if start < resume.get(reader, 0):
+                continue
+            self._steps_left -= _STEPS_TO_START
+            for piece in reader(self._data, start):
+                pieces.append(piece)
+                name, low, high = piece
+                if name and first_only:
+                    return pieces
+                if (name or low == high) and high > resume.get(reader, 0):
+                    resume[reader] = high
+                self._steps_left += _STEPS_FOR_A_FINDING if name else -1
+                if self._steps_left < 0:
+                    break
+            if self._steps_left < 0:
+                reason = "The payload has too many labels, names or table rows that lead to no finding"
+                raise PayloadRefused("PAYLOAD_TOO_LARGE", reason)
+        return pieces
 
 
 class Matcher:
@@ -38,11 +75,11 @@ class Matcher:
     """
 
     def __init__(self, categories: frozenset[str]) -> None:
-        self._categories = categories
+        self._categories, self._names = categories, sorted(categories)
 
     def find(self, data: bytes, rounds: int = 1) -> list[Piece]:
         """Every finding, in no order. They may overlap."""
-        if len(data) < _SHORT and not self._has_trigger(data):
+        if len(data) < _SHORT and not self._triggered_categories(data):
             return []
         try:
             return self._find(data, rounds, is_plain=False)
@@ -52,7 +89,7 @@ class Matcher:
             return [(name, plain.original(start), plain.original(end)) for name, start, end in found]
 
     def categories_in(self, data: bytes) -> set[str]:
-        if len(data) < _SHORT and not self._has_trigger(data):
+        if len(data) < _SHORT and not self._triggered_categories(data):
             return set()
         try:
             return self._categories_in(data, is_plain=False)
@@ -74,7 +111,7 @@ class Matcher:
         for _ in range(rounds):
             if is_changed:
                 read = []
-                for trigger, pieces in self._readings(plain, True, start):
+                for trigger, pieces in self._readings(plain, True, start, is_limited=not findings):
                     read += [("", *trigger), *pieces]
                     covered.append((trigger[0], max((piece[2] for piece in pieces), default=0)))
                 found = [piece for piece in read if piece[0]]
@@ -85,10 +122,16 @@ class Matcher:
         return findings, known, covered
 
     def _find(self, data: bytes, rounds: int, is_plain: bool) -> list[Piece]:
-        found = [piece for _, pieces in self._readings(data, is_plain) for piece in pieces if piece[0]]
-        if found and rounds > 1:
-            found += self._find(_masked(data, found), rounds - 1, is_plain)
-        return found
+        findings: list[Piece] = []
+        for left in reversed(range(rounds)):
+            # A label whose value has been masked leads to nothing, so only the first round is limited.
+            readings = self._readings(data, is_plain, is_limited=not findings)
+            found = [piece for _, pieces in readings for piece in pieces if piece[0]]
+            findings += found
+            if not found or not left:
+                break
+            data = _masked(data, found)
+        return findings
 
     def _categories_in(self, data: bytes, is_plain: bool) -> set[str]:
         found: set[str] = set()
@@ -102,11 +145,26 @@ class Matcher:
         return found
 
     def _readings(
-        self, data: bytes, is_plain: bool, position: int = 0, settled: set[str] | None = None
+        self,
+        data: bytes,
+        is_plain: bool,
+        position: int = 0,
+        settled: set[str] | None = None,
+        is_limited: bool = True,
     ) -> Iterator[tuple[Span, list[Piece]]]:
-        """Each place where a trigger matches, and what the readers of its rules make of it."""
-        triggered, rules = self._triggered, self._rules
-        resume: dict[Reader, int] = {}
+        """Each place where a trigger matches, and what the readers of its rules make of it.
+
+        Of a category in `settled` nothing is wanted, and of any other then only the first finding.
+        """
+        if len(data) < _SHORT and len(self._names) > 1:
+            # Most texts are short and concern few categories, so the others need never be compiled.
+            indexes = self._triggered_categories(data)
+            if len(self._names) not in indexes:
+                for index in indexes:
+                    alone = matcher_for(frozenset([self._names[index]]))
+                    yield from alone._readings(data, is_plain, position, settled, is_limited)
+                return
+        triggered, rules, read = self._triggered, self._rules, _Pass(data, is_limited).read
         read_to = plain_to = 0
         stretches_left = len(data) // _BYTES_FOR_EACH_STRETCH
         for trigger in self._triggers(data, position):
@@ -120,7 +178,7 @@ class Matcher:
                             raise _Disguised
                         plain_to, stretches_left = start + _STRETCH, stretches_left - 1
                 elif not (settled and rules[index].category in settled):
-                    pieces += _read(rules[index], data, start, resume)
+                    pieces += read(rules[index], start, settled is not None)
             if pieces and pieces[-1][2] > read_to:
                 read_to = pieces[-1][2]
             yield trigger, pieces
@@ -164,15 +222,19 @@ class Matcher:
 
     @cached_property
     def _any_trigger(self) -> str:
-        return f"{_shared_triggers(self._rules)}{DISGUISE}"
+        return f"{_shared_triggers(self._rules)}|{DISGUISE}"
 
     @cached_property
     def _search(self) -> Search:
         return compile_search(self._any_trigger, longest=True)
 
     @cached_property
-    def _has_trigger(self) -> SetMatch:
-        return compile_set([self._any_trigger], anchored=False)
+    def _triggered_categories(self) -> SetMatch:
+        """The last index is for a label or a disguise, which can concern any category."""
+        labels = [rule for rule in self._rules if rule.checks_after]
+        others = [rule for rule in self._rules if not rule.checks_after]
+        each = (_shared_triggers([rule for rule in others if rule.category == name]) for name in self._names)
+        return compile_set([*each, f"{_shared_triggers(labels)}|{DISGUISE}"], anchored=False)
 
     @cached_property
     def _triggered(self) -> SetMatch:
@@ -185,20 +247,9 @@ class Matcher:
         return compile_unfinished(self._any_trigger + "".join(reaching_back), longest=LONGEST_TRIGGER)
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=96)
 def matcher_for(categories: frozenset[str]) -> Matcher:
     return Matcher(categories)
-
-
-def _read(rule: Rule, data: bytes, start: int, resume: dict[Reader, int]) -> list[Piece]:
-    pieces: list[Piece] = []
-    for reader in rule.readers:
-        if start >= resume.get(reader, 0):
-            for piece in reader(data, start):
-                pieces.append(piece)
-                if (piece[0] or piece[1] == piece[2]) and piece[2] > resume.get(reader, 0):
-                    resume[reader] = piece[2]
-    return pieces
 
 
 def _masked(data: bytes, findings: Iterable[Piece]) -> bytes:
@@ -220,6 +271,6 @@ def _shared_triggers(rules: list[Rule]) -> str:
             by_after[after].append(f"({before})({'|'.join(group)})")
         else:
             by_before[before].append(f"({'|'.join(group)})({after})")
-    starts = (f"({before})({'|'.join(rest)})|" for before, rest in by_before.items())
-    ends = (f"({'|'.join(rest)})({after})|" for after, rest in by_after.items())
-    return "".join((*starts, *ends))
+    starts = (f"({before})({'|'.join(rest)})" for before, rest in by_before.items())
+    ends = (f"({'|'.join(rest)})({after})" for after, rest in by_after.items())
+    return "|".join((*starts, *ends)) or _NOTHING

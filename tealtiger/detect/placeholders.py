@@ -2,5 +2,7 @@
 
 ID_LETTERS = "bcdfghjkmnpqrstvwxz"
 ID_LENGTH = 6
-ANY_PLACEHOLDER = rf"\[[A-Z][A-Z0-9_]{{0,23}}_[{ID_LETTERS}]{{{ID_LENGTH}}}\]"
-ANY_HIDDEN = rf"{ANY_PLACEHOLDER}|\[REDACTED:\w{{1,64}}\]"
+BARE_PLACEHOLDER = rf"[A-Z][A-Z0-9_]{{0,23}}_[{ID_LETTERS}]{{{ID_LENGTH}}}"
+"""A URL's login and host may hold no brackets, so there a placeholder goes without."""
+ANY_PLACEHOLDER = rf"\[{BARE_PLACEHOLDER}\]"
+ANY_HIDDEN = rf"{ANY_PLACEHOLDER}|\[REDACTED:\w{{1,64}}\]|{BARE_PLACEHOLDER}|REDACTED-\w{{1,64}}"

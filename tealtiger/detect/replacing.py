@@ -1,4 +1,4 @@
-"""Replaces findings in one text, and keeps the JSON or YAML around them valid."""
+"""Replaces findings in one text, and keeps the JSON, YAML or URL around them valid."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from tealtiger.detect.placeholders import ANY_HIDDEN
 from tealtiger.detect.rule import Piece, compiled
 
 _BEHIND = 256
@@ -19,6 +20,7 @@ _YAML_KEY = r"(?:- )?(?:[a-z_][\w.-]*+|[A-Z\d_]++):"
 _YAML_BEFORE = rf"(?m)(?:^ ++|^ *+{_YAML_KEY}[^\n]*+\n){_YAML_KEY} ++\Z"
 _YAML_END = r" {0,16}(?:[\r\n#]|\Z)"
 _IN_URL = r"(?:://|[?&][\w.\[\]-]+=)[^\s\"'<>]*+\Z"
+_IN_AUTHORITY = r"://[^\s\"'<>/?#,\\]*+\Z"  # A URL's login or host, where brackets mean IPv6.
 _IN_MARKUP = r"<\w[^<]*+\Z"
 
 
@@ -44,6 +46,8 @@ class Occurrence(NamedTuple):
         from urllib.parse import unquote
 
         text, before = self.raw, self.preceding
+        if self.category in ("ip_address", "private_ip"):
+            text = text.strip("[]")
         if not re.search(r"[%&\\]", text):
             return text.removesuffix(".0") if text[:-2].isdigit() else text
         # A password may hold these characters for their own sake, so its surroundings must call for decoding.
@@ -73,11 +77,16 @@ def redacted(occurrence: Occurrence) -> str:
 def replaced(data: bytes, findings: Iterable[Piece], replace: Replace, low: int = 0, high: int = -1) -> str:
     """`data[low:high]` with its findings replaced. Findings that overlap count as the first of them."""
     pieces: list[bytes] = []
-    position = low
+    position, is_number = low, compiled(_NUMBER).match
     for category, start, end in _joined(findings):
         preceding = data[start - _BEHIND if start > _BEHIND else 0 : start]
         opening = closing = ""
-        if (number := compiled(_NUMBER).match(data, start)) and (quote := _json_quote(preceding)):
+        is_in_authority = b"://" in preceding and compiled(_IN_AUTHORITY).search(preceding)
+        if is_in_authority:
+            if start > position and preceding.endswith((b"/[", b"@[")) and data.startswith(b"]", end):
+                # The brackets of an IPv6 host go with it.
+                start, end, preceding = start - 1, end + 1, preceding[:-1]
+        elif (number := is_number(data, start)) and (quote := _json_quote(preceding)):
             opening = closing = quote
             end = max(end, number.end(1))
         elif preceding.endswith(b": ") and compiled(_YAML_BEFORE).search(preceding):
@@ -85,6 +94,8 @@ def replaced(data: bytes, findings: Iterable[Piece], replace: Replace, low: int 
             opening, closing = ('"', '"') if compiled(_YAML_END).match(data, end) else ("\\", "")
         raw = data[start:end].decode(errors="replace")
         text = replace(Occurrence(category, raw, preceding, opening, closing))
+        if is_in_authority and text and text.startswith("[") and re.fullmatch(ANY_HIDDEN, text):
+            text = text[1:-1].replace(":", "-")
         if text is not None:
             pieces += (data[position:start], f"{opening}{text}{closing}".encode())
             position = end

@@ -44,7 +44,9 @@ class Hiding:
         self.with_fields = [p for p in self.tokenizing if p.fields and sample.kind == "tool_result"]
         stray = "|".join(map(re.escape, sorted(_kinds(everywhere) - self.tolerated)))
         self._find_redaction = (
-            compile_search(rf"(?i)REDACTED\\*: ?(?:{stray})", utf8=True) if stray and self._tool else None
+            compile_search(rf"(?:(?i:REDACTED)\\*: ?|REDACTED-)(?i:{stray})", utf8=True)
+            if stray and self._tool
+            else None
         )
         self.reads_calls = self._find_redaction is not None
 
@@ -56,7 +58,7 @@ class Hiding:
         # Another guard's redaction is not the model's doing.
         written = encoded if action.proposed is None else encode(action.proposed)
         start, end = find(written, 0, len(written))[0]
-        category = written[start:end].decode().partition(":")[2].strip().lower()
+        category = written[start:end].decode()[len("REDACTED") :].lstrip("\\:- ").lower()
         return [self.refusal([category], _REDACTED)] if start >= 0 else []
 
     def harm_to_call(self, action: Action, scanner: Scanner, objectors: set[str]) -> list[Violation]:

@@ -6,9 +6,9 @@ import time
 
 import pytest
 
-from tealtiger.detect import Scanner
+from tealtiger.detect import Scanner, matcher
 from tealtiger.detect.injection import techniques_in
-from tealtiger.payload import encode
+from tealtiger.payload import PayloadRefused, encode
 from tests.detect.samples import SCANNER, SSN, key_marker
 
 CPU_SECONDS = 3
@@ -41,6 +41,15 @@ def test_a_users_pattern_cannot_make_a_scan_quadratic(pattern, matches):
     started = time.process_time()
     assert len(Scanner((), {"mine": pattern}).scan("a" * 500_000)) == matches
     assert time.process_time() - started < CPU_SECONDS
+
+
+@pytest.mark.parametrize("text", ["ssn,\n" * 1000, "ssn\n" + "1\n" * 2000, "secret=" * 2000], ids=len)
+def test_a_text_of_false_leads_is_refused_and_one_of_findings_is_not(monkeypatch, text):
+    monkeypatch.setattr(matcher, "MAX_IDLE_STEPS", 2000)
+    with pytest.raises(PayloadRefused, match="lead to no finding"):
+        SCANNER.categories_in(encode(text))
+    assert SCANNER.redact("name,ssn\n" + "Ana,536228147\n" * 300).count("[REDACTED:ssn]") == 300
+    assert "536" not in SCANNER.redact("ssn: 536228147\n" * 500)
 
 
 def test_heavy_libraries_wait_for_a_candidate():

@@ -142,3 +142,20 @@ def test_identifiers_are_found_in_their_own_languages(category, template, value)
 )
 def test_other_numbers_are_left_alone(text):
     assert found_in(text) == []
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "Name,Cell Phone\nAna,{}\n",
+        "Name,Phone 1 - Value\nAna,{}\n",
+        "Name,SSN/TIN\nAna,{}\n",
+        "Name,Passport No.\nAna,{}\n",
+        "|| Passport # || Name ||\n| {} | Ana |",
+        "| Name | Ana | Bo |\n| SSN | 536228148 | {} |",
+        '<input name="ssn" class="wide" value="{}">',
+        "?q=%7B%22Acct%20%23%22%3A{}%7D",
+    ],
+)
+def test_a_heading_may_say_more_than_the_label(template):
+    assert "536228147" not in SCANNER.redact(template.format(536228147))

@@ -108,7 +108,7 @@ def test_only_the_given_categories_are_removed():
 
 def test_a_placeholder_is_not_taken_for_a_login():
     token = dict(VALUES)["github_token"]
-    assert scrub(f"https://{token}@github.com/a") == "https://[REDACTED:github_token]@github.com/a"
+    assert scrub(f"https://{token}@github.com/a") == "https://REDACTED-github_token@github.com/a"
 
 
 @pytest.mark.parametrize(

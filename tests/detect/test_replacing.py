@@ -1,8 +1,11 @@
 import json
+from urllib.parse import urlsplit
 
 import pytest
 import yaml
+from pydantic import AnyUrl
 
+from tealtiger.detect import Stream
 from tests.detect.samples import CARD, EMAIL, SCANNER, SSN
 
 
@@ -65,3 +68,20 @@ def test_yaml_stays_valid():
     assert yaml.safe_load(SCANNER.redact(text)) == {
         "user": {"mail": gone, "note": f"\\{gone} wrote", "other": gone}
     }
+
+
+@pytest.mark.parametrize(
+    ("url", "expected"),
+    [
+        ("postgres://app:s3cr@t!@db:5432/shop", "postgres://app:REDACTED-url_password@db:5432/shop"),
+        ("redis://:hunter2@81.2.69.142:6379/0", "redis://:REDACTED-url_password@REDACTED-ip_address:6379/0"),
+        ("http://[2a02:c7f:10::7]:8080/a", "http://REDACTED-ip_address:8080/a"),
+        ("http://db:80/?to=ana%40example.org", "http://db:80/?to=[REDACTED:email]"),
+    ],
+)
+def test_a_url_stays_valid(url, expected):
+    assert SCANNER.redact(url) == expected == SCANNER.redact(expected)
+    assert urlsplit(expected).port == AnyUrl(url).port and AnyUrl(expected).host
+    stream = Stream(SCANNER)
+    streamed = "".join(stream.feed(each).text for each in url + " and so on" * 10) + stream.close().text
+    assert streamed == expected + " and so on" * 10

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from tealtiger.detect import SECRET_CATEGORIES, Scanner
-from tests.detect.samples import HEX, noise
+from tests.detect.samples import HEX, SCANNER, noise
 
 SECRETS = Scanner(SECRET_CATEGORIES)
 WORDS = " ".join(["correct", "horse", "battery", "staple"])
@@ -170,3 +170,48 @@ def test_references_placeholders_and_code_are_not_secrets(text):
 
 def test_a_providers_name_wins_over_the_generic_one():
     assert SECRETS.redact(f"TOKEN=ghp_{noise(36)}") == "TOKEN=[REDACTED:github_token]"
+
+
+NOISE = "Qv7Lp2Xw9Rk4Zt6Bn8Md3Hs5"
+
+
+@pytest.mark.parametrize(
+    ("template", "value"),
+    [
+        ('variable "db_password" {{\n  type    = string\n  default = "{}"\n}}', "plum tree"),
+        ("[db]\n\thost = x\n\tpassword = {}\n", "plum-tree-lamp"),
+        ("spring.datasource.password: {}\n", "plum is lamp post"),
+        ("docker run -e 'mail_password={}' image", "plum tree;a=b"),
+        ('[Service]\nEnvironment="bindPassword={}"\n', "plum&&tree"),
+        ("keytool -storepass {} -v", "plumtree"),
+        ('psql "host=db user=app password={} dbname=shop"', "plumtree"),
+        ("dbSenha = '{}'", "plum4tree"),
+        ("a senha é {}", "plum4tree"),
+        ('$splunkToken .= "{}";', NOISE),
+        ("shopToken,{},", NOISE),
+        ("VAULT_CLIENT_TOKEN={}", NOISE),
+        ("wiki_pat: {}", NOISE),
+        ("the client secret {} was used", NOISE),
+        ("SIGN_KEY = '{}'", "v77*p2x!9rk4#t6bn8%d3hs5)q^w1e+r0y"),
+    ],
+)
+def test_the_whole_value_goes_however_it_is_given(template, value):
+    assert SCANNER.redact(template.format(value), replace=lambda _: "GONE").replace('"GONE"', "GONE") == (
+        template.format("GONE").replace('"GONE"', "GONE")
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "EVP_PKEY *EVP_PKEY_CTX_get0_pkey(EVP_PKEY_CTX *ctx);",
+        "#define EVP_PKEY_EC NID_X9_62_id_ecPublicKey",
+        "using RSA key " + "3B4FE6AC" * 5,
+        "Cache restored from key: Linux-node-" + "9a03e8d4" * 5,
+        '"token": "0x' + "9a03e8d4" * 5 + '"',
+        f'"next_page_token": "{NOISE}", "clientToken": "{NOISE}"',
+        "a single-pass compiler",
+    ],
+)
+def test_a_name_beside_an_id_is_no_secret(text):
+    assert SCANNER.scan(text) == []

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from urllib.parse import urlsplit
 
 import pytest
 from pydantic import BaseModel
@@ -156,6 +157,26 @@ async def test_no_placeholder_takes_a_secrets_place_on_disk(edit_settings, polic
     written, model = await edit_settings(policy)
     assert written == ENV
     assert "PLACEHOLDER_IN_CALL" in last(model.requests[-1])
+
+
+@pytest.mark.parametrize("action", ["redact", "tokenize"])
+async def test_a_urls_placeholders_have_no_brackets_and_still_count(desk, action):
+    url = "redis://:p%40ss9word@[2a02:c7f:10::7]:6379/0"
+    shop, foreign = (
+        Shop(url),
+        "redis://:URL_PASSWORD_bcdfgh@db" if action == "tokenize" else "//REDACTED-email",
+    )
+    policies = [
+        {"type": kind, "action": action, **({"reveal_to": ["search"]} if action == "tokenize" else {})}
+        for kind in ("pii_block", "secret_detection")
+    ]
+    copied = lambda request: Call("search", {"query": last(request)})  # noqa: E731
+    model = steps(Call("look_up"), copied, Call("search", {"query": foreign}))
+    await desk(guard_with(*policies), model, *shop.tools).ask("Go.")
+    assert urlsplit(last(model.requests[1])).port == 6379
+    assert shop.sent == ([url] if action == "tokenize" else [])
+    assert "PLACEHOLDER_IN_CALL" in last(model.requests[-1])
+    assert_unseen(model, "ss9word", "2a02")
 
 
 @pytest.mark.parametrize("mode", ["OBSERVE", "MONITOR"])

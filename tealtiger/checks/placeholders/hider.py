@@ -20,7 +20,7 @@ from tealtiger.checks.placeholders.records import (
 from tealtiger.checks.placeholders.recurring import Recurring
 from tealtiger.detect import Occurrence
 from tealtiger.detect.leaves import leaves_of
-from tealtiger.detect.placeholders import ANY_HIDDEN, ANY_PLACEHOLDER, ID_LENGTH, ID_LETTERS
+from tealtiger.detect.placeholders import ANY_HIDDEN, ANY_PLACEHOLDER, BARE_PLACEHOLDER, ID_LENGTH, ID_LETTERS
 from tealtiger.detect.redaction import substitute
 from tealtiger.detect.replacing import placeholder, replaced
 from tealtiger.payload import PayloadRefused, encode
@@ -30,7 +30,7 @@ from tealtiger.store.transaction import Transaction
 MAX_VALUES = 10_000
 MAX_SIZE = 2_000_000
 _USUAL_SPELLINGS, _MAX_SPELLINGS = 4, 32
-_PLACEHOLDER = re.compile(ANY_PLACEHOLDER)
+_PLACEHOLDER = re.compile(f"{ANY_PLACEHOLDER}|{BARE_PLACEHOLDER}")
 _ALREADY_HIDDEN = re.compile(ANY_HIDDEN)
 
 Edit = tuple[int, int, str]
@@ -140,7 +140,7 @@ class Hider:
         """As it will read when the values before it have been put back."""
 
         def value_of(found: re.Match[str]) -> str:
-            name = found[0][-1 - ID_LENGTH : -1]
+            name = found[0].rstrip("]")[-ID_LENGTH:]
             return self._get(name).value if name in self._changed or name in self._stored.by_id else found[0]
 
         end = len(text) if end is None else end

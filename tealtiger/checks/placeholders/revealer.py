@@ -7,9 +7,10 @@ from typing import Any
 
 from tealtiger.checks.placeholders.hider import Edit, edited, rewritten
 from tealtiger.checks.placeholders.records import Hidden, HiddenValues, context_of
-from tealtiger.detect.placeholders import ANY_HIDDEN, ANY_PLACEHOLDER
+from tealtiger.detect.placeholders import ANY_HIDDEN, ANY_PLACEHOLDER, BARE_PLACEHOLDER
 
 _MOST_COMPARED = 100
+_IN_A_URL = rf"(?<=[/:@]){BARE_PLACEHOLDER}(?![A-Za-z0-9])"
 
 
 class Revealer:
@@ -20,7 +21,9 @@ class Revealer:
         labels = "|".join(sorted(values.names)).replace("_", r"\\?_") or "(?!)"
         core = rf"(?:{labels})\\?[_:-]?([a-z0-9]{{4,8}})(?![a-z0-9])"
         spaced = rf"\[ ?(?:{labels})[\\_: -]{{1,2}}([a-z0-9]{{4,8}}) ?\]"
-        self._written = re.compile(rf"{ANY_PLACEHOLDER}|(?i:\\\[{core}\\\]|%5B{core}%5D|{spaced}|{core})")
+        self._written = re.compile(
+            rf"{ANY_PLACEHOLDER}|{_IN_A_URL}|(?i:\\\[{core}\\\]|%5B{core}%5D|{spaced}|{core})"
+        )
         self._compared: set[str] = set()
         self.kinds: set[str] = set()
         """The categories and fields of what has been revealed."""
@@ -49,7 +52,9 @@ class Revealer:
             yield start, end, spelling.raw
 
     def _meant_by(self, found: re.Match[str]) -> Hidden | None:
-        name = (found[found.lastindex] if found.lastindex else found[0][:-1].rpartition("_")[2]).lower()
+        name = (
+            found[found.lastindex] if found.lastindex else found[0].rstrip("]").rpartition("_")[2]
+        ).lower()
         hidden, is_bare = self._values.by_id.get(name), found[0][-1].isalnum() and found[0][0] != "%"
         text, start, end = found.string, *found.span()
         if hidden is None:

@@ -16,27 +16,33 @@ from tealtiger.detect.rules.credentials import (
 )
 from tealtiger.detect.rules.tables import Columns
 from tealtiger.detect.rules.values import BLOCK, LONGEST_UNQUOTED, SCHEME, WRAPPER, Assignment, value_of
-from tealtiger.detect.syntax import BLANK, NEWLINE, QUOTE, any_of
+from tealtiger.detect.syntax import BLANK, NEWLINE, QUOTE, WORD_START, any_of
 
 _Judge = Callable[[bytes, bytes, Form], bool]
 
 _PASSWORD_WORDS = (
-    "password, passwd, passphrase, passcode, requirepass, passwort, kennwort, contraseña, senha, "
-    "mot de passe, wachtwoord, hasło, lösenord, şifre, пароль, 密码, 密碼, パスワード, 비밀번호"
+    "password, passwd, passphrase, passcode, passwort, пароль, 密码, 密碼, パスワード, "
+    "비밀번호, 비번, 암호, 패스워드"
+)
+# Looking for these inside words too would slow the scan of all prose by an eighth.
+_OTHER_WORDS = any_of(
+    "requirepass, kennwort, contraseña, senha, mot de passe, wachtwoord, hasło, lösenord, şifre"
 )
 _PASSWORD = any_of(f"{_PASSWORD_WORDS}, pass, pwd, pw, psk")
+_PASSWORD += "|Kennwort|Contrasena|Senha|MotDePasse|Wachtwoord|Haslo|Losenord|Sifre"
+_FLAG = "-(store|key|root)?(pass|pwd?)"
 _KEY = any_of("secret, key, token, auth, authorization, credential, credentials, creds, salt, 密钥")
-_KEY += "|_(?i:pat|bearer|api|session)"
+_KEY += "|_(?i:pat|bearer|api)"
 _SUFFIX = (
-    r"( \d|[_.-]?(\d\d?|(?i:prod|production|dev|test|staging|live|base|value|data|str|string|hex|b64|base64"
+    r"( \d|[_.-]?(\d{1,3}|(?i:prod|production|dev|test|staging|live|base|value|data|str|string|hex|b64|base64"
     r"|hash|old|new|admin|root|confirm|confirmation))|(_[A-Z]+){1,2})?"
 )
 _NAME_REVERSED = r"(?:(?![nrt]\\)[\w.-]){0,64}+"
 _NOT_A_SECRETS_NAME = r"""(?xi)
       (?: (?<![a-z]) | (?-i: (?<=[a-z])(?=[A-Z]) ) )
       (?: (?:next)?page|next|prev|previous|continuation|cursor|sync|pagination|idempotency|public|pub|cache
-        | publishable|foreign|partition|sort|row|object|host|site|gpg|cancel|change|client(?=.?token)|request
-        | primary|resume|cart|checkout|order|[be]os|pad|unk|mask ) [_.-]? (?:key|token)
+        | publishable|foreign|partition|sort|row|object|host|site|gpg|cancel|change|request|primary
+        | client(?=-token|(?-i:Token))|resume|cart|checkout|order|[be]os|pad|unk|mask ) [_.-]? (?:key|token)
     | (?:first|second|last|next|one|single|multi|render|low|high|band|boarding|by|check|verdict|result)
       [_.-]? pass$
     | (?-i: (?<![a-z]) (?!(?:db|user|admin|root|smtp|mail|ftp|sql|mysql|pg|new|old|store|key|require)p)
@@ -50,14 +56,18 @@ _NOT_A_SECRETS_NAME = r"""(?xi)
 _SETTER_REVERSED = r"""(?i)['"]\\*+ ?\((?:enifed|tup|tes|ytreporptes|tluafedtes|vnetes|vneteg|teg\.norivne)"""
 
 _TYPE = r"(: ?[A-Za-z&][\w.\[\]|<>?', ]{0,32}| string| ?\[\d*\])"
+_TERRAFORM_DEFAULT = (
+    rf"{QUOTE} \{{({NEWLINE} *(type|description|sensitive) *=([^\\]|\\\x22)*)*{BLANK}*default *="
+)
 _OPERATORS = {
     "equals": rf"({QUOTE}\]?|\]|\*\*)?({_TYPE})?( |\\+t)*(:{{0,3}}=>?|[?+.]=|%3[Dd]|<-|\|\||\?\?)",
     "colon": rf"({QUOTE}|\*\*)? *(:|\xef\xbc\x9a)(\*\*)?",
     "pair": rf"{QUOTE}?,?{BLANK}+{QUOTE}?(?i:value){QUOTE}? ?[:=]|{QUOTE},{QUOTE}value{QUOTE}:"
-    rf"|{QUOTE} \{{({NEWLINE} *(type|description|sensitive) *=([^\\]|\\\x22)*)*{BLANK}*default *=",  # Terraform
+    rf"|{_TERRAFORM_DEFAULT}",
     "element": rf"({QUOTE}?>|</(name|key)>{BLANK}*<(value|string)>){BLANK}*",
     "argument": rf"{QUOTE}? ?,|\(",
-    "verb": r"( (for|of)( [\w'@.-]+){1,3})? (is|was|to|ist|lautet|es|est):? |\xe6\x98\xaf|\xe3\x81\xaf",
+    "verb": r"( (for|of)( [\w'@.\\\x22-]+){1,3})?"
+    r" (is|was|to|ist|lautet|es|est|\xc3\xa9):? |\xe6\x98\xaf|\xe3\x81\xaf",
     "space": r" |\\+t",
 }
 _ANY_OPERATOR = "|".join(f"(?P<{name}>{pattern})" for name, pattern in _OPERATORS.items())
@@ -92,13 +102,15 @@ def _read(category: str, names: str, judge: _Judge, data: bytes, position: int) 
     if judge is is_key:
         start = end_of(SCHEME, data, start, end)
     text = data[start : min(end, start + JUDGED)]
+    # In prose, the word before `key` says what kind it is.
+    words = given.behind[:12][::-1] if given.name in (b"key", b"Key", b"token", b"Token") else b""
     if form == "mention" or (given.operator == "argument" and not _is_setter(given)):
         # This may be prose, a list of names or a lookup, so only a long random value counts.
         is_secret = len(text) >= 20 and is_random(text) and not is_dummy_token(text)
-        is_secret = is_secret and is_key(given.name, text, "loose")
+        is_secret = is_secret and is_key(
+            words + given.name, text, "mention" if form == "mention" else "loose"
+        )
     else:
-        # In prose, the word before `key` says what kind it is.
-        words = given.behind[:12][::-1] if given.name in (b"key", b"Key", b"token", b"Token") else b""
         is_secret = judge(words + given.name, text, form)
     if is_secret:
         is_cut = read_to == end >= given.start + LONGEST_UNQUOTED
@@ -116,11 +128,17 @@ def _assignment(names: str, data: bytes, position: int) -> Assignment | None:
     name = data[position - lead : match.start(operator)]
     is_a_test_result = name == b"PASS" and operator != "equals"
     is_in_an_arn = name == b"secret" and compiled(r":\d{12}:").match(behind)
-    if is_a_test_result or is_in_an_arn or compiled(_NOT_A_SECRETS_NAME).search(name):
+    is_a_type = operator == "colon" and behind.startswith(b"::", lead)
+    if is_a_test_result or is_in_an_arn or is_a_type or compiled(_NOT_A_SECRETS_NAME).search(name):
         return None
     if name in (b"PWD", b"OLDPWD") and data.startswith(b"/", match.end()):
         return None
     return Assignment(name, operator, match[operator], behind[lead:], match.end())
+
+
+def _read_other_word(data: bytes, position: int) -> Iterator[Piece]:
+    start = end_of(f"{WORD_START}(?={_OTHER_WORDS})", data, position)
+    return _read("password", _OTHER_WORDS, is_password, data, start)
 
 
 def _is_setter(given: Assignment) -> bool:
@@ -155,7 +173,9 @@ RULES = (
         r' [\w-]+(\\[nr]|"| (machine |account |login |--?[a-z]))',
         _PASSWORDS,
     ),
-    Rule("password", "", "PASS|PWD?|pw|-pass|-pwd", _AS_AN_ARGUMENT, _PASSWORDS),
+    Rule("password", WORD_START, _OTHER_WORDS, f"{_ANY_VALUE}|{_IN_WORDS}", (_read_other_word,)),
+    Rule("password", "", "PASS|PWD?|pw", _AS_AN_ARGUMENT, _PASSWORDS),
+    Rule("password", "", _FLAG, " [^ -]", (partial(_read, "password", _FLAG, is_password),)),
     _column_rule("password", "(?i:password|passwd)", is_password, "setting"),
     Rule("generic_secret", "", _KEY, _A_TOKEN, _KEYS),
     Rule("generic_secret", "", "(?i:secret|key|token)", _A_LONG_TOKEN, _KEYS),

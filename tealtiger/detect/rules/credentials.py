@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from tealtiger.detect.placeholders import BARE_PLACEHOLDER
 from tealtiger.detect.rule import compiled
 
 Form = Literal["literal", "entry", "setting", "loose", "mention"]
@@ -25,6 +26,7 @@ _REFERENCE = r"""(?x)
     | ENC[(\[] | (?:env|file|vault|ssm|arn|urn|secretref):[\w/] | [a-z]+://   # kept elsewhere
     | (?:~|\.\.?)?/[a-z_.][\w.-]*/[\w./-]*$(?<![A-Za-z\d]{20}) | [A-Z]:\\     # a path
     | [\w./-]+\.(?:pem|key|json|txt|ya?ml|crt|p12|jks|html?|py|js)$
+    | 0x[0-9a-fA-F]{1,16}[UL]*$                                               # a constant
     | \^.*\$$ | (?:[~^]|[<>]=?)\d+\.\d                                        # a pattern, a version
     | [A-Z][A-Z\d]*+(?:_[A-Z]++\d*+)+$                                         # a variable's name
 """
@@ -36,7 +38,7 @@ _STAND_IN = r"""(?xi)
       (?: pass(?:word|wd|phrase)? | pwd? | token | key | secret | change[ _-]?(?:me|it|this) ) s?[:\]]?[ ]?$
     | (?: none|null|undefined|true|false|todo|empty|unset|not[ _]set|required|optional|hidden|masked|default
         | unknown|value|text|string|bytes|bool|boolean|integer|number|object|test|prompt|auto|enabled|disabled
-        | include|omit|same-origin|inherit|write|read|input|example|dummy|fake ) $
+        | include|omit|same-origin|inherit|write|read|input|example|dummy|fake ) \?? $
 """
 _SECRET_WORD = r"(?i)pass(?:w|ph|$|_)|pwd|secret|token|key|credential|auth"
 _SENTENCE = r"""(?xi) (?:^|[ ])
@@ -55,14 +57,21 @@ _CODE = r"""(?x)
     | [\w.]+[ ](?:[-+*/%|?&=]{1,3}|if|or|and|as)[ ]
 """
 _NAME = r"_*[A-Za-z]++(?:[_.:-]++[A-Za-z]++\d?)*+_*"
-_TYPE_OR_VARIABLE = r"_|(?:[A-Z][a-z]+)+(?:Str|Types?|Bytes|Field)$|\w*(?i:password)$"
+_TYPE_OR_VARIABLE = r"_|(?:[A-Z][a-z]+)+(?:Str|Types?|Bytes|Field)$|\w*Password$|\w{0,7}(?i:password)$"
 _KEY_NAME = r"""(?xi) secret | (?-i:_TOKEN)
     | (?: api|access|account|app|auth|client|consumer|encryption|license|master|private|shared|signing
         | subscription|hmac|role|bot|refresh|session|bearer|admin|service|deploy ) [ _.-]? (?:key|token)"""
 _PLAIN_KEY = r"^[A-Za-z\d+/][\w+/=.~:%|!@#$^&*\\-]{13,}$"
 _ANY_KEY = rf"{_PLAIN_KEY}|^[\w+/=~%!@#$^&*();-]{{30,}}$"
+_IDENTIFIER = (
+    r"^(?=.*(?:_[A-Z]{3,}|_[a-z]{2,})_)[*(]?[A-Za-z][A-Za-z\d]{0,11}(?:_[A-Za-z\d]{1,12}){2,}(?:$|\()"
+)
 _RUN = r"[A-Z]?[a-z]+|[A-Z]+|\d+"
-_UUID = r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
+_UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$"
+_LOOKUP_KEY = rf"{_UUID}|\.|^(?:[A-Za-z][a-z]{{2,}}\d{{0,2}}[:/-]){{2}}"
+_NO_KEY = r"""(?x) ^[a-z\d]{1,10} (?:[_.:-][a-z]{3,14}){2,} $ | ^[A-Za-z]+_[A-Z]?[a-z]+(?:_\d{1,4})+$
+    | ^0x[0-9a-fA-F]{40}$ | /.*\.[a-z][a-z\d]{1,4}$     # a wallet's address, a file
+"""
 
 
 def is_password(name: bytes, value: bytes, form: Form) -> bool:
@@ -88,9 +97,10 @@ def is_key(name: bytes, value: bytes, form: Form) -> bool:
         return False
     looks_random = is_random(value) and b" " not in value
     if not _has(_KEY_NAME, name):
-        is_an_id = _has(r"(?i)(?<![a-z_.-])key$", name) and (_has(_UUID, value) or b"." in value)
-        is_an_id = is_an_id or _has(r"^[a-z\d]{1,10}(?:[_.:-][a-z]{3,14}){2,}$", value)
-        alphabet = _ANY_KEY if name.isupper() or _has(r"[_-](?i:key|token)", name) else _PLAIN_KEY
+        is_bare = _has(r"(?i)(?<![a-z_.-])key$", name)
+        is_an_id = (is_bare and (form == "mention" or _has(_LOOKUP_KEY, value))) or _has(_NO_KEY, value)
+        is_compound = form not in ("loose", "mention") and _has(r"[_-](?i:key|token)", name)
+        alphabet = _ANY_KEY if is_compound else _PLAIN_KEY
         return looks_random and not is_an_id and _has(alphabet, value)
     if looks_random and len(value) >= 8:
         return True
@@ -107,7 +117,7 @@ def is_dummy_token(token: bytes) -> bool:
 
 def is_stand_in(value: bytes) -> bool:
     """Whether a value only says where the secret is, or where it should go."""
-    return bool(compiled(_REFERENCE).match(value) or compiled(_STAND_IN).match(value))
+    return any(compiled(kind).match(value) for kind in (_REFERENCE, _STAND_IN, f"{BARE_PLACEHOLDER}$"))
 
 
 def is_code(value: bytes) -> bool:
@@ -122,7 +132,7 @@ def is_random(value: bytes) -> bool:
     """Random text keeps switching between letters, cases and digits. `secureAccessToken12345` does not."""
     runs = compiled(_RUN).findall(value, 0, JUDGED)
     numbers = sum(map(bytes.isdigit, runs))
-    if len(runs) < 3 or numbers == len(runs):
+    if len(runs) < 3 or numbers == len(runs) or _has(_IDENTIFIER, value):
         return False
     mean_run = sum(map(len, runs)) / len(runs)
     is_one_case = value.islower() or value.isupper()

@@ -57,7 +57,7 @@ class Label:
         self, category: str, english: str, others: str, shape: str, check: Check, *, reaches: bool = True
     ) -> None:
         self._category, self._shape, self._check = category, shape, check
-        self._gap = _NAME_REST + (f"{_WORDS}?,?" if reaches else "(?:,(?=[0-9]))?") + _LAZY_GAP
+        self._gap = _NAME_REST + (f"{_WORDS}?,?" if reaches else "(?:,(?=[02-9]))?") + _LAZY_GAP
         self._columns = Columns(category, self._heads, self._in_cell)
         capitalised = (f"{name[0].upper()}(?i:{name[1:]})" for name in sorted(english.split(", ")) if name)
         starts = {

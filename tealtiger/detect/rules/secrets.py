@@ -42,9 +42,8 @@ def _check_token(data: bytes, start: int, end: int) -> Span | None:
 
 
 def _check_random(data: bytes, start: int, end: int) -> Span | None:
-    if data.endswith(b"sha256=", 0, start):
-        return None
-    return _check_token(data, start, end) if is_random(data[start : min(end, start + 128)]) else None
+    token = data[start : min(end, start + 128)]
+    return _check_token(data, start, end) if is_random(token) and not is_stand_in(token) else None
 
 
 def _check_vault_token(data: bytes, start: int, end: int) -> Span | None:
@@ -157,7 +156,7 @@ RULES = (
     ),
     value_rule(
         "generic_secret",
-        "(?i:bearer) |[?&;](sig|X-Amz-Signature)=",
+        "(?i:bearer) |[?&;](sig|X-Amz-Signature)=|_gitlab_session=",
         r"[\w+/%-][\w+/.~%-]{15}",
         "",
         _check_random,

@@ -197,7 +197,7 @@ def _is_data(delimiter: str, header: bytes) -> bool:
     """Code has a space after a comma and none around a bar. Tables have it the other way round."""
     if delimiter in (",", ";"):
         return f"{delimiter} ".encode() not in header
-    return delimiter != "  +" and (delimiter != _DELIMITERS[0] or (b" " in header and b"||" not in header))
+    return delimiter != "  +" and (delimiter != _DELIMITERS[0] or (b" |" in header and b"||" not in header))
 
 
 @cache

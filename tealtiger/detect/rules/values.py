@@ -36,6 +36,7 @@ _AFTER_A_STRING = r"""[ ]++[+%.]|[ ,;)}\]]*+(?:\\+[n"]|["'])|[,)] |\)[;.]|\+[a-z
 _NAME_BEFORE_A_SPACE = r"^--?[a-z]|requirepass$|^[A-Z_]+_[A-Z_]+$"
 _SECTION_REVERSED = r'n\\(?:r\\)?\][\w "\\.:/-]++\[(?:n\\|")'
 _VARIABLE_FOLLOWS_REVERSED = r"""('|"\\++)?(?: e-| vne--| gra-dliub--|=tnemnorivnE| tes--)"""
+_PARAMETERS_REVERSED = r"""[?&]|(?:"\\|') -| [\w.-]++=(?:resu|tsoh|emanbd|trop)\b"""
 _NETRC_REVERSED = r"(?:[ ]|[nrt]\\++)++[^ ]++ (?:nigol|enihcam)"
 
 
@@ -77,7 +78,8 @@ def value_of(data: bytes, given: Assignment) -> Value:
         return _assigned(data, given, indent)
     if given.operator == "verb":
         return _word(data, start, "loose")
-    return _word(data, start, "mention") if given.written == b"," else Value(start, start, start, "loose")
+    is_in_a_row = data.startswith(b",", start - 1)
+    return _word(data, start, "mention") if is_in_a_row else Value(start, start, start, "loose")
 
 
 def _quoted(data: bytes, given: Assignment) -> Value | None:
@@ -105,7 +107,9 @@ def _after_a_space(data: bytes, given: Assignment, starts_line: bool) -> Value:
     is_in_netrc = name == b"password" and compiled(_NETRC_REVERSED).match(given.behind)
     if is_in_netrc or name.startswith(b"-") or given.behind.startswith((b" VNE", b" vnetes")):
         return _word(data, start, "literal")
-    if compiled(_NAME_BEFORE_A_SPACE).search(name) or (starts_line and name.islower()):
+    if compiled(_NAME_BEFORE_A_SPACE).search(name) or (
+        starts_line and (name.islower() or name == b"Password")
+    ):
         return _word(data, start, "loose")
     return _word(data, start, "mention")
 
@@ -125,9 +129,7 @@ def _assigned(data: bytes, given: Assignment, indent: int | None) -> Value:
         return Value(start, end, end, "literal")
     if is_tight and compiled(" ?;").match(given.behind):
         return _in_connection_string(data, start)
-    is_parameter = is_tight and (
-        name.startswith(b"-") or given.behind.startswith((b"?", b"&", b'"\\ -', b"' -"))
-    )
+    is_parameter = is_tight and (name.startswith(b"-") or compiled(_PARAMETERS_REVERSED).match(given.behind))
     return _word(data, start, "literal" if is_parameter or is_variable else "loose")
 
 
