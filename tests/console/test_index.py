@@ -76,6 +76,7 @@ def test_totals_count_each_entry_once_and_follow_a_pruning(local_guard):
         assert totals.spend["user"].total() == totals.spend["agent"].total() == sum(range(3100))
         assert not totals.daily
     spend(local_guard, 2)
+    index.catch_up()
     local_guard.prune_audit_trail(keep=2)
     with index.totals() as totals:
         assert totals.spend["agent"] == {"coder": 2 * 10**9}
