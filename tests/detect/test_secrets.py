@@ -188,7 +188,7 @@ NOISE = "Qv7Lp2Xw9Rk4Zt6Bn8Md3Hs5"
         ("dbSenha = '{}'", "plum4tree"),
         ("a senha é {}", "plum4tree"),
         ('$splunkToken .= "{}";', NOISE),
-        ("shopToken,{},", NOISE),
+        ("shopToken,{},live", NOISE),
         ("VAULT_CLIENT_TOKEN={}", NOISE),
         ("wiki_pat: {}", NOISE),
         ("the client secret {} was used", NOISE),

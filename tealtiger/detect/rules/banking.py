@@ -125,7 +125,7 @@ def _check_account(data: bytes, start: int, end: int) -> Span | None:
 
 _CARD = Label(
     "credit_card",
-    "card, cc, ccn, pan, visa, mastercard, amex, maestro, credit card, debit card",
+    "card, cc num, cc number, ccn, pan, visa, mastercard, amex, maestro, credit card, debit card",
     "karte, kreditkarte, karten, kreditkarten, tarjeta, carte, cartão, carta, kaart, karta, karty, карта, "
     "карты, 卡号, 信用卡, 银行卡, カード, 카드",
     rf"\d(?:{SEPARATOR}?\d){{11,18}}?(?={FLOAT_END})(?!{SEPARATOR}\d{{2,4}}\b(?!/))|\d{{12,19}}",

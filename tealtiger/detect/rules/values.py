@@ -28,6 +28,7 @@ _WORD = r"""(?x) (?:
       [^ "'`\\<;&]++ | '(?=\w) | <(?![/a-z]) | \\\\(?![nrt\\"])
     | [;&] (?! [\w .-]{1,32}= | amp; | [ "'\\&] | $ )               # unless the next parameter follows
 )*+"""
+_CELL = r"""[^ ,"'`\\<]*+"""
 _BLOCK_LINE = r'(?:[^"\\]|\\[^nr])*+'
 _COMMAND_FOLLOWS = r"""(?x) [ ]++ (?: --?[a-zA-Z] | [\w.]+= | && | \|\|?[ ] | [.~]?/\w | \\\\
     | (?: psql|pg_\w+|mysql\w*|docker|python\d?|node|npm|npx|yarn|java|make|bash|sh|curl|git|gh|aws|sudo|uv
@@ -165,7 +166,7 @@ def _in_connection_string(data: bytes, start: int) -> Value:
 
 
 def _word(data: bytes, start: int, form: Form) -> Value:
-    end = end_of(_WORD, data, start, start + LONGEST_UNQUOTED)
+    end = end_of(_CELL if form == "mention" else _WORD, data, start, start + LONGEST_UNQUOTED)
     word = data[start:end].rstrip(b",.:)]}" if form != "literal" else b",)")
     return Value(start, start + len(word), end, form)
 
