@@ -21,7 +21,10 @@ def _backwards(words: str) -> str:
 
 
 _AN_ID_OF = rf"{_backwards(_ID_WORDS)}[ _-]?s?{_backwards(_THINGS + ' ' + _CODES)}"
-_NAMED_AS_ID = rf"(?i){_ID_GAP}s?(?:{_AN_ID_OF}|{_backwards(_CODES)})|[ :#]++{_backwards(_THINGS)}"
+_NAMED_AS_ID = (
+    rf"(?i)(?={_ID_GAP}[a-z])"  # Without a word, none of the lists need be tried.
+    rf"(?:{_ID_GAP}s?(?:{_AN_ID_OF}|{_backwards(_CODES)})|[ :#]++{_backwards(_THINGS)})"
+)
 OTHER_NUMBER = r"""(?x)
       (?:19|20)\d\d ([-/.]) [01]?\d \1 [0-3]?\d (?!\d)      # a date, year first
     | [0-3]?\d ([-/.]) [0-3]?\d \2 (?:19|20)\d\d (?!\d)     # a date, year last
