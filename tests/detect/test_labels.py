@@ -153,9 +153,18 @@ def test_other_numbers_are_left_alone(text):
         "Name,Passport No.\nAna,{}\n",
         "|| Passport # || Name ||\n| {} | Ana |",
         "| Name | Ana | Bo |\n| SSN | 536228148 | {} |",
+        "CREATE TABLE t (\n  name text,\n  ssn char(9) NOT NULL,\n  PRIMARY KEY (name)\n);\n"
+        "INSERT INTO t VALUES ('Bo',NULL);\nINSERT INTO t VALUES ('Cy',NULL),('Ana','{}');",
+        'CREATE TABLE "t" ("Phone No" TEXT, "Age" INTEGER);\nINSERT INTO "t" VALUES(\'{}\',31);',
+        "CREATE TABLE `t` (\n  `id` int,\n  `ssn` varchar(9)\n);\nINSERT INTO `t` VALUES (1,'{}');",
         '<input name="ssn" class="wide" value="{}">',
         "?q=%7B%22Acct%20%23%22%3A{}%7D",
     ],
 )
 def test_a_heading_may_say_more_than_the_label(template):
     assert "536228147" not in SCANNER.redact(template.format(536228147))
+
+
+def test_a_tables_definition_does_not_label_another_tables_rows():
+    text = "CREATE TABLE people (ssn text);\nINSERT INTO orders VALUES ('536228147');"
+    assert SCANNER.scan(text) == []

@@ -6,7 +6,7 @@ from functools import cache, cached_property
 from tealtiger.detect.regex import Search, compile_search
 from tealtiger.detect.rule import LONGEST_TRIGGER, Check, Piece, Rule, Span, compiled, end_of
 from tealtiger.detect.rules.context import is_named_as_id, quoted_at
-from tealtiger.detect.rules.tables import Columns
+from tealtiger.detect.rules.tables import SQL_TYPE, Columns
 from tealtiger.detect.syntax import BLANK, FLOAT_END, NEWLINE, QUOTE, WORD_START, any_of
 
 _NUMBER_WORDS = (
@@ -29,7 +29,10 @@ _FILLER += r'|(class|id|type|maxlength)=\\+"[\w -]*\\'  # Between a form field's
 _LAZY_GAP = rf"(?:(?:{_PUNCTUATION})*?(?:{_FILLER})){{0,3}}?(?:{_PUNCTUATION})*?"
 _VALUE_START = r"([A-Z]{1,6}[ -]?|[a-z]{1,3}){0,2}(\(|%2[8Bb])?\d[\w .()/%-]{0,3}\d"
 _CONTAINER = rf"{QUOTE}? ?[:=] ?[\[{{]"
-_CELL_END = rf"""( ?{_REMARK})?({QUOTE}|[*`])*( ?[,;|)]|{QUOTE}\]|  |\\+[nrt]|</| \xe2\x94)"""
+_CELL_END = (
+    rf"""( ?{_REMARK})?({QUOTE}|[*`])*"""
+    rf"""( ?[,;|)]|{QUOTE}\]|  |\\+[nrt]|</| \xe2\x94|{SQL_TYPE})"""
+)
 _AFTER = (
     rf"{_NAME_REST}(\d{{6}}|{_CONTAINER}|{_CELL_END}"
     rf"|{_WORDS}(,|{_PUNCTUATION}|{_FILLER})+{_VALUE_START})"

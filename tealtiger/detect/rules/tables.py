@@ -24,6 +24,10 @@ _ROWS_KEY = rf"(?i:rows|data|values|records|results?){QUOTE}? ?[:=]{_BLANKS}\["
 _IN_BRACKETS = r"""(?:[^,()\[\]{}"\\]++|\\++[nrt])*+"""
 _LONGEST_NESTED = 16 * LOOKBEHIND
 
+SQL_TYPE = " (?i:text|n?(var)?char|(big)?int|numeric|decimal|real|string)"
+_CREATE_TABLE = r"(?is).*create table (?:if not exists )?(?P<name>[^ (]++) ?\("
+_INSERT = r"(?i)insert into (?P<name>[^ (]++) values"
+
 _TAG = r"(?i)<(/?)(t[dhr]|table)\b[^<>]*+>"
 
 
@@ -54,6 +58,9 @@ class Columns:
         if compiled(r"(?i)[^<\\]{0,32}(?:</\w+>){0,2}</t[dh]>").match(data, position):
             row = behind.lower().rfind(b"<tr")
             return self._html(data, origin + row if row >= 0 else position)
+        is_defined = compiled(rf"[\w #./-]{{0,32}}?(?:{QUOTE}|`)?{SQL_TYPE}").match(data, position)
+        if is_defined and (table := compiled(_CREATE_TABLE).match(behind)):
+            return self._dumped(data, origin + table.end(), table["name"])
         bracket = origin + max(behind.rfind(b"["), behind.rfind(b"("))
         if (
             bracket >= origin
@@ -107,7 +114,23 @@ class Columns:
         elif not self._strict or compiled(rf"\[{_BLANKS}\Z").search(behind):
             yield from self._bracketed_rows(data, end, columns, len(header))
 
-    def _bracketed_rows(self, data: bytes, end: int, columns: list[int], width: int) -> Iterator[Piece]:
+    def _dumped(self, data: bytes, start: int, table: bytes) -> Iterator[Piece]:
+        """A table's definition, and the inserts after it that list no columns."""
+        header, end = _cells(data, start, _BRACKETS)
+        columns = self._columns(data, [_defined_name(data, *cell) for cell in header])
+        yield "", end, end
+        while columns and (insert := compiled(_INSERT).search(data, end, end + LOOKBEHIND)):
+            if insert["name"] != table:
+                return
+            for piece in self._bracketed_rows(data, insert.end(), columns, None):
+                yield piece
+                end = piece[2]
+        if columns:
+            yield "", end, end + LOOKBEHIND
+
+    def _bracketed_rows(
+        self, data: bytes, end: int, columns: list[int], width: int | None
+    ) -> Iterator[Piece]:
         while True:
             start = end_of(f"{_BLANKS},?{_BLANKS}", data, end)
             yield "", start, start
@@ -117,7 +140,7 @@ class Columns:
             yield "", start, end
             if self._is_header(data, cells):
                 return
-            yield from self._row(data, cells, columns, width, end)
+            yield from self._row(data, cells, columns, width or len(cells), end)
             if not data.startswith((b"]", b")"), end):
                 return
             end += 1
@@ -179,6 +202,11 @@ def _rows_for(data: bytes, key: bytes, start: int, end: int) -> int:
             return rows + len(b'"data":[')
     after = compiled(rf"(?P<rows>{_ROWS_KEY})|{_COLUMNS_KEY}\[").search(data, end)
     return len(data) if after is None else after.end() if after["rows"] else after.start()
+
+
+def _defined_name(data: bytes, start: int, end: int) -> Span:
+    """The name in a column's definition. A cell in quotes is that already."""
+    return start, end if data[start - 1] in b"\"'`" else end_of(r"\w*+", data, start)
 
 
 def _past_nested(data: bytes, position: int) -> int:
