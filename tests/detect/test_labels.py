@@ -157,6 +157,7 @@ def test_other_numbers_are_left_alone(text):
         "INSERT INTO t VALUES ('Bo',NULL);\nINSERT INTO t VALUES ('Cy',NULL),('Ana','{}');",
         'CREATE TABLE "t" ("Phone No" TEXT, "Age" INTEGER);\nINSERT INTO "t" VALUES(\'{}\',31);',
         "CREATE TABLE `t` (\n  `id` int,\n  `ssn` varchar(9)\n);\nINSERT INTO `t` VALUES (1,'{}');",
+        "Name: Bo Lawson\nAccount Number: {}",
         '<input name="ssn" class="wide" value="{}">',
         "?q=%7B%22Acct%20%23%22%3A{}%7D",
     ],

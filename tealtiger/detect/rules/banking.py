@@ -40,6 +40,7 @@ _IBAN_START = (
     rf"({_IBAN_COUNTRY})\d\d({_IBAN_GAP}?[A-Za-z0-9]{{8}}|({_IBAN_GAP}[A-Za-z0-9]{{4}}){{2}})"
     rf"|[A-Z]{{2}}{SPACE}\d\d{SPACE}[A-Z0-9]{{4}}"
 )
+_CLOUD = r"(?:(?<![a-zA-Z])|(?<=\\[nrt]))(?i:aws|amazon)(?![a-z])"
 
 
 def _passes_luhn(digits: bytes) -> bool:
@@ -119,7 +120,7 @@ def _is_iban(number: str, is_registered: bool) -> bool:
 
 
 def _check_account(data: bytes, start: int, end: int) -> Span | None:
-    is_a_clouds = compiled("(?i)aws|amazon").search(text_before(data, start))
+    is_a_clouds = compiled(_CLOUD).search(text_before(data, start))
     return None if is_a_clouds else check_identifier(data, start, end)
 
 
