@@ -33,11 +33,11 @@ NESTINGS = Table("nestings", Nesting, on_forget=forget_by_labels("nestings"))
 
 def outermost_key(tx: Transaction, actor: Actor) -> str:
     """Each user has their own records, since a client may send the name of another's conversation."""
-    key, user = _outermost(tx, actor), user_of(actor)
+    key, user = outermost(tx, actor), user_of(actor)
     return key + json.dumps(user) if user else key
 
 
-def _outermost(tx: Transaction, actor: Actor) -> str:
+def outermost(tx: Transaction, actor: Actor) -> str:
     key = _key(actor.session, actor.parent_conversation or actor.conversation)
     nesting = tx.get(NESTINGS, key)
     return nesting.outermost if nesting else key
@@ -46,7 +46,7 @@ def _outermost(tx: Transaction, actor: Actor) -> str:
 def note_nesting(tx: Transaction, actor: Actor) -> None:
     """An actor names only its parent, so its own children need this to find the outermost."""
     if actor.parent_conversation not in (None, actor.conversation):
-        keep(tx, NESTINGS, _key(actor.session, actor.conversation), Nesting(_outermost(tx, actor)), actor)
+        keep(tx, NESTINGS, _key(actor.session, actor.conversation), Nesting(outermost(tx, actor)), actor)
 
 
 def keep(tx: Transaction, table: Table[K], key: str, value: K, actor: Actor) -> None:

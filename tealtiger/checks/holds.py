@@ -85,12 +85,15 @@ def settlement(call_id: str, charge: Charge, row: Row, *, is_late: bool = False)
 def _settle(
     call_id: str, accounts: tuple[str, ...], is_held: bool, is_late: bool, row: Row, tx: Transaction
 ) -> None:
-    replaced = None
-    if not (is_held and release_hold(call_id, tx)) and (is_held or is_late):
+    replaced, has_lost_hold = None, is_held and not release_hold(call_id, tx)
+    if has_lost_hold or is_late:
         if replaced := tx.get(ESTIMATES, call_id):
             for account in _not_reset_since(tx, replaced.accounts, replaced.charged_ms):
                 add_spend(tx, account, -replaced.cost)
-        _note_estimate(tx, call_id, 0, ())  # Its hold may still be waiting out an outage.
+        if replaced and not replaced.cost and "USAGE_ESTIMATED" in row.codes:
+            row = replace(row, cost=0, codes=(), reason="Its true cost reached the store first.")
+        # An estimate of 0 marks a call as settled, for a hold or an estimate that still waits out an outage.
+        _note_estimate(tx, call_id, 0, ())
     _charge(tx, call_id, accounts, row)
     if replaced and replaced.cost:  # The entry has the difference, so that the trail still sums to the spend.
         metadata = {**(row.metadata or {}), "replaces_estimate": to_dollars(replaced.cost)}

@@ -1,7 +1,7 @@
 """The check behind `sequence`, and the record of the calls that it depends on.
 
 A call leaves marks, which are named by a policy's globs. So no name that a model invents is stored, and
-the record is no larger than the policies.
+the record is small. All the users of a conversation share it, as they may share its history.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tealtiger.actions import Action, Actor, Decision, Violation
-from tealtiger.checks.conversations import Kept, keep, note_nesting, outermost_key
+from tealtiger.checks.context.taint import user_of
+from tealtiger.checks.conversations import Kept, keep, note_nesting, outermost
 from tealtiger.store.tables import Table
 from tealtiger.store.transaction import Step, Transaction, forget_by_labels
 from tealtiger.store.waiting import storable
@@ -51,13 +52,11 @@ class SequenceCheck:
         self._policy = policy
 
     def check_state(self, action: Action, fingerprint: str, tx: Transaction) -> list[Violation]:
-        policy, calls = self._policy, tx.get(CALLS, outermost_key(tx, action.actor)) or _NO_CALLS
-        # Signing in does not undo what was called before it.
-        unnamed = tx.get(CALLS, outermost_key(tx, replace(action.actor, labels=()))) or _NO_CALLS
+        policy, calls = self._policy, tx.get(CALLS, outermost(tx, action.actor)) or _NO_CALLS
         violations = [
             policy.violation("SEQUENCE_FORBIDDEN", f"This tool may not be called after {glob!r}.", 80)
             for glob in policy.not_after or ()
-            if policy.started_mark(glob) in calls.marks | unnamed.marks
+            if policy.started_mark(glob) in calls.marks
         ]
         changed = policy.changed_mark
         is_changing = any(
@@ -65,7 +64,8 @@ class SequenceCheck:
         )
         since = f", after the last call of {' or '.join(map(repr, policy.since))}" if policy.since else ""
         for glob in policy.requires or ():
-            if is_changing or calls.marks.get(policy.finished_mark(glob), 0) <= calls.marks.get(changed, 0):
+            finished = calls.marks.get(_of_user(policy.finished_mark(glob), action.actor), 0)
+            if is_changing or finished <= calls.marks.get(changed, 0):
                 reason = f"First {glob!r} must run and finish without an error{since}."
                 violations.append(policy.violation("SEQUENCE_REQUIRED", reason, 70))
         return violations
@@ -88,7 +88,7 @@ class CallRecorder:
 
     def record(self, action: Action, fingerprint: str, tx: Transaction, passed: bool) -> None:
         note_nesting(tx, action.actor)
-        key = outermost_key(tx, action.actor)
+        key = outermost(tx, action.actor)
         if action.kind == "tool_call" and self._decision.allowed:
             self._start(action, key, tx)
         elif action.kind == "tool_result" and action.call is None:
@@ -118,8 +118,17 @@ class CallRecorder:
         """Those that a call leaves however it ends, and those that it leaves by finishing."""
         return (
             tuple(mark for policy in self._policies for mark in policy.marks_of(action.tool)),
-            tuple(mark for policy in self._policies for mark in policy.finished_marks_of(action.tool)),
+            tuple(
+                _of_user(mark, action.actor)
+                for policy in self._policies
+                for mark in policy.finished_marks_of(action.tool)
+            ),
         )
+
+
+def _of_user(mark: str, actor: Actor) -> str:
+    """Anyone's call can close a tool, but only a user's own can open one."""
+    return " by ".join([mark, *user_of(actor)])
 
 
 def _marked(calls: Calls, marks: Sequence[str]) -> Calls:
@@ -133,7 +142,7 @@ def ending(call: Decision, has_finished: bool) -> Step:
 
 @storable("sequence_call_ended")
 def _call_ended(actor: Actor, decision_id: str, has_finished: bool, tx: Transaction) -> None:
-    key = outermost_key(tx, actor)
+    key = outermost(tx, actor)
     calls = tx.get(CALLS, key)
     if calls is None or (call := calls.running.get(decision_id)) is None:
         return

@@ -4,7 +4,7 @@ from threading import Event
 
 import pytest
 
-from tealtiger.actions import Action, ModelRequest
+from tealtiger.actions import Action, ModelRequest, Reply
 from tealtiger.store.backlog import _ITEMS_PER_COMMIT
 from tests.faults.support import BUDGET, Later, Tripwire, exit_code_of, kill_self, lose_answer, money
 from tests.support.core import guard_with, model_call, usage_of
@@ -68,3 +68,15 @@ def test_a_settlement_does_not_overtake_the_hold_that_waits_for_the_store(open_g
     is_settled.set()
 
     assert money(guard) == money(open_guard(Later(shared_url))) == (3, 0)
+
+
+def test_a_true_figure_that_overtakes_its_estimate_is_all_that_is_charged(open_guard, shared_url):
+    guard = open_guard(backend := Tripwire(shared_url))
+    call = guard.decide(model_call(guard, cap=5))
+    backend.down = True
+    guard.settle(call, Reply("unfinished"), "cancelled")
+
+    open_guard(shared_url, state_dir="another machine").correct(call, Reply("answered", usage_of(3)))
+    backend.down = False
+
+    assert money(guard) == (3, 0) and sum(entry.cost_tracked for entry in guard.audit_trail) == 3

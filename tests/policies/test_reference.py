@@ -11,7 +11,7 @@ from tealtiger.policies.registry import BUILT_IN, policy_class
 
 ROOT = Path(__file__).parents[2]
 CODE = re.compile(r"[A-Z]+(_[A-Z]+)+")
-NOT_A_CODE = re.compile(r"(TEALTIGER|TIKTOKEN|OTEL)_.*|.*_(CATEGORIES|KEY|DIR|URL|COLOR|PROXY)")
+NOT_A_CODE = re.compile(r"(TEALTIGER|TIKTOKEN|OTEL|SUDO)_.*|.*_(CATEGORIES|KEY|DIR|URL|COLOR|PROXY)")
 
 
 def codes_in_source():

@@ -85,7 +85,7 @@ def test_loop_counts_are_each_users_own():
     assert [searches(user) for user in ("ana", "ana", "bo", "ana", "bo")] == [True, True, True, False, True]
 
 
-def test_one_users_calls_neither_open_nor_close_a_tool_for_another():
+def test_one_users_calls_can_close_a_tool_for_another_but_not_open_one():
     guard = guard_with(
         {"type": "sequence", "tools": ["refund"], "requires": ["verify"]},
         {"type": "sequence", "tools": ["post"], "not_after": ["verify"]},
@@ -101,7 +101,7 @@ def test_one_users_calls_neither_open_nor_close_a_tool_for_another():
 
     assert calls(ANA, "verify", "refund", "post") == [True, True, False]
     assert calls((*ANA, ("request", "2")), "refund", "post") == [True, False]
-    assert calls(BO, "refund", "post") == [False, True]
+    assert calls(BO, "refund", "post") == [False, False]
     assert calls((), "verify", conversation="other") + calls(BO, "post", conversation="other") == [
         True,
         False,

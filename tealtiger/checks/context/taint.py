@@ -13,7 +13,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from tealtiger.actions import EVERYONE, Actor
+from tealtiger.actions import EVERYONE, Actor, Labels
 from tealtiger.checks.context.records import IDLE_MS, Exposure, Mark, Reading, Taint, worst
 from tealtiger.checks.context.tables import (
     CONTEXTS,
@@ -106,9 +106,9 @@ def carry_over(source: Actor, target: Actor, tx: Transaction) -> None:
         _pass_on(tx, taint, target)
 
 
-def _pass_on(tx: Transaction, taint: Taint, to: Actor, origin: str = _ELSEWHERE) -> None:
-    earlier = readings(tx, to).get(origin, _CLEAN)
-    _write(tx, replace(to, agent=origin), Reading(ever=worst([earlier.ever, taint])))
+def _pass_on(tx: Transaction, taint: Taint, to: Actor) -> None:
+    earlier = readings(tx, to).get(_ELSEWHERE, _CLEAN)
+    _write(tx, replace(to, agent=_ELSEWHERE), Reading(ever=worst([earlier.ever, taint])))
 
 
 def _nearby(actor: Actor) -> list[Actor]:
@@ -130,16 +130,22 @@ def _read(tx: Transaction, actor: Actor) -> Exposure:
 
 
 def _write(tx: Transaction, actor: Actor, reading: Reading) -> None:
-    """It outlasts the conversation's entries, and is rewritten only on a change."""
     if reading.ever and user_of(actor):
-        _pass_on(tx, reading.ever, replace(actor, labels=()), EVERYONE)
+        nobody = replace(actor, agent=EVERYONE, labels=())
+        earlier = reading_of(tx, nobody).ever
+        _put(tx, nobody, Reading(ever=worst([earlier, reading.ever])), actor.labels)
+    _put(tx, actor, reading, actor.labels)
+
+
+def _put(tx: Transaction, actor: Actor, reading: Reading, labels: Labels) -> None:
+    """It outlasts the conversation's entries, and is rewritten only on a change. `labels` are for forget."""
     agent, exposure, key = actor.agent, _read(tx, actor), _exposure_key(actor)
     if exposure.agents.get(agent) != reading or exposure.expires_at < tx.now + IDLE_MS:
         expires_at = tx.now + 2 * IDLE_MS
         tx.put(
             EXPOSURES,
             key,
-            Exposure({**exposure.agents, agent: reading}, expires_at, actor.labels or exposure.labels),
+            Exposure({**exposure.agents, agent: reading}, expires_at, labels or exposure.labels),
         )
         if exposure is _NOBODY:
             tx.expire(EXPOSURES, key, expires_at)
