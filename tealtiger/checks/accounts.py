@@ -203,7 +203,7 @@ def _put_back(seen: Mapping[str, Count], tx: Transaction) -> None:
             add_spend(tx, account, missing)
 
 
-ACCOUNTS = Table("accounts", LastUse, on_expiry=_on_expiry, on_forget=_on_forget)
+ACCOUNTS = Table("tealaccounts", LastUse, on_expiry=_on_expiry, on_forget=_on_forget)
 SPEND_RESTORER = CounterRestorer(SPENT, _put_back)
 WARNED = Table("warned", tuple[int, ...])
 """For each account, the limits that it has been warned about since its last reset."""

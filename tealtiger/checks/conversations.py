@@ -28,7 +28,7 @@ class Nesting(Kept, frozen=True):
     outermost: str
 
 
-NESTINGS = Table("nestings", Nesting, on_forget=forget_by_labels("nestings"))
+NESTINGS = Table("tealnestings", Nesting, on_forget=forget_by_labels("tealnestings"))
 
 
 def outermost_key(tx: Transaction, actor: Actor) -> str:

@@ -140,4 +140,6 @@ def _on_forget(_: str, state: TargetState, labels: Labels) -> Step | None:
     )
 
 
-TARGETS = Table("freezes", TargetState, on_forget=_on_forget, restored=(("freeze_ms", "freeze", "target"),))
+TARGETS = Table(
+    "tealfreezes", TargetState, on_forget=_on_forget, restored=(("freeze_ms", "freeze", "target"),)
+)

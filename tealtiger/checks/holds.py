@@ -215,4 +215,4 @@ def _forget_accounts(call_id: str, estimate: Estimate, labels: Labels) -> Step |
 
 
 HOLDS = Table("holds", Hold, on_expiry=_on_expiry)
-ESTIMATES = Table("estimates", Estimate, on_forget=_forget_accounts)
+ESTIMATES = Table("tealestimates", Estimate, on_forget=_forget_accounts)

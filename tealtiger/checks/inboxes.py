@@ -30,8 +30,8 @@ class Writings(Struct, frozen=True):
     expires_at: int
 
 
-INBOXES = Table("inboxes", Inbox)
-WRITINGS = Table("writings", Writings)
+INBOXES = Table("tealinboxes", Inbox)
+WRITINGS = Table("tealwritings", Writings)
 
 
 def key_of(*names: object) -> str:

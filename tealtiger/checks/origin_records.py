@@ -21,9 +21,9 @@ class Sighting(Kept, frozen=True):
     hashes: str
 
 
-SAID = Table("said", Hashes, on_forget=forget_by_labels("said"))
+SAID = Table("tealsaid", Hashes, on_forget=forget_by_labels("tealsaid"))
 """The terms of the user's messages, in order."""
-FOUND = Table("found", Hashes, on_forget=forget_by_labels("found"))
+FOUND = Table("tealfound", Hashes, on_forget=forget_by_labels("tealfound"))
 """The values and words of named origins."""
-SIGHTED = Table("sighted", Count, on_forget=forget_by_labels("sighted"))
-SIGHTINGS = Table("sightings", Sighting, cached=False, on_forget=forget_by_labels("sightings"))
+SIGHTED = Table("tealsighted", Count, on_forget=forget_by_labels("tealsighted"))
+SIGHTINGS = Table("tealsightings", Sighting, cached=False, on_forget=forget_by_labels("tealsightings"))

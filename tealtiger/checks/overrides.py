@@ -56,7 +56,7 @@ def _on_forget(_: str, override: Override, labels: Labels) -> Step | None:
 
 
 OVERRIDES = Table(
-    "overrides",
+    "tealoverrides",
     Override,
     on_forget=_on_forget,
     restored=(("set_ms", "most", "policy_id", "measure", "sharer"),),

@@ -45,7 +45,7 @@ class Pin(Struct, frozen=True):
     change_ms: int = 0
 
 
-PINS = Table("pins", Pin, restored=(("pinned_ms", "pinned", "agent", "tool"),))
+PINS = Table("tealpins", Pin, restored=(("pinned_ms", "pinned", "agent", "tool"),))
 
 
 def _hash(value: object) -> str:

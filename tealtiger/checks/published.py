@@ -24,7 +24,7 @@ class Definition(Struct, frozen=True):
 
 PUBLISHED = Table("costlimits", Published)
 """By the digest of a policy set."""
-DEFINITIONS = Table("limits", Definition, cached=False)
+DEFINITIONS = Table("teallimits", Definition, cached=False)
 """By policy id."""
 
 

@@ -22,10 +22,10 @@ class PushedPolicies(Struct, frozen=True):
 
 
 CURRENT = Table(
-    "pushed", PushedPolicies, restored=(("pushed_ms", "version", "digest", "document", "by", "restores"),)
+    "tealpushed", PushedPolicies, restored=(("pushed_ms", "version", "digest", "document", "by", "restores"),)
 )
 """Each decision of a follower checks it, so a push holds from the next one."""
-HISTORY = Table("pushes", PushedPolicies, cached=False)
+HISTORY = Table("tealpushes", PushedPolicies, cached=False)
 
 
 def push(digest: str, document: str, by: str | None, restores: int | None, tx: Transaction) -> PushedPolicies:

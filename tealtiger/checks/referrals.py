@@ -390,5 +390,5 @@ REFERRALS = Table(
 )
 BY_FINGERPRINT = Table("referred", str, cached=False)
 PENDING = Table("pending", int, cached=False)
-APPROVED = Table("approved", int, cached=False)
+APPROVED = Table("tealapproved", int, cached=False)
 """When each unanswered referral, and each unused approval, expires. They list them without any payload."""

@@ -56,8 +56,8 @@ class Process(Struct, frozen=True):
     expires_at: int
 
 
-SETS = Table("policysets", StoredSet, cached=False)
-PROCESSES = Table("processes", Process, cached=False)
+SETS = Table("tealpolicysets", StoredSet, cached=False)
+PROCESSES = Table("tealprocesses", Process, cached=False)
 
 
 class Presence(ForkAware):

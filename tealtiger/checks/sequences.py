@@ -42,7 +42,7 @@ class Calls(Kept, frozen=True):
     running: dict[str, Running] = {}
 
 
-CALLS = Table("calls", Calls, on_forget=forget_by_labels("calls"))
+CALLS = Table("tealcalls", Calls, on_forget=forget_by_labels("tealcalls"))
 _NO_CALLS = Calls()
 
 

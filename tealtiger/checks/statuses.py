@@ -83,7 +83,7 @@ def _on_forget(referral_id: str, ended: Ended, labels: Labels) -> Step | None:
     return step if has_labels(ended.actor.labels, labels) else None
 
 
-STATUSES = Table("statuses", Ended, cached=False, on_forget=_on_forget)
+STATUSES = Table("tealstatuses", Ended, cached=False, on_forget=_on_forget)
 
 
 def keep(tx: Transaction, status: ReferralStatus, actor: Actor, recipient: str) -> None:

@@ -6,16 +6,15 @@ from tealtiger.store import tables
 
 T = TypeVar("T")
 
-# Listed, since the modules that define these tables may not be loaded yet.
+# A pattern, since the modules that define our tables may not be loaded yet. Each one added since format 1
+# starts with "teal", so that it takes no name that users have stored records under.
 _BUILT_IN = (
-    "accounts agents approved contexts costlimits ended entries estimates exposures freezes hidden holds "
-    "inboxes latest limits marks namespace overrides pending pins policysets processes pushed pushes quotes "
-    "rates referrals referred reminders resets seen slots statuses streaks warned writers writings written "
-    "calls found nestings said sighted sightings "
+    "teal.*|agents|contexts|costlimits|ended|entries|exposures|holds|latest|marks|namespace|pending"
+    "|quotes|rates|referrals|referred|reminders|resets|seen|slots|streaks|warned"
 )
 
 
 class Table(tables.Table[T]):
     """Records of one type, by key. Values are shared through a cache, so never change one in place."""
 
-    reserved_names = frozenset(_BUILT_IN.split())
+    reserved_names = _BUILT_IN

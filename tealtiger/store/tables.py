@@ -41,7 +41,7 @@ class Table(Generic[T]):
     group is the time of its last change, which only rises. A frozenset among them only grows.
     """
 
-    reserved_names: ClassVar[frozenset[str]] = frozenset()
+    reserved_names: ClassVar[str] = ""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class Table(Generic[T]):
     ) -> None:
         if not re.fullmatch("[a-z]+", name):
             raise ValueError(f"A table's name is one word in lower case, not {name!r}.")
-        if name in self.reserved_names:
+        if re.fullmatch(self.reserved_names, name):
             raise ValueError(f"The table name {name!r} is taken by TealTiger. Give your table another.")
         # A notebook cell or a module that runs again defines the same table anew.
         if name in TABLES and TABLES[name]._type_name != repr(value_type):

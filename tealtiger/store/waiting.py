@@ -71,7 +71,7 @@ class Written(Struct, frozen=True, array_like=True):
     expires_at: int
 
 
-WRITTEN = Table("written", Written)
+WRITTEN = Table("tealwritten", Written)
 
 
 def _stored_form(step: Step) -> StoredStep | None:

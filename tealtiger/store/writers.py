@@ -68,4 +68,4 @@ def did_apply(sent: Sent, backend: Backend) -> bool:
     return stored is None or stored.fenced != sent.sequence
 
 
-LEASES = Table("writers", Lease, cached=False, on_expiry=lambda tx, writer, _: tx.retire.append(writer))
+LEASES = Table("tealwriters", Lease, cached=False, on_expiry=lambda tx, writer, _: tx.retire.append(writer))

@@ -166,7 +166,7 @@ def test_a_policy_of_the_users_own_is_named_but_not_stored(local_guard):
     guard = guard_with(REFER_PAYMENTS, Vetting(id="vetting", key="hunter2"))
     ran = approve(refer(guard, {}), "--arguments", '{"a": 1}')
     assert ran.code == 0 and "own program can check this edit against: vetting" in ran.err
-    [(_, stored)] = guard.store.backend.scan("policysets")
+    [(_, stored)] = guard.store.backend.scan("tealpolicysets")
     assert b"hunter2" not in stored.value
 
 

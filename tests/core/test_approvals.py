@@ -116,7 +116,15 @@ def test_a_status_outlasts_its_referral_and_then_everything_expires(monkeypatch)
     days_pass(monkeypatch, 121)
     with pytest.raises(ReferralError, match="unknown"):
         guard.referral_status(unused)
-    tables = ("referrals", "referred", "pending", "approved", "statuses", "inboxes", "writings")
+    tables = (
+        "referrals",
+        "referred",
+        "pending",
+        "tealapproved",
+        "tealstatuses",
+        "tealinboxes",
+        "tealwritings",
+    )
     assert not any(map(guard.store.backend.scan, tables))
 
 
@@ -277,4 +285,6 @@ def test_forgetting_a_label_removes_its_referrals_and_statuses(store_url):
         with pytest.raises(ReferralError, match="unknown"):
             guard.referral_status(referral_id)
     assert guard.pending_referral_ids() == [kept] and guard.approved_referrals() == []
-    assert guard.store.backend.scan("inboxes") == [] and len(guard.store.backend.scan("writings")) == 1
+    assert (
+        guard.store.backend.scan("tealinboxes") == [] and len(guard.store.backend.scan("tealwritings")) == 1
+    )

@@ -33,7 +33,7 @@ def stored_text(guard):
 def test_idle_sessions_past_periods_and_dead_writers_expire(shared_url):
     with guard_with(MONTHLY, backend=shared_url) as guard, guard.scope(session="finished"):
         pays(guard, {"user": "ana"}, 17)
-        writer, counters = guard.store.backend.scan("writers")[0][0], list(guard.store.counters)
+        writer, counters = guard.store.backend.scan("tealwriters")[0][0], list(guard.store.counters)
     later = guard_with(backend=(store := Clock(shared_url)))
 
     store.ahead_days = 29

@@ -110,4 +110,4 @@ def _erase(tx: Transaction, _key: str, _values: HiddenValues) -> None:
     tx.erase = True
 
 
-HIDDEN = Table("hidden", HiddenValues, on_expiry=_erase, on_forget=forget_by_labels("hidden"))
+HIDDEN = Table("tealhidden", HiddenValues, on_expiry=_erase, on_forget=forget_by_labels("tealhidden"))
