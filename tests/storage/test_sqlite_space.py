@@ -11,7 +11,7 @@ import pytest
 
 from tealtiger.storage import BackendUnavailable, Batch, open_backend
 from tealtiger_backends.sqlite import file
-from tests.formats.write_version_1 import FOLDER, NAMESPACE
+from tests.formats.write_stores import FOLDER, NAMESPACE
 from tests.storage.helpers import FORK, KEY, spend, start_child, succeeded
 from tests.storage.test_sqlite_files import FILE, on_disk, sql
 
@@ -25,7 +25,7 @@ def contents(store):
 
 @pytest.fixture
 def layout_1():
-    shutil.copyfile(FOLDER / "store.sqlite", FILE)
+    shutil.copyfile(FOLDER.with_name("version_1") / "store.sqlite", FILE)
 
 
 def test_a_look_at_layout_1_changes_nothing(layout_1):
