@@ -13,6 +13,7 @@ from tealtiger.actions import Action, Actor
 from tealtiger.checks.agents import AGENTS, agent_state
 from tealtiger.store.tables import Table
 from tealtiger.store.transaction import Transaction
+from tealtiger.store.waiting import storable
 
 _SLACK_MS = 3_600_000
 """Added to an expiry, so that referrals which follow one another need not each rewrite it."""
@@ -95,7 +96,12 @@ def watch(tx: Transaction, action: Action, until: int) -> dict[str, int]:
     return counts
 
 
-def note_writing(tx: Transaction, actor: Actor) -> None:
+def is_writing(action: Action) -> bool:
+    return action.follows_person or (action.from_person and action.payload != "")
+
+
+@storable("note_writing")
+def note_writing(actor: Actor, tx: Transaction) -> None:
     key = conversation_key(actor)
     if (writings := tx.get(WRITINGS, key)) is not None:
         tx.put(WRITINGS, key, replace(writings, count=writings.count + 1))

@@ -21,8 +21,17 @@ class PushedPolicies(Struct, frozen=True):
     """The version that a rollback took it from."""
 
 
-CURRENT = Table(
-    "tealpushed", PushedPolicies, restored=(("pushed_ms", "version", "digest", "document", "by", "restores"),)
+def _on_loss(tx: Transaction, key: str, _last_seen_ms: int) -> None:
+    """The set in force goes back into the history, so that the next push can be rolled back."""
+    if (current := tx.fetch(CURRENT, key)) is not None:
+        tx.put(HISTORY, _key(current.version), current)
+
+
+CURRENT: Table[PushedPolicies] = Table(
+    "tealpushed",
+    PushedPolicies,
+    on_loss=_on_loss,
+    restored=(("pushed_ms", "version", "digest", "document", "by", "restores"),),
 )
 """Each decision of a follower checks it, so a push holds from the next one."""
 HISTORY = Table("tealpushes", PushedPolicies, cached=False)

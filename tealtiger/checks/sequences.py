@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tealtiger.actions import Action, Actor, Decision, Violation
+from tealtiger.actions import Action, Actor, Decision, Labels, Violation
 from tealtiger.checks.context.taint import user_of
 from tealtiger.checks.conversations import Kept, keep, note_nesting, outermost
 from tealtiger.store.tables import Table
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 RUNNING_MS = 15 * 60_000
 """A call whose end is not reported for this long is taken to have died with its process."""
 _MAX_RUNNING = 1024
+_BY = " by "
 _NEVER_RAN = ("[GOVERNANCE DENIAL]", "[GOVERNANCE PENDING]")
 
 
@@ -42,7 +43,28 @@ class Calls(Kept, frozen=True):
     running: dict[str, Running] = {}
 
 
-CALLS = Table("tealcalls", Calls, on_forget=forget_by_labels("tealcalls"))
+def _on_forget(key: str, calls: Calls, labels: Labels) -> Step | None:
+    """What one user's calls have closed stays closed for the others in the conversation."""
+    user, removal = dict(labels).get("user"), forget_by_labels("tealcalls")(key, calls, labels)
+    if removal and user and any(name == "user" and value != user for name, value in calls.labels):
+        return partial(_forget_user, key, user)
+    return removal
+
+
+def _forget_user(key: str, user: str, tx: Transaction) -> None:
+    if (calls := tx.fetch(CALLS, key)) is None:
+        return
+    own = f"{_BY}{user}"
+    marks = {mark: clock for mark, clock in calls.marks.items() if not mark.endswith(own)}
+    running = {
+        name: replace(call, if_finished=tuple(mark for mark in call.if_finished if not mark.endswith(own)))
+        for name, call in calls.running.items()
+    }
+    labels = tuple(label for label in calls.labels if label != ("user", user))
+    tx.put(CALLS, key, replace(calls, marks=marks, running=running, labels=labels))
+
+
+CALLS: Table[Calls] = Table("tealcalls", Calls, on_forget=_on_forget)
 _NO_CALLS = Calls()
 
 
@@ -91,13 +113,14 @@ class CallRecorder:
         key = outermost(tx, action.actor)
         if action.kind == "tool_call" and self._decision.allowed:
             self._start(action, key, tx)
-        elif action.kind == "tool_result" and action.call is None:
-            self._ran_elsewhere(action, key, tx)
+        elif action.kind == "tool_result":
+            for step in ran_elsewhere(self._policies, action):
+                step(tx)
         elif action.kind == "message" and (calls := tx.get(CALLS, key)):
             keep(tx, CALLS, key, calls, action.actor)  # A conversation that goes on must not outlive it.
 
     def _start(self, action: Action, key: str, tx: Transaction) -> None:
-        marks, if_finished = self._marks_of(action)
+        marks, if_finished = _marks_of(self._policies, action)
         if marks or if_finished:
             calls = _marked(tx.get(CALLS, key) or _NO_CALLS, marks)
             running = dict(list(calls.running.items())[1 - _MAX_RUNNING :])
@@ -105,30 +128,40 @@ class CallRecorder:
             keep(tx, CALLS, key, replace(calls, running=running), action.actor)
             self._decision.is_in_sequence = True
 
-    def _ran_elsewhere(self, action: Action, key: str, tx: Transaction) -> None:
-        """A result from a history or a provider can forbid a call. Anyone may have written it, so no more."""
-        marks, _ = self._marks_of(action)
-        if marks and not (isinstance(action.payload, str) and action.payload.startswith(_NEVER_RAN)):
-            calls = tx.get(CALLS, key) or _NO_CALLS
-            # A history is read again by each new process, and its calls are then no news.
-            if news := [mark for mark in marks if not (action.recalled and mark in calls.marks)]:
-                keep(tx, CALLS, key, _marked(calls, news), action.actor)
 
-    def _marks_of(self, action: Action) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """Those that a call leaves however it ends, and those that it leaves by finishing."""
-        return (
-            tuple(mark for policy in self._policies for mark in policy.marks_of(action.tool)),
-            tuple(
-                _of_user(mark, action.actor)
-                for policy in self._policies
-                for mark in policy.finished_marks_of(action.tool)
-            ),
-        )
+def ran_elsewhere(policies: Sequence["ToolSequence"], action: Action) -> list[Step]:
+    """A result from a history or a provider can forbid a call. Anyone may have written it, so no more."""
+    if action.kind != "tool_result" or action.call is not None:
+        return []
+    marks, _ = _marks_of(policies, action)
+    never_ran = isinstance(action.payload, str) and action.payload.startswith(_NEVER_RAN)
+    return [partial(_add_marks, action.actor, marks, action.recalled)] if marks and not never_ran else []
+
+
+@storable("sequence_marked")
+def _add_marks(actor: Actor, marks: tuple[str, ...], recalled: bool, tx: Transaction) -> None:
+    key = outermost(tx, actor)
+    calls = tx.get(CALLS, key) or _NO_CALLS
+    # A history is read again by each new process, and its calls are then no news.
+    if news := [mark for mark in marks if not (recalled and mark in calls.marks)]:
+        keep(tx, CALLS, key, _marked(calls, news), actor)
+
+
+def _marks_of(policies: Sequence["ToolSequence"], action: Action) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Those that a call leaves however it ends, and those that it leaves by finishing."""
+    return (
+        tuple(mark for policy in policies for mark in policy.marks_of(action.tool)),
+        tuple(
+            _of_user(mark, action.actor)
+            for policy in policies
+            for mark in policy.finished_marks_of(action.tool)
+        ),
+    )
 
 
 def _of_user(mark: str, actor: Actor) -> str:
     """Anyone's call can close a tool, but only a user's own can open one."""
-    return " by ".join([mark, *user_of(actor)])
+    return _BY.join([mark, *user_of(actor)])
 
 
 def _marked(calls: Calls, marks: Sequence[str]) -> Calls:

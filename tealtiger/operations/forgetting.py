@@ -9,7 +9,7 @@ from tealtiger.checks.accounts import ACCOUNTS, SPENT
 from tealtiger.storage import Key
 from tealtiger.store.expiry import sweep_all
 from tealtiger.store.store import Store
-from tealtiger.store.tables import REMINDERS, TABLES, Unreadable
+from tealtiger.store.tables import REMINDERS, TABLES, Reminder, Unreadable
 from tealtiger.store.transaction import Step, Transaction
 
 _PER_COMMIT = 100
@@ -22,8 +22,8 @@ def forget(store: Store, labels: Labels, by: str | None) -> int:
     removed: set[Key] = set()
     count = _commit_all(store, _removals(store, labels), removed)
     # A reminder has its record's key, which may hold a label.
-    reminders = (key for key, due in store.scan(REMINDERS) if (due.table, due.key) in removed)
-    _commit_all(store, (partial(Transaction.delete, table=REMINDERS, key=key) for key in reminders), set())
+    reminders = (each for each in store.scan(REMINDERS) if (each[1].table, each[1].key) in removed)
+    _commit_all(store, (partial(_drop_reminder, *each) for each in reminders), set())
     store.forget_counters([SPENT + key for table, key in removed if table == ACCOUNTS.name])
     reason = f"What was stored under these labels was removed: {count} records."
     store.transact(
@@ -40,6 +40,12 @@ def _removals(store: Store, labels: Labels) -> Iterator[Step]:
             value = table.load(record)[1]
             if table.on_forget and value is not Unreadable and (step := table.on_forget(key, value, labels)):
                 yield step
+
+
+def _drop_reminder(key: str, due: Reminder, tx: Transaction) -> None:
+    """A record that has been made again meanwhile must still expire."""
+    if tx.fetch(TABLES[due.table], due.key) is None:
+        tx.delete(REMINDERS, key)
 
 
 def _commit_all(store: Store, steps: Iterable[Step], removed: set[Key]) -> int:

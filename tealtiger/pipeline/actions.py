@@ -17,7 +17,7 @@ from tealtiger.actions import (
     Verdict,
     new_id,
 )
-from tealtiger.checks import approvals, holds, sequences, statuses
+from tealtiger.checks import approvals, holds, inboxes, sequences, statuses
 from tealtiger.checks.context.check import ContextCheck
 from tealtiger.checks.counts import give_back
 from tealtiger.checks.holds import HoldKeeper, log_with_spend
@@ -57,7 +57,8 @@ class Pipeline:
         self.policies = compile_policies(engine, mode, self._quoter, self._keeper, settings, self.tools, None)
         self.on_push: Callable[[PushedPolicies], None] = lambda _: None
         """For a follower: it must end by calling `use` with that push's time."""
-        self._defined: PolicySet | None = None
+        self._defined: tuple[PolicySet, int] | None = None
+        """The set whose limits the store was last told of, and how many restores there had been."""
         self._presence = (
             None if store.backend.in_process else Presence(f"{engine.digest}/{mode}", settings.tool_costs)
         )
@@ -176,10 +177,11 @@ class Pipeline:
             self._presence.lapse_if_old()
         if self.store.backlog.waiting:
             return
-        if (policies := self.policies) is not self._defined and policies.limits:
+        policies, restores = self.policies, self.store.restores
+        if (policies, restores) != self._defined and policies.limits:
             with harmless_twice():
                 self.store.transact(partial(define, policies.engine.digest, policies.limits))
-            self._defined = policies
+            self._defined = policies, restores
         if sweep(self.store):
             self._next_sweep = 0.0
 
@@ -282,6 +284,9 @@ def _late_steps(request: Request, decision: Decision, offline: Transaction) -> l
         steps.append(sequences.ending(action.call, action.outcome == "executed"))
     if action.call is not None and (referral_id := action.call.referral_id):
         steps.append(partial(statuses.call_ended, referral_id, action.outcome))
+    steps += sequences.ran_elsewhere(policies.sequences, action)
+    if inboxes.is_writing(action):
+        steps.append(partial(inboxes.note_writing, action.actor))
     if charge is not None and charge.limits:
         steps += policies.budgets.publishing()
     # The other modes let everything through, and so many payloads must not stay in memory.

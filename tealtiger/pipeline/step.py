@@ -106,8 +106,8 @@ class DecisionStep:
         request, action, tx = self._request, self._action, self._tx
         enforcing = request.policies.enforcing
         decision = Decision(request.decision_id, self._asked.action, payload=action.payload)
-        if (action.follows_person or (action.from_person and action.payload != "")) and not tx.offline:
-            inboxes.note_writing(tx, action.actor)
+        if inboxes.is_writing(action) and not tx.offline:
+            inboxes.note_writing(action.actor, tx)
         if frozen := self._each(_FREEZES):
             self._conclude(decision, self._with_outage(frozen), binding=True)
             return self._record(decision, _FREEZES)

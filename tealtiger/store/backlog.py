@@ -45,8 +45,8 @@ class Backlog:
         self._file_queue = FileQueue(file)
         self._memory_queue, self._numbers = secrets.token_urlsafe(9), count(1)
         self._has_filed = False
-        self._unread = 1
-        """The file's first position that this process has not written."""
+        self._last_written = (0, b"")
+        """The last item of the file that this process wrote, after its position."""
         self._in_memory: deque[Waiting[Step]] = deque()
         self._dropped = 0
         self._lock = threading.RLock()
@@ -91,11 +91,18 @@ class Backlog:
 
     def write_filed(self) -> bool:
         """Write one page of the file, whichever processes left it there, and tell whether there was any."""
-        if self._file is None or not (page := self._file.read(self._unread, _ITEMS_PER_COMMIT)):
+        if (file := self._file) is None:
+            return False
+        # A file that was deleted and made anew has other items at the same positions.
+        page, last = file.read(1, _ITEMS_PER_COMMIT), self._last_written
+        if page and file.read(last[0], 1) == [last]:  # It could not be trimmed.
+            page = file.read(last[0] + 1, _ITEMS_PER_COMMIT)
+        if not page:
             return False
         write([read_waiting(item) for _, item in page], self._backend, self._commit)
-        self._unread = page[-1][0] + 1
-        self._file.trim(self._unread)
+        self._last_written = last = page[-1]
+        if file.read(last[0], 1) == [last]:
+            file.trim(last[0] + 1)
         return True
 
     def catch_up(self) -> None:

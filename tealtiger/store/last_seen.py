@@ -8,6 +8,7 @@ import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
+from hashlib import sha256
 from time import monotonic, sleep
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from tealtiger.cache import BoundedCache
 from tealtiger.forks import ForkAware
 from tealtiger.storage import Key
 from tealtiger.store.outage_file import OutageFile
-from tealtiger.store.tables import DAY_MS, TABLES, Namespace, Table, newer_fields
+from tealtiger.store.tables import DAY_MS, NAMESPACE, NAMESPACE_KEY, TABLES, Namespace, Table, newer_fields
 from tealtiger.store.transaction import Reader
 
 _DELAY_SECONDS = 1.0
@@ -55,9 +56,8 @@ class LastSeen(ForkAware):
         self.watch_forks()
         if file is not None:
             self.change = dict(file.scan("commits", Change)).get("last", self.change)
-            for table in [table for table in TABLES.values() if table.restored]:
-                for key, value in file.scan(table.name, table.value_type):
-                    store.restorable[table.name, key] = (_UNKNOWN_VERSION, value)
+        for where, value in self.records().items():
+            store.restorable[where] = (_UNKNOWN_VERSION, value)
         self._saved_change = self.change
 
     def after_fork(self, in_child: bool) -> None:
@@ -81,11 +81,23 @@ class LastSeen(ForkAware):
             except RuntimeError:  # No thread can start while the interpreter exits.
                 self.save()
 
+    def records(self) -> dict[Key, Any]:
+        """Other processes on this machine may have filed some that this one has never read."""
+        records = {where: value for where, (_, value) in self._store.restorable.copy().items()}
+        for table in [table for table in TABLES.values() if table.restored]:
+            for key, value in self._file.scan(table.name, table.value_type) if self._file else ():
+                records[table.name, key] = merged(table, records.get((table.name, key)), value)
+        return records
+
     def counts(self) -> dict[str, Count]:
         counts = dict.copy(self._counts)
         for name, count in self._file.scan("counters", Count) if self._file else ():
             counts[name] = max(count, counts.get(name, count))
-        return counts
+        return {
+            name: count
+            for name, count in counts.items()
+            if count.value and count.reset_ms >= counts.get(_forgotten(name), count).reset_ms
+        }
 
     def save(self) -> None:
         with self._saving:
@@ -111,7 +123,10 @@ class LastSeen(ForkAware):
         for name in counters:
             self._counts.pop(name, None)
         if self._file is not None:
-            self._file.delete("counters", counters)
+            namespace = self._store.last_seen(NAMESPACE, NAMESPACE_KEY)
+            ended = Count(namespace.reset_ms if namespace else 0, 0, self._store.now())
+            self._file.merge("counters", {_forgotten(name): ended for name in counters}, max)
+            self._file.delete("counters", counters, erase=True)
 
     def _in_file_form(self, where: Key) -> object:
         value = self._store.restorable[where][1]
@@ -140,6 +155,11 @@ def merged(table: Table[Any], stored: Any, seen: Any) -> Any:
         if isinstance(members := getattr(seen, name), frozenset):
             fields[name] = members | getattr(stored, name)
     return replace(stored, **fields)
+
+
+def _forgotten(counter: str) -> str:
+    """Under this name the file says when a counter was forgotten, since other processes still hold it."""
+    return sha256(counter.encode()).hexdigest()[:32]
 
 
 def _later(new: Change, old: Change) -> Change:

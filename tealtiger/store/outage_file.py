@@ -78,8 +78,8 @@ class OutageFile:
         while not self._try(attempt, True):
             pass
 
-    def delete(self, table: str, keys: list[str]) -> None:
-        self._try(lambda file: _commit(file, writes={(table, key): None for key in keys}), False)
+    def delete(self, table: str, keys: list[str], *, erase: bool = False) -> None:
+        self._try(lambda file: _commit(file, writes={(table, key): None for key in keys}, erase=erase), False)
 
     def _try(self, work: Callable[[Backend], T], otherwise: T) -> T:
         if (began := monotonic()) < self._rests_until:

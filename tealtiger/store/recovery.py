@@ -50,6 +50,10 @@ class Recovery:
         self._restores = self._restores_due = 0
         self._last_seen_ms = self.seen.change.made_ms
 
+    @property
+    def restores(self) -> int:
+        return self._restores
+
     def note(self, tx: Transaction, commit: Commit) -> None:
         """Remember what an applied commit showed."""
         if tx.changes_anything:
@@ -106,15 +110,16 @@ class Recovery:
             self._lock.release()
 
     def _put_back_records(self, last_seen_ms: int, tx: Transaction) -> None:
-        records = self._store.restorable.copy()
+        records = self.seen.records()
         tx.prefetch(list(records))
-        for (name, key), (_, seen) in records.items():
+        for (name, key), seen in records.items():
             stored = tx.get(table := TABLES[name], key)
             if (latest := merged(table, stored, seen)) != stored:
                 tx.put(table, key, latest)
         for table in list(TABLES.values()):
             if table.on_loss:
-                for key, _ in self._store.scan(table):
+                restored = (key for name, key in records if name == table.name)
+                for key in {*restored, *(key for key, _ in self._store.scan(table))}:
                     table.on_loss(tx, key, last_seen_ms)
         tx.replicate = False  # A failover may have left no replica, and a second loss is noticed too.
         tx.log(event("audit", Actor(EVERYONE), "STORE_RESET", _REASON, source="store", risk=90))

@@ -98,6 +98,11 @@ class Store(Reader, ForkAware):
             self.backlog.keep_interrupted(tx, [step])
             raise
 
+    @property
+    def restores(self) -> int:
+        """How often this process has put back what the store lost."""
+        return self._recovery.restores if self._recovery else 0
+
     def forget_counters(self, names: list[str]) -> None:
         """So that this machine keeps no trace of them."""
         if self._recovery:

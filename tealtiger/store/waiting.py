@@ -5,6 +5,7 @@ import secrets
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
+from hashlib import sha256
 from itertools import count
 from typing import Any, Generic, TypeVar, get_type_hints
 
@@ -125,7 +126,11 @@ class FileQueue:
 
 
 def read_waiting(item: bytes) -> Waiting[Step]:
-    stored = msgspec.json.decode(item, type=Waiting[StoredStep])
+    try:
+        stored = msgspec.json.decode(item, type=Waiting[StoredStep])
+    except (ValueError, msgspec.DecodeError):  # A damaged item must not stop every guard on the machine.
+        logger.exception("An entry that waited for the store cannot be read.")
+        return Waiting(sha256(item).hexdigest(), 1, [gap(1)])
     steps, if_applied = (
         [partial(_run, *step) for step in each] for each in (stored.steps, stored.if_applied)
     )
