@@ -24,7 +24,8 @@ def codes_in_source():
 
 def test_the_table_lists_exactly_the_reason_codes_in_the_source():
     table = (ROOT / "docs/reason-codes.md").read_text("utf-8")
-    assert set(re.findall(r"^\| `(\w+)`", table, re.MULTILINE)) == codes_in_source()
+    first_cells = " ".join(re.findall(r"^\| ([^|]+)", table, re.MULTILINE))
+    assert set(re.findall(r"`(\w+)`", first_cells)) == codes_in_source()
 
 
 @pytest.mark.parametrize("model", [*map(policy_class, BUILT_IN), Constraint])
