@@ -48,6 +48,11 @@ class Frozen:
 
 def freeze(controls: Controls, what: Subject, reason: str, by: str) -> FreezeOutcome:
     warnings = [*name_warnings(controls, what.agent_id), *note_warnings(reason, "The trail")]
+    warnings += [
+        f"This does not freeze the {name} of that name, but only actions with a label called {name!r}."
+        for name in ("agent", "session", "conversation")  # A limit's labels do take these.
+        if name in (what.labels or {})
+    ]
     controls.freeze(what.agent_id, reason, tool=what.tool, labels=what.labels, by=by)
     return FreezeOutcome(what.agent_id, what.tool, what.labels, True, warnings)
 

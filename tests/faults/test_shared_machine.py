@@ -8,6 +8,7 @@ import pytest
 from tealtiger import TealEngine
 from tealtiger.checks.placeholders.records import HIDDEN
 from tealtiger.checks.sequences import CALLS
+from tealtiger.operations import freezing
 from tealtiger.operations.controls import Controls
 from tealtiger.pipeline import actions
 from tealtiger.storage import open_backend
@@ -195,3 +196,13 @@ def test_forgetting_one_user_of_a_conversation_opens_no_tool_for_another(start):
 
     assert other.call("post").reason_codes == ["SEQUENCE_FORBIDDEN"]
     assert b"customer-17" not in worker.store.backend.scan(CALLS.name, "", 1)[0][1].value
+
+
+def test_a_command_says_when_a_frozen_label_only_looks_like_a_conversation(start):
+    (worker, _), (command, _) = start(), start()
+
+    outcome = freezing.freeze(command, freezing.Subject(labels={"conversation": "chat"}), "", "ana")
+
+    assert chat_of(worker).call("search").allowed
+    assert "does not freeze the conversation" in outcome.warnings[0]
+    assert not freezing.freeze(command, freezing.Subject(labels=USER), "", "ana").warnings
