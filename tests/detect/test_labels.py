@@ -5,6 +5,7 @@ from urllib.parse import quote, urlencode
 
 import pytest
 
+from tealtiger.detect import scrub
 from tests.detect.samples import CARD, EMAIL, SCANNER, SSN, categories_in, found_in
 
 LABELLED = [
@@ -169,3 +170,19 @@ def test_a_heading_may_say_more_than_the_label(template):
 def test_a_tables_definition_does_not_label_another_tables_rows():
     text = "CREATE TABLE people (ssn text);\nINSERT INTO orders VALUES ('536228147');"
     assert SCANNER.scan(text) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "left"),
+    [
+        ("## Context\n\n- Customer: 536-90-4399", "## Context\n\n- Customer: [REDACTED:ssn]"),
+        ("SSN of the customer: 536904399", "SSN of the customer: [REDACTED:ssn]"),
+        ("Member: 415-555-0123", "Member: [REDACTED:phone]"),
+        ("customer #536-90-4399, member id: 536-90-4399", "customer #536-90-4399, member id: 536-90-4399"),
+        ("NHS number 943 476 5919, SSN 536-22-8147", "NHS number [REDACTED:health_id], SSN [REDACTED:ssn]"),
+        ("passport 123456789, MRN 4455667", "passport [REDACTED:passport], MRN [REDACTED:health_id]"),
+        ("passports ABC 123456, DEF 654321", "passports [REDACTED:passport], [REDACTED:passport]"),
+    ],
+)
+def test_a_value_goes_by_its_own_label(text, left):
+    assert scrub(text) == left

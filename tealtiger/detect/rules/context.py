@@ -9,8 +9,9 @@ _DIGITS = r"%(?:25)?[0-9A-Fa-f]{2}|(\d+)"
 # Read backwards from a number. A key such as "invoices" names what holds the value, and not the value.
 _THINGS = (
     "order invoice tracking shipment part ticket transaction trace product item confirmation booking case"
-    " reference policy claim member customer reservation receipt loyalty flight"
+    " reference policy claim reservation receipt loyalty flight"
 )
+_PEOPLE = "member customer"  # "Customer:" may precede anything of theirs, so these need an id's word or a #.
 _CODES = "serial sku isbn imei ean gtin"
 _ID_WORDS = "id number num no code ref"
 _ID_GAP = r"""[ :=#.'"\\\[]*+(?:si )?"""
@@ -20,10 +21,11 @@ def _backwards(words: str) -> str:
     return f"(?:{words[::-1].replace(' ', '|')})"
 
 
-_AN_ID_OF = rf"{_backwards(_ID_WORDS)}[ _-]?s?{_backwards(_THINGS + ' ' + _CODES)}"
+_AN_ID_OF = rf"{_backwards(_ID_WORDS)}[ _-]?s?{_backwards(f'{_THINGS} {_PEOPLE} {_CODES}')}"
 _NAMED_AS_ID = (
     rf"(?i)(?={_ID_GAP}[a-z])"  # Without a word, none of the lists need be tried.
-    rf"(?:{_ID_GAP}s?(?:{_AN_ID_OF}|{_backwards(_CODES)})|[ :#]++{_backwards(_THINGS)})"
+    rf"(?:{_ID_GAP}s?(?:{_AN_ID_OF}|{_backwards(_CODES)})|[ :#]++{_backwards(_THINGS)}"
+    rf"|[ :]*+#[ :#]*+{_backwards(_PEOPLE)})"
 )
 OTHER_NUMBER = r"""(?x)
       (?:19|20)\d\d ([-/.]) [01]?\d \1 [0-3]?\d (?!\d)      # a date, year first

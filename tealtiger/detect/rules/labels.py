@@ -39,6 +39,7 @@ _AFTER = (
 )
 
 _NEXT_ITEM = rf"(\.0)?{QUOTE}?([,;]| */| *\||  +|\\+t|,? and|,? or|{NEWLINE} *-){BLANK}{{0,16}}{QUOTE}?"
+_INITIALS = "[A-Z]{3,5} "
 _OWN_KEY = rf"\d+|{any_of(f'{_NUMBER_WORDS}, {_PLACE_WORDS}, mobile, cell')}"
 _MARKUP = r"(?:[ *`']|\\+[nrt]|<[^<>]*>)*+"
 _HEADING_REST = rf"{_NAME_REST}( ?{_REMARK})?{_MARKUP}"
@@ -99,7 +100,9 @@ class Label:
             if not span:
                 return
             yield self._category, *span
-            lead = _NEXT_ITEM
+            # Initials such as SSN are the next value's own label, unless this one starts with some too.
+            has_initials = compiled(_INITIALS).match(data, start)
+            lead = _NEXT_ITEM if has_initials else f"{_NEXT_ITEM}(?!{_INITIALS})"
 
     def _read_container(self, data: bytes, position: int) -> Iterator[Piece]:
         """A list under the label, or an object whose keys are a data frame's index or words like `number`."""
