@@ -30,6 +30,7 @@ def work(tmp_path, monkeypatch):
     links = {"out": "../home", "dangling": "../home/new", "in": "src/deep", "loop": "loop"}
     for name, target in links.items():
         (work / name).symlink_to(target)
+    (work / "file").touch()
     (tmp_path / "alias").symlink_to(work)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.chdir(work)
@@ -38,11 +39,11 @@ def work(tmp_path, monkeypatch):
 
 def test_a_path_must_lead_into_the_folder(work):
     good = [work, f"{work}/", f"{work}/new/file", "a b.txt", "src/../a", "in/a", ".", "..a", "~$a.docx"]
-    good += [f"{work.parent}/alias/src", ["a", "src/b"], "routes/$id.tsx"]
+    good += [f"{work.parent}/alias/src", ["a", "src/b"], "routes/$id.tsx", "file/a"]
     bad = [f"{work}-old/a", f"{work}/../home", "..", "out", "out/new/file", "dangling", "out/../a"]
     bad += ["in/../../a", "new/../out/a", "new/../../a", "loop/../out/a", "loop", "~", "~/a", "$HOME/a"]
     bad += ["a\0", "a\n", "", " /etc", "..\\a", "file:///etc", "s3://bucket/a", "a\udc80", "a" * 5000]
-    bad += ["a/" * 200, ["a", "../a"], 5, None, {"a": "b"}]
+    bad += ["file/../out/a", "file/a/../../out", "a/" * 200, ["a", "../a"], 5, None, {"a": "b"}]
     for folder in (work, work.parent / "alias", "."):
         assert wrongly_judged({"within": [str(folder)]}, good, bad) == []
 

@@ -52,10 +52,10 @@ def _root_of(path: str, roots: Sequence[PurePath]) -> PurePath:
 def _real(path: str) -> PurePath:
     """Only a missing part is taken as written. After any other error, realpath would overlook links."""
     try:
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, NotADirectoryError):
             return PurePath(os.path.realpath(path, strict=True))
         real = os.path.realpath(path)
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, NotADirectoryError):
             real = os.path.realpath(real, strict=True)
     except (OSError, RecursionError):
         raise Refused("it cannot be followed to its end") from None
