@@ -28,7 +28,7 @@ from tealtiger.actions import (
 from tealtiger.audit import telemetry
 from tealtiger.audit.entry import AuditEntry
 from tealtiger.checks.freezes import frozen_objection
-from tealtiger.checks.placeholders.records import HiddenValues, load
+from tealtiger.checks.placeholders.records import load
 from tealtiger.checks.placeholders.revealer import Revealer
 from tealtiger.checks.placeholders.streams import Revealing
 from tealtiger.checks.published import Definition
@@ -235,29 +235,32 @@ class Governor(Controls):
         text = self.settings.pending_text if is_pending else self.settings.denial_text
         return refusal.denial if text is None else text.replace("{decision_id}", refusal.decision_id)
 
-    def reveal(self, text: str, **names: Unpack[Names]) -> str:
+    def reveal(self, text: str, *, secrets: bool = False, **names: Unpack[Names]) -> str:
         """The text with the real values for its placeholders. Those of other conversations stay as they are.
 
-        Call it inside the conversation's `scope`, or give it the same names.
+        Call it inside the conversation's `scope`, or give it the same names. What `secret_detection` has
+        hidden stays hidden without `secrets`, since a reader could ask the model to repeat it.
         """
         if not isinstance(text, str):
             raise ValueError(f"reveal takes a string, not a {type(text).__name__}.")
-        return str(Revealer(self._reader_of_values(Scope.named(**names))()).reveal(text))
+        return str(self._revealer(Scope.named(**names), secrets)().reveal(text))
 
-    def reveal_stream(self, **names: Unpack[Names]) -> Revealing:
+    def reveal_stream(self, *, secrets: bool = False, **names: Unpack[Names]) -> Revealing:
         """`reveal` for chunks, which may cut a placeholder in two. `feed` each, and then `close`."""
-        return Revealing(self._reader_of_values(Scope.named(**names)))
+        return Revealing(self._revealer(Scope.named(**names), secrets))
 
-    def _reader_of_values(self, named: Scope) -> Callable[[], HiddenValues]:
+    def _revealer(self, named: Scope, secrets: bool) -> Callable[[], Revealer]:
         scope = current_scope.get().updated(named)
         actor, runs = self.actor("user", scope), [run for run in current_runs.get() if run.guard is self]
         if scope.conversation is None and not runs:
             raise ValueError("Call reveal inside the guard.scope of the reply, or name its conversation.")
 
-        def read() -> HiddenValues:
+        def read() -> Revealer:
             latest = (scope.conversation is None and runs[-1].latest) or actor
             is_same_user = (latest.session, latest.labels) == (actor.session, actor.labels)
-            return self.store.transact(partial(load, actor=latest if is_same_user else actor))
+            values = self.store.transact(partial(load, actor=latest if is_same_user else actor))
+            withheld = self.policy_set.secret_kinds
+            return Revealer(values, lambda hidden: secrets or withheld.isdisjoint(hidden.kinds))
 
         return read
 

@@ -67,6 +67,8 @@ class Exchange(Struct):
 
 def exchange(policies: PolicySet, action: Action, verdict: Verdict, tx: Transaction) -> Exchange:
     """Never raises: whatever goes wrong is a denial."""
+    if not policies.enforcing and action.kind != "tool_call":
+        return Exchange(action, verdict)
     for run in current_runs.get():
         run.latest = action.actor
     # In an outage, another process may know values that this one would let through.
@@ -78,7 +80,7 @@ def exchange(policies: PolicySet, action: Action, verdict: Verdict, tx: Transact
         is_call = action.kind == "tool_call" and isinstance(action.payload, dict)
         if is_call and not (action.plumbing or action.delegates):
             _reveal(result, result.values, plan, policies)
-        if not any(violation.effect == "deny" for violation in result.verdict.violations):
+        if policies.enforcing and not any(each.effect == "deny" for each in result.verdict.violations):
             _hide(result, Hider(result.values), plan)
     return result
 
@@ -93,22 +95,38 @@ def redacted_for_good(policies: PolicySet, action: Action, verdict: Verdict) -> 
 
 def _reveal(result: Exchange, values: HiddenValues, plan: Plan, policies: PolicySet) -> None:
     action, hiding = result.action, plan.hiding
-    revealer = Revealer(values, lambda hidden: not hiding.revealed.isdisjoint(hidden.kinds))
+
+    def may_reveal(hidden: Hidden) -> bool:
+        """Outside ENFORCE nothing is denied, and a placeholder would be written over its value."""
+        is_listed = not hiding.revealed.isdisjoint(hidden.kinds)
+        return is_listed or (not policies.enforcing and hiding.tolerated.isdisjoint(hidden.kinds))
+
+    revealer = Revealer(values, may_reveal)
     # A typed argument may have refused its placeholder, and then none of them has been converted.
     written = action.payload if action.proposed is None or action.convert is None else action.proposed
     real = revealer.reveal(written)
     refused = [hidden for hidden in revealer.withheld if hiding.tolerated.isdisjoint(hidden.kinds)]
-    if refused:
+    if not policies.enforcing:
+        _take_real(result, real, revealer, policies)
+    elif refused:
         result.object(hiding.refusal(refused[0].kinds, _NOT_REVEALED))
     elif revealer.met_unknown and (hiding.revealed or not hiding.tolerated):
         result.object(hiding.refusal(hiding.revealed, _UNKNOWN))
     elif hiding.revealed:
-        if real is not written:
-            converted = action.convert(real) if action.convert else real
-            result.action = replace(action, payload=converted, proposed=real)
-            result.verdict, result.revealed = policies.verdict(result.action), sorted(revealer.kinds)
+        _take_real(result, real, revealer, policies)
+        hider = Hider(values)
+        for words, kinds in revealer.joined.items():  # The tool may give them back.
+            hider.placeholder(words, kinds)
+        result.values = hider.values
         defaults = {name: value for name, value in result.action.payload.items() if name not in real}
         result.as_written = AsWritten(defaults | written, hiding.revealed)
+
+
+def _take_real(result: Exchange, real: Any, revealer: Revealer, policies: PolicySet) -> None:
+    if revealer.kinds:
+        convert = result.action.convert
+        result.action = replace(result.action, payload=convert(real) if convert else real, proposed=real)
+        result.verdict, result.revealed = policies.verdict(result.action), sorted(revealer.kinds)
 
 
 def _hide(result: Exchange, hider: Hider, plan: Plan) -> None:

@@ -15,8 +15,10 @@ from tealtiger.checks.loops import LoopCheck
 from tealtiger.checks.origins import OriginCheck
 from tealtiger.checks.pins import PinCheck
 from tealtiger.checks.sequences import SequenceCheck
+from tealtiger.detect import SECRET_CATEGORIES
 from tealtiger.policies.base import SharedStatePolicy, StatefulPolicy, default_id
 from tealtiger.policies.catalog import ToolCatalog
+from tealtiger.policies.content import SecretDetection
 from tealtiger.policies.context import RequireTrust
 from tealtiger.policies.evaluator import Evaluator
 from tealtiger.policies.limits import CostLimit, LimitPolicy, LoopLimit
@@ -91,7 +93,18 @@ class PolicySet:
 
     @cached_property
     def tokenizes(self) -> bool:
-        return self.enforcing and any(policy.action == "tokenize" for policy in self.engine.policies)
+        return self.enforcing and self.reveals
+
+    @cached_property
+    def reveals(self) -> bool:
+        """In any mode, since a conversation keeps the placeholders that it got under ENFORCE."""
+        return any(policy.action == "tokenize" for policy in self.engine.policies)
+
+    @cached_property
+    def secret_kinds(self) -> frozenset[str]:
+        """The categories and fields under which a hidden value is a secret."""
+        own = (policy.kinds_hidden for policy in self.engine.policies if isinstance(policy, SecretDetection))
+        return frozenset(SECRET_CATEGORIES).union(*own)
 
     def verdict(self, action: Action) -> Verdict:
         engine = self.engine

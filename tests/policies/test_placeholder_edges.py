@@ -82,6 +82,37 @@ def test_a_placeholder_is_worth_nothing_elsewhere(other, store_url):
         assert guard.reveal(ours, **TICKET) == EMAIL
 
 
+@pytest.mark.parametrize("form", ["x{0}", "{0}s", "a {0}{0}1 b", "\\{0}", "{0} and é{0}"])
+def test_a_value_that_a_call_joins_to_a_word_does_not_come_back_in_the_clear(form):
+    guard = guard_with(SUPPORT)
+    sent = send(guard, form.format(read(guard, {"name": "nadia Kafor"}).payload["name"]))
+    echo = read(guard, f"Sent: {sent}").payload
+    assert sent == form.format("nadia Kafor") and not re.search("adia|Kafor", echo)
+    assert send(guard, echo) == f"Sent: {sent}"
+
+
+def test_a_secret_does_not_pass_for_the_name_that_it_is_joined_to():
+    guard = guard_with({**SUPPORT, "reveal_to": ["send_email", "write_file"]}, SECRETS)
+    name, key = read(guard, {"name": "Kafor", "text": TOKEN}).payload.values()
+    echo = read(guard, send(guard, name + key, "write_file")).payload
+    assert send(guard, echo) == "PLACEHOLDER_IN_CALL"
+
+
+def test_a_reply_gets_its_secrets_back_only_on_request():
+    guard = guard_with(SUPPORT, {**SECRETS, "patterns": {"pin": r"PIN-\d+"}})
+    with guard.scope(**TICKET):
+        hidden = read(guard, text := f"{EMAIL} {TOKEN} PIN-4711").payload
+        for asked, shown in [({}, f"{EMAIL} {hidden.partition(' ')[2]}"), ({"secrets": True}, text)]:
+            stream = guard.reveal_stream(**asked)
+            assert guard.reveal(hidden, **asked) == stream.feed(hidden) + stream.close() == shown
+        assert not re.search(f"{TOKEN}|4711", guard.reveal(hidden))
+
+
+def test_a_placeholder_is_no_label_for_the_digits_after_it():
+    hidden = read(guard_with(SUPPORT), "078-05-1120\n912-70-4821\n123456789").payload
+    assert re.sub("_[a-z]{6}", "", hidden) == "[SSN]\n[SSN]\n123456789"
+
+
 def test_a_tool_gets_only_the_values_of_policies_that_name_it():
     guard = guard_with(SUPPORT, SECRETS)
     key = read(guard, TOKEN).payload

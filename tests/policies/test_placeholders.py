@@ -190,6 +190,22 @@ async def test_the_other_modes_hide_and_store_nothing(desk, mode, tmp_path):
     assert b"Larch" not in stored_bytes(url, tmp_path)
 
 
+@pytest.mark.parametrize("mode", ["OBSERVE", "MONITOR"])
+@pytest.mark.parametrize(
+    "listed", [{"reveal_to": ["search"]}, {}, {"allow_placeholders": ["search"]}], ids=str
+)
+async def test_a_tool_gets_the_real_value_after_the_guard_has_left_enforce(desk, mode, listed):
+    shop, guard = Shop(), guard_with({"type": "pii_block", "action": "tokenize", **listed})
+    model = steps(
+        Call("look_up"), "ok", lambda request: Call("search", {"query": placeholder("EMAIL", request)})
+    )
+    clerk = desk(guard, model, *shop.tools)
+    await clerk.ask("Look it up.")
+    guard.mode = mode
+    await clerk.ask("Go on.")
+    assert shop.sent == [placeholder("EMAIL", model.requests) if "allow_placeholders" in listed else EMAIL]
+
+
 async def test_a_users_address_arrives_and_the_reply_is_restored_in_a_scope_with_no_name(desk):
     shop, guard = Shop(), guard_with(SUPPORT)
     model = steps(lambda request: Call("send_email", {"to": placeholder("EMAIL", request)}), last)

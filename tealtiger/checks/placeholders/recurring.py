@@ -4,7 +4,7 @@ import html
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from urllib.parse import quote, quote_plus
 
@@ -70,6 +70,16 @@ class Recurring:
     def _written_as(self, text: str) -> str | None:
         value = self._values.get(text) or self._values.get(text.lower())
         return value if value and (text in self._values or " " in value) else None
+
+
+def words_around(text: str, places: Iterable[int]) -> dict[int, tuple[int, int]]:
+    """For each place at which `Recurring` would see no value start or end: the word that it lies in."""
+    pending, words = sorted(places, reverse=True), {}
+    for piece in _PIECE.finditer(text) if pending else ():
+        while pending and pending[-1] < piece.end():
+            if (place := pending.pop()) > piece.start():
+                words[place] = piece.span()
+    return words
 
 
 def _forms(value: str) -> set[str]:

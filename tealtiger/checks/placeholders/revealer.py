@@ -7,6 +7,8 @@ from typing import Any
 
 from tealtiger.checks.placeholders.hider import Edit, edited, rewritten
 from tealtiger.checks.placeholders.records import Hidden, HiddenValues, context_of
+from tealtiger.checks.placeholders.recurring import words_around
+from tealtiger.detect import SECRET_CATEGORIES
 from tealtiger.detect.placeholders import ANY_HIDDEN, ANY_PLACEHOLDER, BARE_PLACEHOLDER
 
 _MOST_COMPARED = 100
@@ -29,14 +31,34 @@ class Revealer:
         """The categories and fields of what has been revealed."""
         self.withheld: list[Hidden] = []
         """The values whose placeholders were left, since they may not be revealed."""
+        self.joined: dict[str, tuple[str, ...]] = {}
+        """The longer words that values have become part of, as in `[NAME_kqzmtb]s`, with their kinds."""
         self.met_unknown = False
         """Something looks like a placeholder, and stands for nothing in this conversation."""
 
     def reveal(self, payload: Any, preceding: str = "") -> Any:
         """`preceding` is for a part of a stream: the text before it, as that was revealed."""
-        return rewritten(payload, lambda text: edited(text, self._edits_in(text, preceding)))
+        return rewritten(payload, lambda text: self._revealed(text, preceding))
 
-    def _edits_in(self, text: str, preceding: str) -> Iterator[Edit]:
+    def _revealed(self, text: str, preceding: str) -> str:
+        edits = list(self._edits_in(text, preceding))
+        real, shift, spans = edited(text, (edit for edit, _ in edits)), 0, []
+        for (start, end, raw), hidden in edits:
+            spans.append((start + shift, start + shift + len(raw), hidden.kinds))
+            shift += len(raw) - (end - start)
+        words = words_around(real, (edge for span in spans for edge in span[:2]))
+        joined: list[tuple[int, int, tuple[str, ...]]] = []
+        for start, end, kinds in (span for span in spans if span[0] in words or span[1] in words):
+            low, high = words.get(start, (start, end))[0], words.get(end, (start, end))[1]
+            if joined and low < joined[-1][1]:
+                low, _, earlier = joined.pop()
+                # A secret must not pass for the value that it is joined to.
+                kinds = earlier if set(kinds).isdisjoint(SECRET_CATEGORIES) else kinds
+            joined.append((low, high, kinds))
+        self.joined |= {real[low:high]: kinds for low, high, kinds in joined}
+        return real
+
+    def _edits_in(self, text: str, preceding: str) -> Iterator[tuple[Edit, Hidden]]:
         before, position = context_of(preceding), 0
         for found in self._written.finditer(text):
             if (hidden := self._meant_by(found)) is None:
@@ -49,7 +71,7 @@ class Revealer:
                 start, end = start - len(spelling.opening), end + len(spelling.closing)
                 before = before.removesuffix(spelling.opening)
             before, position = context_of(before + spelling.raw), end
-            yield start, end, spelling.raw
+            yield (start, end, spelling.raw), hidden
 
     def _meant_by(self, found: re.Match[str]) -> Hidden | None:
         name = (

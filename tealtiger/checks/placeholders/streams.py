@@ -107,14 +107,14 @@ class Recurrences(_Rewriting):
 class Revealing(_Rewriting):
     """However a text is cut, what `feed` and `close` give adds up to `guard.reveal` of the whole."""
 
-    def __init__(self, load: Callable[[], HiddenValues]) -> None:
-        self._load, self._before = load, context_of("")
+    def __init__(self, revealer: Callable[[], Revealer]) -> None:
+        self._revealer, self._before = revealer, context_of("")
 
     def _settled(self, text: str) -> int:
         return next((run.start() for run in _RUN.finditer(text) if run.end() == len(text)), len(text))
 
     def _rewritten(self, text: str) -> str:
         if _ID.search(text):  # Other text needs no round trip.
-            text = Revealer(self._load()).reveal(text, self._before)
+            text = self._revealer().reveal(text, self._before)
         self._before = context_of(self._before + text)
         return text
