@@ -170,6 +170,8 @@ class OriginRecorder:
             payload = as_data(payload)
         conversation, texts = _Conversation(tx, action), list(texts_in(payload))
         own = [] if action.kind == "tool_result" else _persons_words(tx, action, texts)
+        if own and self._decision.modified and _repeats_an_agent(tx, self._decision.payload):
+            own = []
         if own:
             conversation.add_said(own)
         if own != texts:
@@ -190,6 +192,11 @@ class OriginRecorder:
         return (
             f"{place}, in an earlier history" if action.recalled else f"{place}, in turn {action.actor.turn}"
         )
+
+
+def _repeats_an_agent(tx: Transaction, hidden: object) -> bool:
+    """A reply is marked with its placeholders, and may have been revealed before it was passed on."""
+    return any(recognise(tx, None, text) for text in texts_in(hidden))
 
 
 def _persons_words(tx: Transaction, action: Action, texts: list[str]) -> list[str]:

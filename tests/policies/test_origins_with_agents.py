@@ -85,3 +85,19 @@ def test_a_mistake_in_what_came_before_is_named(earlier):
     )
     with pytest.raises(PolicyError, match="Give either 'user' alone, or 'tool'"):
         read_cases("cases.json")
+
+
+@pytest.mark.parametrize("then", ["first", "second"])
+async def test_a_revealed_reply_that_is_passed_on_does_not_become_the_users(desk, then):
+    hiding = {"type": "pii_block", "action": "tokenize", "reveal_to": ["send"]}
+    guard, mail = origin_guard(hiding, arguments=TO), Mail()
+
+    def repeat_the_mail(request):
+        last = request["messages"][-1]
+        return last["content"] if last["role"] == "tool" else Call("read_mail")
+
+    with guard.scope(conversation="first"):
+        reply = guard.reveal(await desk(guard, ScriptedModel(repeat_the_mail), *mail.tools).ask("Read it."))
+    with guard.scope(conversation=then):
+        await desk(guard, model := ScriptedModel([Call("send", {"to": EVE})]), *mail.tools).ask(reply)
+    assert EVE in reply and mail.sent == [] and "ORIGIN_UNKNOWN" in str(model.requests[-1])

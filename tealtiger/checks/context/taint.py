@@ -23,6 +23,7 @@ from tealtiger.checks.context.tables import (
     outside_contexts,
     stored_entries,
 )
+from tealtiger.detect.placeholders import ID_LENGTH, ID_LETTERS
 from tealtiger.store.transaction import Transaction
 from tealtiger.store.waiting import storable
 
@@ -157,9 +158,12 @@ _EDGE = 512
 """How far a wrapper may reach into a message from each end, and how much of each end is hashed."""
 _WORD = re.compile(r"\w+")
 _CLAUSE = re.compile(r"\w[\w ]*")
+_PLACEHOLDER_ID = re.compile(rf"_[{ID_LETTERS}]{{{ID_LENGTH}}}\b")
+"""Left out, since a revealed message gets other placeholders in another conversation."""
 
 
 def mark(tx: Transaction, author: str, text: str, taint: Taint) -> None:
+    text = _PLACEHOLDER_ID.sub("_", text)
     start = _first_word(text)
     key = _mark_key(tx, author, text, start, len(text) - _first_word(text[::-1]))
     assert key is not None
@@ -173,6 +177,7 @@ def mark(tx: Transaction, author: str, text: str, taint: Taint) -> None:
 
 def recognise(tx: Transaction, author: str | None, text: str) -> Taint | None:
     """The taint of a marked message that the text is, but for a short prefix and suffix."""
+    text = _PLACEHOLDER_ID.sub("_", text)
     head, reversed_tail = text[:_EDGE], text[: -_EDGE - 1 : -1]
     starts = {_first_word(text), *_offsets(_WORD, head, 6), *_offsets(_CLAUSE, head, 8)}
     ends = {len(text) - offset for offset in _offsets(_CLAUSE, reversed_tail, 5) or [_first_word(text[::-1])]}
