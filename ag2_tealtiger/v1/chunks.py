@@ -68,7 +68,7 @@ class Chunks:
     def _has_more_than(self, said: str) -> bool:
         """A provider may publish more than it puts in the response, and only the response was judged."""
         turn = self._turn
-        if all(event.content in said for event in self._whole if isinstance(event, ModelMessage)):
+        if all((event.content or "") in said for event in self._whole if isinstance(event, ModelMessage)):
             return False
         return turn.enforcing and any(turn.guard.engine.may_withhold("message", name) for name in turn.names)
 

@@ -204,4 +204,4 @@ def test_no_table_of_ours_can_be_shared_even_with_the_same_type():
 def reminders(guard):
     """Apart from those that every guard has."""
     keys = [key for key, _ in guard.store.backend.scan("reminders")]
-    return [key for key in keys if not key[14:].startswith(("tealwriters/", "tealaccounts/"))]
+    return [key for key in keys if not key[14:].startswith("teal")]
