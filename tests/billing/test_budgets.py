@@ -119,7 +119,9 @@ async def test_a_reply_that_our_cap_left_empty_gives_a_denial_and_no_error(row, 
 async def test_an_approval_lasts_through_the_sdks_retry(row, provider):
     guard, provider.script = guard_with(budget(max_per_day=0, action="refer"), referral_wait_seconds=9), [429]
     approved = []
-    guard.on_referral(lambda asked: approved.append(guard.resolve_refer(asked.decision_id, "ALLOW", "me")))
+    guard.on_referral(
+        lambda asked: approved.append(guard.resolve_refer(asked.decision_id, "ALLOW", "me")), wait=True
+    )
 
     reply = await say(row, attached(row, provider, guard), "hello")
 

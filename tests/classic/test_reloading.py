@@ -33,7 +33,7 @@ def talk(lab, assistant, user, pace="sync"):
 def approved(lab, source, wait=0, pace="sync"):
     """A guard, a way to go on with a chat in which LEAK was approved, and the referrals so far."""
     guard, referrals = guard_with(REFER_SSN, referral_wait_seconds=wait), []
-    guard.on_referral(lambda receipt: (referrals.append(receipt), wait and resolve(guard)))
+    guard.on_referral(lambda receipt: (referrals.append(receipt), wait and resolve(guard)), wait=True)
 
     def fetch() -> str:
         return LEAK
@@ -127,7 +127,7 @@ def test_approved_code_and_the_report_of_its_referral_stay(lab):
 
 def test_an_approval_holds_in_a_resumed_group(lab):
     guard, referrals = guard_with(REFER_SSN, referral_wait_seconds=5), []
-    guard.on_referral(lambda receipt: (referrals.append(receipt), resolve(guard)))
+    guard.on_referral(lambda receipt: (referrals.append(receipt), resolve(guard)), wait=True)
     assistant, user = lab.agent("assistant"), lab.user()
     group = GroupChat([user, assistant], speaker_selection_method="round_robin")
     manager = manager_of(group)

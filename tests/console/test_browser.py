@@ -435,8 +435,9 @@ def test_through_a_forwarded_port_from_another_page_and_through_a_hang(page, con
         threading.Thread(target=neighbour.serve_forever, args=(0.01,), daemon=True).start()
         page.goto(f"http://localhost:{neighbour.server_port}/")
         page.get_by_role("link", name="Console").click()
+        expect(page.locator("#connection")).to_have_text("Live")
+        assert token not in page.url
         page.get_by_label("Your name").fill("ana")
-        page.wait_for_url(lambda url: token not in url)
         press(page.locator("article"), "Approve")
         expect(page.locator("article")).to_contain_text("It has not run yet")
         assert agents.turn() == [900]

@@ -42,6 +42,7 @@ async def test_the_loop_runs_while_an_approved_message_is_delivered():
         heard.append((entry.action_kind, entry.teec.approval_id))
 
     turn = await guard.a_decide(model_call(guard))
+    await guard.off_loop(guard.flush)
     assert "a@example.com" in turn.resumed.notices[0] and heard == [("message", "ticket-1")]
 
 

@@ -41,7 +41,8 @@ def test_callbacks_hear_of_decisions_and_cannot_change_them(caller):
     assert [(decision.allowed, decision.reason_codes) for decision in decisions] == [
         (False, ["TOOL_BLOCKED"])
     ] * 2
-    assert heard == ["REFER", "pay", "REFER"]
+    guard.flush()
+    assert sorted(heard) == ["REFER", "REFER", "pay"]  # Each callback has a queue of its own.
 
 
 def test_a_failing_callback_is_logged_without_what_it_was_given(caplog):

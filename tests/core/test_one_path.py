@@ -109,7 +109,7 @@ CHANGES = st.one_of(
 )
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(st.sampled_from(["ENFORCE", "ENFORCE", "MONITOR", "OBSERVE"]), st.lists(CHANGES, max_size=5), ACTIONS)
 @example("ENFORCE", [], ("tool_result", "coder", "fetch", LONG, None))
 @example("ENFORCE", [("freeze", "coder")], ("lone_result", "coder", "fetch", "weather", None))

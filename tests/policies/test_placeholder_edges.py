@@ -215,7 +215,9 @@ def test_a_setting_that_could_have_no_effect_is_refused(fields):
 def test_a_call_that_waits_in_place_runs_with_its_reviewers_edit():
     guard = guard_with(SUPPORT, REVIEW, referral_wait_seconds=30)
     edit = {"text": "ben@example.net"}
-    guard.on_referral(lambda asked: guard.resolve_refer(asked.decision_id, "ALLOW", by="ana", arguments=edit))
+    guard.on_referral(
+        lambda asked: guard.resolve_refer(asked.decision_id, "ALLOW", by="ana", arguments=edit), wait=True
+    )
     assert send(guard, read(guard, EMAIL).payload) == "ben@example.net"
 
 

@@ -52,7 +52,7 @@ async def test_the_model_gets_the_edit_and_the_note_and_the_edited_call_passes(d
 @pytest.mark.parametrize("wait", [0, 30])
 async def test_an_edit_that_runs_by_itself_is_told_to_the_model(desk, wait):
     guard = guard_with(LARGE, referral_wait_seconds=wait)
-    guard.on_referral(lambda _: resolve(guard, arguments={"amount": 250}, note="Capped."))
+    guard.on_referral(lambda _: resolve(guard, arguments={"amount": 250}, note="Capped."), wait=True)
     await desk.agent([PAY], guard).ask("go")
 
     told = said(desk.requests[-1], "user")[-1]

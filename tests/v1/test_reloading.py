@@ -24,7 +24,7 @@ def resolve(guard, resolution="ALLOW", **options):
 async def approved(desk, source, wait=0):
     """A guard, the last reply of a conversation in which LEAK was approved, and the referrals so far."""
     guard, referrals = guard_with(REFER_SSN, referral_wait_seconds=wait), []
-    guard.on_referral(lambda receipt: (referrals.append(receipt), wait and resolve(guard)))
+    guard.on_referral(lambda receipt: (referrals.append(receipt), wait and resolve(guard)), wait=True)
 
     async def fetch():
         return LEAK
@@ -90,7 +90,7 @@ async def test_text_that_looks_like_the_guards_gains_nothing(desk, label):
 
 async def test_an_approval_does_not_cover_the_input_beside_it(desk):
     guard, stream = guard_with(REFER_SSN, referral_wait_seconds=0.2), MemoryStream()
-    guard.on_referral(lambda receipt: SSN in str(receipt.tool_arguments) and resolve(guard))
+    guard.on_referral(lambda receipt: SSN in str(receipt.tool_arguments) and resolve(guard), wait=True)
     stream.enqueue("bob@example.com")
     reply = await desk.agent([], guard).ask(SSN, stream=stream)
     guard.engine = TealEngine([{"type": "pii_block", "action": "refer"}])
@@ -100,7 +100,7 @@ async def test_an_approval_does_not_cover_the_input_beside_it(desk):
 
 async def test_an_approved_final_result_stays_as_the_reply(desk):
     guard, referrals = guard_with(REFER_SSN, referral_wait_seconds=5), []
-    guard.on_referral(lambda receipt: (referrals.append(receipt), resolve(guard)))
+    guard.on_referral(lambda receipt: (referrals.append(receipt), resolve(guard)), wait=True)
 
     async def fetch():
         return ToolResult(LEAK, final=True)

@@ -172,7 +172,9 @@ async def test_a_chat_waits_out_an_outage_of_the_store(start_chat, tmp_path):
     store.mkdir()
     chat = await start_chat(TealTigerGuard(mode="ENFORCE", backend=f"sqlite:///{store}/guard.db"))
     denied = []
-    chat.guard.on_decision(lambda entry: "BACKEND_UNAVAILABLE" in entry.reason_codes and denied.append(entry))
+    chat.guard.on_decision(
+        lambda entry: "BACKEND_UNAVAILABLE" in entry.reason_codes and denied.append(entry), wait=True
+    )
     polls, list_referrals = [], chat.guard.pending_referrals
     chat.guard.pending_referrals = lambda: polls.append("Is the store back?") or list_referrals()
     await chat.open()
