@@ -4,8 +4,11 @@ from collections.abc import Callable
 
 from tealtiger.storage import BackendMisconfigured, BackendUnavailable, Batch
 
-PATIENCE = 3.6
-"""Seconds that a call may spend on waits and retries, so that it has given up within four."""
+PATIENCE = 3.2
+"""Seconds that a call may spend on waits and retries, so that it has given up within four.
+
+That also leaves a crowd of callers time to write the outage file, and be answered within five.
+"""
 
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
 

@@ -50,7 +50,7 @@ _TABLE_OWNERS = (
     taint,
 )
 """Imported so that every process knows their tables and their storable steps."""
-_SLOW_SECONDS = 3.0
+_SLOW_SECONDS = 2.5
 
 logger = logging.getLogger("tealtiger")
 

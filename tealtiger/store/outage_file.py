@@ -36,6 +36,7 @@ class OutageFile:
         self.path = Path(folder, f"outage-{name}.db").expanduser().absolute()
         self._backend: Backend | None = None
         self._rests_until = 0.0
+        self._room = 0
         self._has_warned = False
 
     def close(self) -> None:
@@ -44,9 +45,14 @@ class OutageFile:
 
     def append(self, items: list[bytes]) -> bool:
         """Whether they are now on disk."""
-        return self._try(
-            lambda file: len(file.log_span()) < MAX_WAITING and _commit(file, entries=items), False
-        )
+
+        def attempt(file: Backend) -> bool:
+            if self._room <= 0:  # Asked only now and then, since callers wait in line for this.
+                self._room = min(_PAGE, MAX_WAITING - len(file.log_span()))
+            has_room, self._room = self._room > 0, self._room - len(items)
+            return has_room and _commit(file, entries=items)
+
+        return self._try(attempt, False)
 
     def read(self, start: int, limit: int) -> list[tuple[int, bytes]]:
         return self._try(lambda file: file.read_log(start, limit), [])
