@@ -164,10 +164,11 @@ async def test_streams_that_are_left_or_break_use_up_the_limit(streamed, provide
     replies = []
 
     for _ in range(20):
+        sent, turn = len(provider.billed), asyncio.ensure_future(say(streamed, agent, "hello"))
+        while len(provider.billed) == sent and not turn.done():  # A slow denial must not be cut off.
+            await asyncio.sleep(0.01)
         with suppress(Exception):  # Classic reads a stream to its end, so there it has to break.
-            replies.append(
-                await asyncio.wait_for(say(streamed, agent, "hello"), 5 if streamed.is_classic else 1)
-            )
+            replies.append(await asyncio.wait_for(turn, 20 if streamed.is_classic else 2))
 
     estimates = entries_with(guard, "USAGE_ESTIMATED")
     assert len(estimates) == len(provider.billed) < 6 and 0.015 < spent(guard) <= 0.02
