@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from ag2_tealtiger.wire import a_metered, metered
 from tealtiger.actions import Action, Decision, ModelRequest, Outcome, Reply, Usage, Violation
 from tealtiger.checks.caps import NO_USABLE_REPLY
-from tealtiger.governor import Governor
+from tealtiger.enforcer import Enforcer
 from tealtiger.pricing import edition
 from tealtiger.scope import report
 
@@ -46,7 +46,7 @@ class Bill:
 
     _has_loaded_prices = False
 
-    def __init__(self, guard: Governor, first: Decision, *, wait_for_review: bool = True) -> None:
+    def __init__(self, guard: Enforcer, first: Decision, *, wait_for_review: bool = True) -> None:
         assert first.subject.request is not None
         self.outcome: Outcome = "failed"
         """Why a request that is closed without an answer ended."""

@@ -21,10 +21,10 @@ class TealTigerGuard(Governor):
 
     def attach(self, agent: "ConversableAgent | Agent[Any]") -> None:
         """Govern an agent of either AG2. Attaching it again changes nothing."""
-        _adapter_for(agent).attach(self, agent)
+        _adapter_for(agent).attach(self._enforcer, agent)
 
     def detach(self, agent: "ConversableAgent | Agent[Any]") -> None:
-        _adapter_for(agent).detach(self, agent)
+        _adapter_for(agent).detach(self._enforcer, agent)
 
     def add_to_agent(self, agent: "ConversableAgent") -> None:
         """`attach`, by the name that Classic's capabilities use."""
@@ -35,7 +35,7 @@ class TealTigerGuard(Governor):
         if names.get("labels") and "ag2.network" in sys.modules:  # a person's client needs no `attach`
             from ag2_tealtiger.v1.patches import SENDING
 
-            SENDING.add_user(self)
+            SENDING.add_user(self._enforcer)
         with super().scope(**names) as run:
             yield run
 
@@ -43,26 +43,26 @@ class TealTigerGuard(Governor):
         """For the `plugins` of an agent, or of one `ask`, in AG2 1.x. It takes the names of `scope`."""
         from ag2_tealtiger import v1
 
-        return v1.plugin(self, Scope.named(**names))
+        return v1.plugin(self._enforcer, Scope.named(**names))
 
     async def resume(self, agent: "ConversableAgent | Agent[Any]", decision_id: str, **options: Any) -> Any:
         """Run an approved referral now, under its own session, conversation and labels, and give the reply.
 
         In AG2 1.x the options are those of `ask`. In Classic they are `messages` and `executor`.
         """
-        return await _adapter_for(agent).resume(self, agent, decision_id, **options)
+        return await _adapter_for(agent).resume(self._enforcer, agent, decision_id, **options)
 
     def resume_blocking(self, agent: "ConversableAgent", decision_id: str, **options: Any) -> str:
         """`resume` for a Classic agent, in a program that is not async."""
         if not hasattr(adapter := _adapter_for(agent), "resume_blocking"):
             raise TypeError("An AG2 1.x agent is resumed with `await guard.resume(agent, id)`.")
-        return str(adapter.resume_blocking(self, agent, decision_id, **options))
+        return str(adapter.resume_blocking(self._enforcer, agent, decision_id, **options))
 
     def attach_hub(self, hub: "Hub", *, turn_timeout: float = 120.0) -> None:
         """Govern the messages and speakers of an AG2 1.x network hub. A silent speaker loses its turn."""
         from ag2_tealtiger import v1
 
-        v1.attach_hub(self, hub, turn_timeout)
+        v1.attach_hub(self._enforcer, hub, turn_timeout)
 
 
 def _adapter_for(agent: object) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tealtiger.actions import Action, Actor
-from tealtiger.governor import Governor
+from tealtiger.enforcer import Enforcer
 
 MCP_SERVER = "mcp_server"
 STORED_HISTORY = (
@@ -48,12 +48,12 @@ def names_stored_history(settings: Mapping[str, Any]) -> bool:
     return any(fields.get(name) for fields in both for name in ("previous_response_id", "conversation"))
 
 
-def is_out_of_reach(guard: Governor, agents: Sequence[str], tool: str) -> bool:
+def is_out_of_reach(guard: Enforcer, agents: Sequence[str], tool: str) -> bool:
     """Whether a policy on one of these agents would be got round if a provider ran the tool."""
     return any(guard.engine.needs_to_see(agent, tool) for agent in agents)
 
 
-def would_be_missed(guard: Governor, agents: Sequence[str], tool: str) -> bool:
+def would_be_missed(guard: Enforcer, agents: Sequence[str], tool: str) -> bool:
     """For a tool that runs unseen on this machine: it is out of reach, or any policy reads its calls."""
     blocking = [policy for policy in guard.engine.policies if policy.action != "flag"]
     readers = [policy for policy in blocking if not policy.names_only and policy.type != "cost_limit"]
@@ -64,13 +64,13 @@ def would_be_missed(guard: Governor, agents: Sequence[str], tool: str) -> bool:
     )
 
 
-def may_not_be_said(guard: Governor, text: str) -> bool:
+def may_not_be_said(guard: Enforcer, text: str) -> bool:
     """Whether a policy would withhold or redact it in a user's message."""
     verdict = guard.engine.evaluate(Action("message", Actor("user"), payload=text))
     return any(violation.effect != "flag" for violation in verdict.violations)
 
 
-def names_a_server_may_have(guard: Governor, agents: Sequence[str]) -> list[str]:
+def names_a_server_may_have(guard: Enforcer, agents: Sequence[str]) -> list[str]:
     """What the policies aim at besides the agents' own tools. An MCP server's are not known in advance."""
     aimed_at = {(agent, glob) for agent in agents for glob in guard.engine.aimed_at(agent)}
     return sorted({glob for agent, glob in aimed_at if guard.tools.get(agent, glob) is None})

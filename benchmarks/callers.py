@@ -11,6 +11,7 @@ from benchmarks.figures import Figure, missing
 from benchmarks.inputs import search_arguments, usual_guard
 from benchmarks.timing import WALL, best_times, for_each, on_loop
 from tealtiger.actions import Action
+from tealtiger.governor import enforcer_of
 
 TASKS = AGENTS = 100
 CALLS_A_TASK = 5
@@ -29,19 +30,19 @@ def measure(run):
 
 
 def async_and_blocking(run, guard):
-    actor = guard.actor("assistant")
+    actor = enforcer_of(guard).actor("assistant")
     actions = [
         Action("tool_call", actor, "search", search_arguments(200)) for _ in range(run.count(CALLS_A_TASK))
     ]
 
     async def task():
         for action in actions:
-            await guard.a_decide(action)
+            await enforcer_of(guard).a_decide(action)
 
     async def all_tasks():
         await asyncio.gather(*(task() for _ in range(TASKS)))
 
-    jobs = [lambda: on_loop(all_tasks()), for_each(guard.decide, actions * TASKS)]
+    jobs = [lambda: on_loop(all_tasks()), for_each(enforcer_of(guard).decide, actions * TASKS)]
     return best_times(jobs, run.count(8), WALL, per=TASKS * len(actions))
 
 

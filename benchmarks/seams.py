@@ -13,6 +13,7 @@ from ag2_tealtiger.v1.tool_calls import ToolCallMiddleware
 from ag2_tealtiger.v1.turn import Turn
 from benchmarks.inputs import SSN
 from benchmarks.timing import for_each, on_loop
+from tealtiger.governor import enforcer_of
 
 ANSWER = "Three pages match. The first is a guide to the tigers of the northern hills."
 _ANSWERS = [f"{ANSWER} ({number})" for number in range(500)]
@@ -75,7 +76,7 @@ def _event(name, arguments):
 
 def ours(guard, function=search):
     with guard.scope(conversation="1f0c7a52-3d9e-4b61-8a47-c5e2d90b6f13"):  # as long as a generated one
-        turn = Turn(guard, guard.actor("assistant"))
+        turn = Turn(enforcer_of(guard), enforcer_of(guard).actor("assistant"))
     return _Middleware(lambda event, context: ToolCallMiddleware(event, context, turn=turn), function)
 
 

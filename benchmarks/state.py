@@ -12,6 +12,7 @@ from benchmarks.figures import Figure, within
 from benchmarks.inputs import text
 from benchmarks.timing import WALL, best_times, on_loop
 from tealtiger import Governor, TealEngine, TealState
+from tealtiger.governor import enforcer_of
 from tealtiger.items import Item
 
 ENTRY_TOKENS = 10
@@ -58,7 +59,7 @@ def evicting_add(url, entries):
 
 def next_turn(url, messages):
     guard = guard_on(url, uuid4().hex, 8192)
-    actor, numbers, said = guard.actor("bot"), count(), text(80)
+    actor, numbers, said = enforcer_of(guard).actor("bot"), count(), text(80)
     history = [Item("system", said)]
 
     def add_exchange():
@@ -66,7 +67,7 @@ def next_turn(url, messages):
 
     def turn():
         add_exchange()
-        if denial := guard.view(actor, history).denial:
+        if denial := enforcer_of(guard).view(actor, history).denial:
             raise RuntimeError(denial)
 
     while len(history) < messages:

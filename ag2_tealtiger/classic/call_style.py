@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from tealtiger.actions import Action, Decision
-from tealtiger.governor import Governor
+from tealtiger.enforcer import Enforcer
 
 T = TypeVar("T")
 
@@ -15,12 +15,12 @@ class CallStyle(Struct, frozen=True):
     blocking: bool
     waits_for_review: bool = True
 
-    async def decide(self, guard: Governor, action: Action) -> Decision:
+    async def decide(self, guard: Enforcer, action: Action) -> Decision:
         if self.blocking:
             return guard.decide(action, wait_for_review=self.waits_for_review)
         return await guard.a_decide(action)
 
-    async def use_store(self, guard: Governor, function: Callable[..., T], *arguments: Any) -> T:
+    async def use_store(self, guard: Enforcer, function: Callable[..., T], *arguments: Any) -> T:
         return function(*arguments) if self.blocking else await guard.off_loop(function, *arguments)
 
     async def result_of(self, returned: Any) -> Any:

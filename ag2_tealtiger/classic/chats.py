@@ -21,7 +21,7 @@ from ag2_tealtiger.names import valid_name
 from ag2_tealtiger.patching import Original, PatchTable
 from tealtiger.actions import Action, Actor, GovernanceMode, Kind, Resumed
 from tealtiger.cache import BoundedCache
-from tealtiger.governor import Governor
+from tealtiger.enforcer import Enforcer
 from tealtiger.items import Item
 from tealtiger.policies.tools import ToolSpec
 from tealtiger.scope import Run, Runs, Scope, current_runs, current_scope, inside
@@ -43,7 +43,7 @@ current_turn: ContextVar["ClassicTurn | None"] = ContextVar("tealtiger_classic_t
 class Binding:
     """What is kept on an agent that is attached, or that has been in a governed chat."""
 
-    guard: Governor | None = None
+    guard: Enforcer | None = None
     class_patches: PatchTable | None = None
     """The table that this binding keeps installed while its agent is attached."""
     wrappers: list[Any] = field(default_factory=list)
@@ -81,7 +81,7 @@ def binding_of(agent: Agent) -> Binding:
     return binding
 
 
-def guard_of(agent: Agent) -> Governor | None:
+def guard_of(agent: Agent) -> Enforcer | None:
     binding = binding_if_any(agent)
     return binding.guard if binding else None
 
@@ -110,7 +110,7 @@ def is_user(agent: Agent | str) -> bool:
 class Identity(Struct):
     """A guard that judges an agent in a chat, and who the agent is to that guard."""
 
-    guard: Governor
+    guard: Enforcer
     actor: Actor
     works_for: tuple[str, ...] = ()
     bound_by: tuple[str, ...] = ()
@@ -140,7 +140,7 @@ class Identity(Struct):
 class Verdicts:
     """What a chat's guards have decided. It is dropped when one of them gets a new engine or mode."""
 
-    def __init__(self, guards: Iterable[Governor], earlier: "Verdicts | None" = None) -> None:
+    def __init__(self, guards: Iterable[Enforcer], earlier: "Verdicts | None" = None) -> None:
         self.policy_sets = {guard: guard.policy_set for guard in guards}
         self.guards = distinct(self.policy_sets)
         self.follow_a_change = earlier is not None
@@ -191,7 +191,7 @@ class Verdicts:
 class Chat:
     """A conversation between two agents, in a group, or between an agent and its caller."""
 
-    def __init__(self, pair: list[Agent], manager: Agent = None, group_guard: Governor | None = None) -> None:
+    def __init__(self, pair: list[Agent], manager: Agent = None, group_guard: Enforcer | None = None) -> None:
         self.pair, self.manager, self.group_guard = pair, manager, group_guard
         self.group = name_of(manager) if manager else None
         self.parent = enclosing_turn()
@@ -232,7 +232,7 @@ class Chat:
         return self._verdicts
 
     @property
-    def guards(self) -> list[Governor]:
+    def guards(self) -> list[Enforcer]:
         return self.verdicts.guards
 
     @property
@@ -268,7 +268,7 @@ class Chat:
     def named(self, name: object) -> Agent:
         return next((agent for agent in self.members if agent.name == name), None)
 
-    def actor(self, guard: Governor, agent: Agent | str) -> Actor:
+    def actor(self, guard: Enforcer, agent: Agent | str) -> Actor:
         return Actor(
             name_of(agent),
             self.scope.session or guard.settings.session,
@@ -282,7 +282,7 @@ class Chat:
             self.outer_conversation,
         )
 
-    def identity(self, guard: Governor, agent: Agent | str) -> Identity:
+    def identity(self, guard: Enforcer, agent: Agent | str) -> Identity:
         """In a nested chat, an unattached agent is bound by those above, up to the nearest attached one."""
         identity = Identity(guard, self.actor(guard, agent), self.works_for, self.bound_by)
         is_bound = guard_of(agent) is None
@@ -410,16 +410,16 @@ def _conversation_id(parent: ClassicTurn | None, pair: list[Agent]) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_OID, repr([parent.chat.conversation, *map(name_of, pair)])))
 
 
-def distinct(guards: Iterable[Governor | None]) -> list[Governor]:
+def distinct(guards: Iterable[Enforcer | None]) -> list[Enforcer]:
     """Guards with the same store, mode and policies would record and charge everything twice."""
-    kept: list[Governor] = []
+    kept: list[Enforcer] = []
     for guard in guards:
         if guard is not None and not any(other is guard or _are_twins(other, guard) for other in kept):
             kept.append(guard)
     return kept
 
 
-def _are_twins(one: Governor, other: Governor) -> bool:
+def _are_twins(one: Enforcer, other: Enforcer) -> bool:
     is_shared_by_url = one.settings.backend != "memory://" and not one.store.backend.in_process
     same_store = is_shared_by_url or one.store.backend is other.store.backend
     rules = [(guard.settings, guard.mode, guard.engine.digest) for guard in (one, other)]

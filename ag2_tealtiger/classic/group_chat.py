@@ -11,7 +11,7 @@ from ag2_tealtiger.classic.call_style import ASYNC, SYNC, CallStyle, run_now
 from ag2_tealtiger.classic.chats import Chat, current_turn
 from ag2_tealtiger.classic.patches import install_for
 from ag2_tealtiger.classic.speakers import Selection
-from tealtiger.governor import Governor
+from tealtiger.governor import Governor, enforcer_of
 
 
 @dataclass
@@ -24,7 +24,7 @@ class GovernedGroupChat(GroupChat):
         if not isinstance(self.guard, Governor):
             raise TypeError(f"guard must be a TealTigerGuard, not a {type(self.guard).__name__}.")
         super().__post_init__()  # type: ignore[no-untyped-call]
-        self._unmanaged = Chat(self.agents, group_guard=self.guard)
+        self._unmanaged = Chat(self.agents, group_guard=enforcer_of(self.guard))
         install_for(self._unmanaged)  # the group's copies share it, so the patches last as long as any does
 
     def select_speaker(self, last_speaker: Agent, selector: ConversableAgent | None = None) -> Any:

@@ -17,6 +17,7 @@ from ag2_tealtiger.classic.chats import (
     history_of,
 )
 from ag2_tealtiger.classic.messages import Message, calls_with_ids
+from tealtiger.governor import Governor, enforcer_of
 from tealtiger.scope import current_scope
 
 _UNIQUE_ID_LENGTH = 16
@@ -54,7 +55,8 @@ def new_chat(one: Agent, other: Agent) -> Chat | None:
     if earlier := existing_chat(one, other):
         close(earlier)
     manager = _manager_of(one, other)
-    group_guard = getattr(manager.groupchat, "guard", None) if manager else None
+    named = getattr(manager.groupchat, "guard", None) if manager else None
+    group_guard = enforcer_of(named) if isinstance(named, Governor) else None
     # Looking through a whole group once for each message is enough, and not for each copy that is passed on.
     if not (other is manager or group_guard or guard_of(one) or guard_of(other) or enclosing_turn()):
         return None

@@ -25,10 +25,10 @@ from ag2_tealtiger.classic.tools import CODE_TOOL, as_markdown
 from ag2_tealtiger.classic.visibility import readable_by_model
 from ag2_tealtiger.patching import Original
 from tealtiger.actions import Decision, ModelRequest, Outcome, Resumed
-from tealtiger.governor import Governor
+from tealtiger.enforcer import Enforcer
 from tealtiger.scope import ReplyRefused, Run, current_scope, inside
 
-Holds = list[tuple[Governor, Decision]]
+Holds = list[tuple[Enforcer, Decision]]
 
 
 class _Resumed(Exception):

@@ -41,8 +41,8 @@ from ag2_tealtiger.classic.chats import (
 )
 from ag2_tealtiger.patching import Original, Patch, PatchTable
 from ag2_tealtiger.wire import keep_installed
+from tealtiger.enforcer import Enforcer
 from tealtiger.forks import new_lock
-from tealtiger.governor import Governor
 from tealtiger.names import check_name
 
 AGENT, EXECUTOR, GROUP = "each governed agent", "its code executor", "a governed manager's group"
@@ -161,7 +161,7 @@ def install_for(user: object) -> None:
     CLASS_PATCHES.add_user(user)
 
 
-def attach(guard: Governor, agent: Agent) -> None:
+def attach(guard: Enforcer, agent: Agent) -> None:
     check_name("An agent's name", agent.name)
     if guard_of(agent) not in (None, guard):
         raise ValueError(f"Agent {agent.name!r} is attached to another guard. Detach it from that one first.")
@@ -175,7 +175,7 @@ def attach(guard: Governor, agent: Agent) -> None:
         chat.find_guards()
 
 
-def detach(guard: Governor, agent: Agent) -> None:
+def detach(guard: Enforcer, agent: Agent) -> None:
     if guard_of(agent) is not guard:
         return
     binding = binding_of(agent)

@@ -22,7 +22,7 @@ from ag2_tealtiger.hosted import may_not_be_said
 from ag2_tealtiger.patching import Original
 from ag2_tealtiger.serving import served_conversation
 from tealtiger.actions import Actor, GovernanceMode
-from tealtiger.governor import Governor
+from tealtiger.enforcer import Enforcer
 from tealtiger.scope import Scope
 
 _KEY = "tealtiger"
@@ -40,11 +40,11 @@ def remove_signature(turn: ClassicTurn) -> None:
             agent.context_variables.remove(_KEY)
 
 
-def _rules(guard: Governor) -> str:
+def _rules(guard: Enforcer) -> str:
     return f"{guard.mode} {guard.engine.digest}"
 
 
-def _signature(guard: Governor, place: str, messages: list[Message]) -> str:
+def _signature(guard: Enforcer, place: str, messages: list[Message]) -> str:
     return guard.keyed_hash(json.dumps([place, _texts(messages)]).encode())
 
 
@@ -52,7 +52,7 @@ def _texts(messages: list[Message]) -> list[str]:
     return [text_in(part) for message in messages for part in parts_of(message)]
 
 
-def _chat_of(agent: Agent, guard: Governor, request: Any) -> Chat:
+def _chat_of(agent: Agent, guard: Enforcer, request: Any) -> Chat:
     chat = Chat([agent])
     chat.is_async = True
     chat.conversation = chat.scope.conversation or served_conversation() or chat.conversation
@@ -93,7 +93,7 @@ async def serve(original: Original, service: Any, request: Any) -> AsyncIterator
         yield ServiceResponse(message={"role": "assistant", "name": agent.name, "content": str(refused)})
 
 
-def _blank_restated_calls(guard: Governor, messages: list[Message]) -> None:
+def _blank_restated_calls(guard: Enforcer, messages: list[Message]) -> None:
     """A client sends the model's earlier calls back, and can write anything in their arguments."""
     for call in (call for message in messages for call in calls_in(message)):
         if may_not_be_said(guard, str(call.get("arguments"))):

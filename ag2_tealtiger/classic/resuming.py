@@ -11,7 +11,7 @@ from ag2_tealtiger.classic.messages import Message, text_in
 from ag2_tealtiger.classic.models import proposal_of
 from ag2_tealtiger.classic.patches import wrapped
 from tealtiger.checks.resumption import Claim
-from tealtiger.governor import Governor
+from tealtiger.enforcer import Enforcer
 
 _ASKING_A_PERSON = (
     ConversableAgent.check_termination_and_human_reply,
@@ -21,7 +21,7 @@ _ASKING_A_PERSON = (
 
 async def _resume(
     style: CallStyle,
-    guard: Governor,
+    guard: Enforcer,
     agent: Agent,
     referral_id: str,
     *,

@@ -26,7 +26,7 @@ from ag2_tealtiger.classic.messages import Message, field_of, text_in, text_of
 from ag2_tealtiger.classic.specs import runnable_by, specs_of
 from ag2_tealtiger.patching import Original
 from tealtiger.actions import Action, Decision, Outcome
-from tealtiger.governor import Governor
+from tealtiger.enforcer import Enforcer
 
 CODE_TOOL = "execute_code"
 
@@ -93,7 +93,7 @@ async def _run_judged(
         denial = await _refuse_barred(style, turn, proposer.identities[0].guard, action)
         proposer.verdicts.keep(denial, "ours")
         return False, denial
-    unsettled: list[tuple[Governor, Decision]] = []
+    unsettled: list[tuple[Enforcer, Decision]] = []
     outcome: Outcome | None = None
     """None until the tool starts."""
     changed, notice = None, ""
@@ -140,7 +140,7 @@ async def _run_judged(
             await style.use_store(guard, end)
 
 
-async def _refuse_barred(style: CallStyle, turn: ClassicTurn, guard: Governor, action: Action) -> str:
+async def _refuse_barred(style: CallStyle, turn: ClassicTurn, guard: Enforcer, action: Action) -> str:
     reason = f"Only {name_of(turn.agent)!r} can run this, and it may not take a turn."
     note = partial(guard.note, denied=True, tool=action.tool)
     return await style.use_store(guard, note, action.actor, "tool_call", turn.chat.barred[turn.agent], reason)

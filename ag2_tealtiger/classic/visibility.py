@@ -22,7 +22,7 @@ from ag2_tealtiger.classic.messages import (
 )
 from ag2_tealtiger.patching import Original
 from tealtiger.actions import GovernanceMode
-from tealtiger.governor import Governor
+from tealtiger.enforcer import Enforcer
 from tealtiger.items import Item
 
 _SYSTEM_ROLES = ("system", "developer")
@@ -90,7 +90,7 @@ def _is_private(chat: Chat, author: Agent | str, call: Message) -> bool:
     return False
 
 
-def _enforcing(chat: Chat) -> list[Governor]:
+def _enforcing(chat: Chat) -> list[Enforcer]:
     return [guard for guard in chat.guards if guard.mode is GovernanceMode.ENFORCE]
 
 

@@ -15,7 +15,7 @@ from ag2_tealtiger.v1.network.hub import GovernedArbiter, GroupChatListener
 from ag2_tealtiger.v1.patches import PATCHES
 from ag2_tealtiger.v1.tools import schemas_in, spec_of
 from tealtiger.actions import Decision
-from tealtiger.governor import Governor
+from tealtiger.enforcer import Enforcer
 from tealtiger.scope import Run, Scope
 
 
@@ -35,28 +35,28 @@ class GuardPlugin(Plugin):
         return self._run.pending
 
 
-def plugin(guard: Governor, scope: Scope) -> GuardPlugin:
+def plugin(guard: Enforcer, scope: Scope) -> GuardPlugin:
     run = Run(guard, is_users=True)
     middleware = GuardMiddleware(guard, scope, (run,))
     PATCHES.add_user(middleware)
     return GuardPlugin(middleware, run)
 
 
-def attach(guard: Governor, agent: Agent[Any]) -> None:
+def attach(guard: Enforcer, agent: Agent[Any]) -> None:
     middleware = sole_middleware(agent, [*registered_on(agent), GuardMiddleware(guard)])
     guard.tools.declare(valid_name(agent.name), map(spec_of, schemas_in(agent.tools)), attaching=True)
     PATCHES.add_user(middleware)
     put_first(agent, middleware)
 
 
-def detach(guard: Governor, agent: Agent[Any]) -> None:
+def detach(guard: Enforcer, agent: Agent[Any]) -> None:
     for middleware in registered_on(agent):
         if middleware.guard is guard:
             take_out(agent, middleware)
             guard.tools.forget(valid_name(agent.name))
 
 
-def attach_hub(guard: Governor, hub: Hub, turn_timeout: float) -> None:
+def attach_hub(guard: Enforcer, hub: Hub, turn_timeout: float) -> None:
     if not isinstance(hub, Hub):
         raise TypeError(f"Expected an ag2.network.Hub, not a {type(hub).__name__}.")
     if type(turn_timeout) not in (int, float) or not turn_timeout > 0:

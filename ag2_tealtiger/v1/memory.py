@@ -19,7 +19,7 @@ from ag2.history import History
 
 from tealtiger.actions import Actor
 from tealtiger.cache import BoundedCache
-from tealtiger.governor import Governor
+from tealtiger.enforcer import Enforcer
 from tealtiger.items import Item
 
 MAX_CONVERSATIONS = 10_000
@@ -40,7 +40,7 @@ class Memory:
     """Stands for this memory on a history, which must not keep a guard's policies alive or copy them."""
 
 
-def memory_of(guard: Governor, actor: Actor) -> Memory:
+def memory_of(guard: Enforcer, actor: Actor) -> Memory:
     # Kept on the guard, to be freed with it.
     memories: BoundedCache[tuple[object, ...], Memory] = vars(guard).setdefault(
         "_v1_memories", BoundedCache(MAX_CONVERSATIONS)

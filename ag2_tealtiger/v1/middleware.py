@@ -22,7 +22,7 @@ from ag2_tealtiger.v1.model_calls import ModelCallMiddleware
 from ag2_tealtiger.v1.tool_calls import ToolCallMiddleware
 from ag2_tealtiger.v1.turn import Turn, TurnMiddleware, running_turn
 from tealtiger.actions import GovernanceMode
-from tealtiger.governor import Governor
+from tealtiger.enforcer import Enforcer
 from tealtiger.scope import Runs, Scope, current_scope
 
 logger = logging.getLogger("tealtiger")
@@ -47,7 +47,7 @@ opening: ContextVar[Opening | None] = ContextVar("tealtiger_opening", default=No
 class GuardMiddleware:
     """The middleware factory that `attach` registers and that `plugin` holds."""
 
-    guard: Governor
+    guard: Enforcer
     scope: Scope = field(default_factory=Scope)
     runs: Runs = ()
 
@@ -125,7 +125,7 @@ def sole_middleware(agent: Agent[Any], candidates: list[GuardMiddleware]) -> Gua
     return candidates[0]
 
 
-def is_first(agent: Agent[Any], guard: Governor) -> bool:
+def is_first(agent: Agent[Any], guard: Enforcer) -> bool:
     return any(ours.guard is guard for ours in ours_among(entry.middleware for entry in agent.middleware[:1]))
 
 

@@ -8,12 +8,12 @@ from ag2_tealtiger.names import valid_name
 from ag2_tealtiger.v1.attaching import plugin
 from ag2_tealtiger.v1.tools import VARIABLES
 from ag2_tealtiger.v1.turn import resuming
-from tealtiger.governor import Governor
+from tealtiger.enforcer import Enforcer
 from tealtiger.scope import current_runs, inside
 
 
 async def resume(
-    guard: Governor, agent: Agent[Any], referral_id: str, **options: Any
+    guard: Enforcer, agent: Agent[Any], referral_id: str, **options: Any
 ) -> AgentReply[Any, Any]:
     """The `options` are those of `ask`."""
     claim = await guard.a_claim_referral(referral_id, valid_name(agent.name))

@@ -16,7 +16,7 @@ from ag2.events import BaseEvent, ModelRequest, TextInput, ToolResultsEvent
 from msgspec.structs import replace
 
 from tealtiger.actions import Labels, new_id
-from tealtiger.governor import Governor
+from tealtiger.enforcer import Enforcer
 from tealtiger.scope import Run, Runs, current_runs, current_scope, inside
 
 _VARIABLE = "tealtiger"
@@ -40,27 +40,27 @@ class Carried(NamedTuple):
     def runs(self) -> Runs:
         return tuple(filter(None, map(_runs.get, self.run_ids)))
 
-    def entered(self, guard: Governor | None) -> AbstractContextManager[None]:
+    def entered(self, guard: Enforcer | None) -> AbstractContextManager[None]:
         """A long-lived task has the labels of whichever request started it, so these replace them."""
         return inside(replace(current_scope.get(), labels=self.labels), (*self.runs, Run(guard)))
 
-    def stamp(self, guard: Governor, message: Sequence[object]) -> str:
+    def stamp(self, guard: Enforcer, message: Sequence[object]) -> str:
         text = msgspec.json.encode(self).decode()
         return f"{_signature(guard, text, message)} {text}"
 
 
-def read_stamp(guard: Governor, stamp: str, message: Sequence[object]) -> Carried | None:
+def read_stamp(guard: Enforcer, stamp: str, message: Sequence[object]) -> Carried | None:
     signature, _, text = stamp.partition(" ")
     is_ours = text and hmac.compare_digest(ascii(signature), ascii(_signature(guard, text, message)))
     return msgspec.json.decode(text, type=Carried) if is_ours else None
 
 
-def _signature(guard: Governor, text: str, message: Sequence[object]) -> str:
+def _signature(guard: Enforcer, text: str, message: Sequence[object]) -> str:
     return guard.keyed_hash(json.dumps(["stamp", text, *message], default=str).encode())
 
 
 @contextmanager
-def stamped_request(guard: Governor, events: Sequence[BaseEvent], context: Context) -> Iterator[None]:
+def stamped_request(guard: Enforcer, events: Sequence[BaseEvent], context: Context) -> Iterator[None]:
     """Around a request to an A2A server, which is sent the context's variables and the last event."""
     if events and any(carried := Carried.here()):
         context.variables[_VARIABLE] = carried.stamp(guard, _words(events[-1]))
@@ -70,7 +70,7 @@ def stamped_request(guard: Governor, events: Sequence[BaseEvent], context: Conte
         context.variables.pop(_VARIABLE, None)
 
 
-def carried_by_request(guard: Governor, event: BaseEvent, context: Context) -> Carried | None:
+def carried_by_request(guard: Enforcer, event: BaseEvent, context: Context) -> Carried | None:
     """On the server's side."""
     if _VARIABLE not in context.variables:
         return None

@@ -8,7 +8,7 @@ from typing import Literal
 
 from tealtiger.actions import Actor, Decision, Resumed
 from tealtiger.cache import BoundedCache
-from tealtiger.governor import Governor
+from tealtiger.enforcer import Enforcer
 
 Standing = Literal["approved", "ours"]
 
@@ -16,12 +16,12 @@ MAX_CONTENTS = 100_000
 _APPROVAL = "[GOVERNANCE APPROVED]"
 
 
-def standing_of(guard: Governor, actor: Actor, texts: Sequence[str], call_id: str | None) -> Standing | None:
+def standing_of(guard: Enforcer, actor: Actor, texts: Sequence[str], call_id: str | None) -> Standing | None:
     return _kept_on(guard).get(_key(actor, texts, call_id))
 
 
 def keep_decided(
-    guard: Governor, actor: Actor, decision: Decision, texts: Iterable[str], call_id: str | None = None
+    guard: Enforcer, actor: Actor, decision: Decision, texts: Iterable[str], call_id: str | None = None
 ) -> None:
     """`texts` are what went on after the decision: the content, its redacted form, or a denial."""
     if not decision.allowed:
@@ -30,7 +30,7 @@ def keep_decided(
         keep(guard, actor, "approved", list(texts), call_id)
 
 
-def keep_resumed(guard: Governor, actor: Actor, resumed: Resumed) -> None:
+def keep_resumed(guard: Enforcer, actor: Actor, resumed: Resumed) -> None:
     for notice in resumed.notices:
         keep(guard, actor, "approved" if notice.startswith(_APPROVAL) else "ours", [notice])
     if resumed.reply is not None:
@@ -38,14 +38,14 @@ def keep_resumed(guard: Governor, actor: Actor, resumed: Resumed) -> None:
 
 
 def keep(
-    guard: Governor, actor: Actor, standing: Standing, texts: Sequence[str], call_id: str | None = None
+    guard: Enforcer, actor: Actor, standing: Standing, texts: Sequence[str], call_id: str | None = None
 ) -> None:
     """Each part is also kept by itself, since AG2 may join it to other input in one event."""
     for content in (texts, *([text] for text in texts if text)):
         _kept_on(guard).put(_key(actor, content, call_id), standing)
 
 
-def _kept_on(guard: Governor) -> BoundedCache[int, Standing]:
+def _kept_on(guard: Enforcer) -> BoundedCache[int, Standing]:
     kept: BoundedCache[int, Standing] | None = vars(guard).get("_v1_standings")
     return vars(guard).setdefault("_v1_standings", BoundedCache(MAX_CONTENTS)) if kept is None else kept
 

@@ -26,7 +26,7 @@ from ag2_tealtiger.v1.standing import keep_resumed
 from ag2_tealtiger.v1.tools import ToolProfile
 from tealtiger.actions import Action, Actor, Decision, GovernanceMode, Kind, Resumed
 from tealtiger.checks.resumption import Claim
-from tealtiger.governor import Governor
+from tealtiger.enforcer import Enforcer
 from tealtiger.scope import Run, Runs, Scope, inside
 
 running_turn: ContextVar["Turn | None"] = ContextVar("tealtiger_turn", default=None)
@@ -38,7 +38,7 @@ delegating_tool: ContextVar[ToolProfile | None] = ContextVar("tealtiger_tool", d
 
 @dataclass(slots=True, weakref_slot=True, eq=False)
 class Turn:
-    guard: Governor
+    guard: Enforcer
     actor: Actor
     middleware: Any = None
     """The guard's middleware factory, which children take over."""

@@ -9,8 +9,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, StrictBool, ValidationError, model_validator
 
 from tealtiger.actions import Action, Actor, Decision, GovernanceAction, Outcome, Verdict, Violation
+from tealtiger.enforcer import Enforcer
 from tealtiger.engine import TealEngine
-from tealtiger.governor import Governor
+from tealtiger.governor import Governor, enforcer_of
 from tealtiger.policies import PolicyError
 from tealtiger.policies.base import Stage
 from tealtiger.policies.errors import explain
@@ -32,7 +33,7 @@ class Earlier(BaseModel):
     result: Any = ""
     failed: StrictBool = False
 
-    def replay(self, guard: Governor, actor: Actor) -> None:
+    def replay(self, guard: Enforcer, actor: Actor) -> None:
         if self.user is not None:
             guard.decide(Action("message", Actor("user", role="user"), payload=self.user, from_person=True))
             return
@@ -119,9 +120,9 @@ def _objections_after(engine: TealEngine, case: Case, policy_ids: list[str]) -> 
     action, violations = case.action(), []
     with closing(Governor(engine, "OBSERVE", "memory://", follow_policies=False)) as guard:
         for earlier in case.before:
-            earlier.replay(guard, action.actor)
+            earlier.replay(enforcer_of(guard), action.actor)
         for policy_id in policy_ids:
-            check = partial(guard.policy_set.checks[policy_id].check_state, action, "trial")
+            check = partial(enforcer_of(guard).policy_set.checks[policy_id].check_state, action, "trial")
             found = guard.store.transact(check) or []
             violations += found if isinstance(found, list) else [found]
     return violations

@@ -6,16 +6,14 @@ from itertools import islice
 from typing import Any
 
 from tealtiger.actions import Actor, EscalationReceipt
-from tealtiger.checks import notices, referrals, resumption
+from tealtiger.checks import referrals
 from tealtiger.checks.referrals import APPROVED, FORMAT_1_COUNT, PENDING, REFERRALS
-from tealtiger.checks.resumption import Claim
 from tealtiger.checks.statuses import ReferralStatus
 from tealtiger.names import check_name
 from tealtiger.operations import reports
 from tealtiger.operations.notes import clean_note
 from tealtiger.payload import encode
 from tealtiger.store.store import Store
-from tealtiger.store.tables import DAY_MS
 
 PAGE = 1000
 _READ_AT_ONCE = 20
@@ -98,21 +96,6 @@ class ReferralControls:
         step = partial(referrals.revoke, decision_id, check_name("by", by), clean_note(note))
         self._prepare(decision_id)
         self.store.transact(step)
-
-    def referral_state(self, decision_id: str) -> str | None:
-        """For adapters: pending, approved or rejected, or None once it has been used or has expired."""
-        return next((referral.status for referral in self.store.read(REFERRALS, [decision_id])), None)
-
-    def claim_referral(self, decision_id: str, agent: str) -> Claim:
-        """For adapters: take an approval in order to resume it. End with `release_referral`."""
-        self._prepare(decision_id)
-        return self.store.transact(partial(resumption.claim, decision_id, agent))
-
-    def release_referral(self, claim: Claim, in_history: bool) -> None:
-        """Unless the resumed turn is `in_history`, the conversation's next one is told how it ended."""
-        referral = claim.referral
-        notice = "" if in_history or referral.kind != "tool_call" else notices.has_run(referral)
-        self.store.eventually(partial(resumption.end_claim, referral.id, notice, self.store.now() + DAY_MS))
 
     def _prepare(self, decision_id: str) -> None:
         check_name("decision_id", decision_id)

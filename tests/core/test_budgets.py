@@ -5,7 +5,6 @@ import time
 
 import pytest
 
-from ag2_tealtiger import TealTigerGuard
 from tealtiger.actions import Usage
 from tealtiger.pricing import warn_unpriced
 from tests.support.core import entries_with, guard_with, model_call, race, spend, usage_of
@@ -156,7 +155,7 @@ async def test_cancelling_a_caller_at_any_moment_leaks_no_hold(store_url):
     ],
 )
 def test_cost_is_reported_usage_at_the_right_price(model, usage, dollars):
-    guard = TealTigerGuard(prices={"own": {"input": 1, "output": 2, "cache_read": 0.1}})
+    guard = guard_with(prices={"own": {"input": 1, "output": 2, "cache_read": 0.1}})
 
     guard.settle(guard.decide(model_call(guard, model=model)), usage)
 

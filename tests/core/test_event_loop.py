@@ -65,15 +65,16 @@ async def test_busy_tools_hold_up_no_decision(shared_url):
 
 AT_EXIT = """
 import asyncio, atexit, sys, threading
-from tealtiger import Governor
 from tealtiger.actions import Action
+from tealtiger.governor import Governor, enforcer_of
 
 guard = Governor(backend=sys.argv[1])
+core = enforcer_of(guard)
 
 async def work():
-    decision = await guard.a_decide(Action("tool_call", guard.actor("coder"), "search", {"q": "a " * 50_000}))
+    decision = await core.a_decide(Action("tool_call", core.actor("coder"), "search", {"q": "a " * 50_000}))
     try:
-        await guard.off_loop(int, "x")
+        await core.off_loop(int, "x")
     except ValueError:
         print(decision.allowed, len(guard.audit_trail))
 

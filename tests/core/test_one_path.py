@@ -6,14 +6,14 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from tealtiger import Governor, TealEngine, TealState
+from tealtiger import TealEngine, TealState
 from tealtiger.actions import Action
 from tealtiger.checks.accounts import DAY_MS
 from tealtiger.checks.context.mutation import Caller, Mutation
 from tealtiger.items import Item
 from tealtiger.storage import BackendUnavailable, open_backend
 from tealtiger_backends import memory
-from tests.support.core import PRICES, SSN, guard_with, model_call, spend
+from tests.support.core import PRICES, SSN, DrivenGuard, guard_with, model_call, spend
 
 POLICIES = [
     {"type": "tool_blocklist", "blocked": ["shell"]},
@@ -60,7 +60,7 @@ class Store:
 def guard_on(store, mode):
     state = TealState({"max_tokens": 100}, {"tool_sources": {"fetch": "web_search"}})
     options = {"prices": PRICES, "tool_costs": {"search": 0.5}, "budget_wait_seconds": 0}
-    return Governor(TealEngine(POLICIES, modules=[state]), mode, store, **options)
+    return DrivenGuard(TealEngine(POLICIES, modules=[state]), mode, store, **options)
 
 
 def act(guard, call, kind, agent, tool, text, executor):

@@ -9,7 +9,7 @@ import pytest
 from tealtiger import Governor, TealEngine, TealState
 from tealtiger.storage import Batch
 from tests.state.support import Chat, add, ids_in, limit
-from tests.support.core import guard_with, spend
+from tests.support.core import DrivenGuard, guard_with, spend
 
 NO_SHELL = {"type": "tool_blocklist", "blocked": ["shell"]}
 
@@ -165,7 +165,7 @@ async def test_a_state_passes_over_a_guard_that_only_awaits_collection():
 
 async def test_a_states_rules_change_with_the_guards_engine_and_not_before():
     state = TealState()
-    guard = Governor(TealEngine(modules=[state]))
+    guard = DrivenGuard(TealEngine(modules=[state]))
     strict = TealEngine(policy={"state": {"size_governance": limit(15, "deny")}}, modules=[state])
     assert (await add(state, tokens=20)).allowed and Chat(guard).hear("hi")
     guard.engine = strict

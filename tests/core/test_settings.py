@@ -12,7 +12,7 @@ from tealtiger.storage import Batch, open_backend
 
 def test_an_argument_beats_the_environment_which_beats_the_file(tmp_path, monkeypatch):
     (tmp_path / "tealtiger.toml").write_text('backend = "sqlite:///file.db"\nsession = "nightly"')
-    assert TealTigerGuard().actor("coder").session == "nightly"
+    assert TealTigerGuard().settings.session == "nightly"
     monkeypatch.setenv("TEALTIGER_BACKEND", "sqlite:///environment.db")
     TealTigerGuard().freeze("second")
     TealTigerGuard(backend="sqlite:///argument.db").freeze("third")

@@ -9,7 +9,6 @@ import pytest
 
 from tealtiger import TealEngine, TealState
 from tealtiger.actions import Action
-from tealtiger.governor import Governor
 from tealtiger.store.outage_file import OutageFile
 from tests.faults.support import (
     MODES,
@@ -21,7 +20,7 @@ from tests.faults.support import (
     lose_answer,
     money,
 )
-from tests.support.core import SSN, model_call, spend, usage_of
+from tests.support.core import SSN, DrivenGuard, model_call, spend, usage_of
 from tests.support.redis_server import RedisServer, needs_real_redis
 
 URL = "sqlite:///store.db"
@@ -137,7 +136,7 @@ def test_a_result_still_taints_and_the_file_holds_none_of_its_text(state_dir):
     def guard_on(backend):
         trust = {"type": "require_trust", "tools": ["send"], "min_trust": "verified"}
         state = TealState(provenance={"tool_sources": {}})
-        return Governor(TealEngine([trust], modules=[state]), backend=backend)
+        return DrivenGuard(TealEngine([trust], modules=[state]), backend=backend)
 
     def work():
         guard = guard_on(store := Tripwire(URL))

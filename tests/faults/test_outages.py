@@ -12,12 +12,11 @@ import pytest
 
 from tealtiger import TealEngine, TealState
 from tealtiger.actions import Action
-from tealtiger.governor import Governor
 from tealtiger.storage import BackendMisconfigured, BackendUnavailable
 from tealtiger.store import backlog
 from tests.faults.outages import EVERY_OUTAGE, impatient
 from tests.faults.support import MODES, Tripwire, approved, codes, money, resumed_calls
-from tests.support.core import SSN, model_call, spend, usage_of
+from tests.support.core import SSN, DrivenGuard, model_call, spend, usage_of
 
 
 @pytest.fixture
@@ -64,7 +63,7 @@ def test_the_first_action_after_an_outage_sees_what_changed_meanwhile(open_guard
 
 def test_a_result_is_still_scanned_and_charged(store):
     redacting = TealEngine([{"type": "pii_block", "action": "redact"}])
-    with Governor(redacting, backend=store, tool_costs={"search": 2}) as guard:
+    with DrivenGuard(redacting, backend=store, tool_costs={"search": 2}) as guard:
         call = guard.decide(Action("tool_call", guard.actor("coder"), "search", {}))
         store.down = True
         result = guard.decide(Action("tool_result", guard.actor("coder"), "search", f"SSN {SSN}", call=call))
@@ -77,7 +76,7 @@ def test_a_result_is_still_scanned_and_charged(store):
 def test_a_result_that_passed_during_an_outage_still_taints(store):
     trust = {"type": "require_trust", "tools": ["send"], "min_trust": "verified"}
     state = TealState(provenance={"tool_sources": {}})
-    with Governor(TealEngine([trust], modules=[state]), backend=store) as guard:
+    with DrivenGuard(TealEngine([trust], modules=[state]), backend=store) as guard:
         call = guard.decide(Action("tool_call", guard.actor("coder"), "web_search", {}))
         store.down = True
         assert guard.decide(

@@ -8,9 +8,9 @@ from contextlib import ExitStack, closing
 
 from tealtiger import TealEngine, TealState
 from tealtiger.actions import Action
-from tealtiger.governor import Governor
 from tests.faults.outages import locked_file, stalled_postgres, stalled_server
 from tests.faults.support import MODES, codes
+from tests.support.core import DrivenGuard
 from tests.support.postgres_server import POSTGRES
 from tests.support.redis_server import needs_real_redis
 
@@ -55,7 +55,7 @@ def test_every_caller_is_answered_within_five_seconds(open_guard):
         stores = [stack.enter_context(failure()) for failure in failures]
         cases = [(crowd_of_tasks, open_guard(url, mode)) for url, _ in stores for mode in MODES]
         for url, _ in stores:
-            with_state = stack.enter_context(Governor(TealEngine(modules=[TealState()]), backend=url))
+            with_state = stack.enter_context(DrivenGuard(TealEngine(modules=[TealState()]), backend=url))
             cases += [(crowd_of_threads, open_guard(url)), (crowd_of_mutations, with_state)]
 
         with ExitStack() as down, ThreadPoolExecutor(len(cases) + len(stores)) as threads:

@@ -10,9 +10,8 @@ import pytest
 
 from tealtiger import TealEngine, TealState
 from tealtiger.actions import Action
-from tealtiger.governor import Governor
 from tests.faults.support import REFER_PAY, exit_code_of
-from tests.support.core import guard_with
+from tests.support.core import DrivenGuard, guard_with
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap on memory")
 
@@ -94,7 +93,7 @@ def test_the_other_modes_let_such_a_payload_through_untouched(mode):
 
 def test_a_long_name_or_note_is_refused_and_a_models_own_is_cut():
     guard, state = guard_with(NO_PII), TealState()
-    Governor(TealEngine(modules=[state]))
+    DrivenGuard(TealEngine(modules=[state]))
 
     def refuse():
         long = "n" * 50_000_000

@@ -12,13 +12,12 @@ import redis
 
 from tealtiger import TealEngine
 from tealtiger.actions import HASH_LENGTH, read_row
-from tealtiger.governor import Governor
 from tealtiger.items import Item
 from tealtiger.storage import BackendMisconfigured, Batch
 from tealtiger.store.tables import FORMAT_VERSION, TABLES
 from tests.faults.support import codes, money, resumed_calls
 from tests.formats.write_stores import ANA, NAMESPACE, REPORT, WRITTEN_MS, Outage, open_guard, open_service
-from tests.support.core import spend
+from tests.support.core import DrivenGuard, spend
 from tests.support.redis_server import running_redis
 
 KINDS_OF_RECORD = [
@@ -197,5 +196,5 @@ def test_a_service_goes_on_from_where_it_was(url):
 def test_an_outage_file_of_version_2_restores_a_store_and_is_written_to_it():
     shutil.copytree(Path(__file__).with_name("version_2"), "state")
 
-    with Governor(backend=Outage("sqlite:///store.db"), state_dir="state") as guard:
+    with DrivenGuard(backend=Outage("sqlite:///store.db"), state_dir="state") as guard:
         assert guard.is_frozen("stopped") and money(guard) == (7, 0)

@@ -15,14 +15,13 @@ from pathlib import Path
 import redis
 from msgspec.structs import replace
 
-from ag2_tealtiger import TealTigerGuard
 from tealtiger import TealEngine, TealState
 from tealtiger.actions import Action, Reply
 from tealtiger.items import Item
 from tealtiger.policies.tools import ToolSpec
 from tealtiger.store.tables import FORMAT_VERSION, TABLES
 from tests.faults.support import Tripwire, Wrapped, lose_answer
-from tests.support.core import PRICES, model_call, spend, usage_of
+from tests.support.core import PRICES, DrivenGuard, model_call, spend, usage_of
 from tests.support.postgres_server import PostgresServer
 from tests.support.redis_server import running_redis
 
@@ -85,12 +84,12 @@ class AtTime(Wrapped):
 def open_guard(url, now_ms, audit_key="the fixture's key"):
     state = TealState(size_governance={"max_tokens": 1000}, provenance={"tool_sources": {}})
     engine = TealEngine(POLICIES, modules=[state])
-    return TealTigerGuard(engine, backend=AtTime(url, now_ms), prices=PRICES, audit_key=audit_key)
+    return DrivenGuard(engine, backend=AtTime(url, now_ms), prices=PRICES, audit_key=audit_key)
 
 
 def open_service(url, now_ms):
     os.environ["TEALTIGER_NAMESPACE"] = SERVICE
-    return TealTigerGuard(backend=AtTime(url, now_ms), prices=PRICES, follow_policies=True)
+    return DrivenGuard(backend=AtTime(url, now_ms), prices=PRICES, follow_policies=True)
 
 
 class Outage(Tripwire):
@@ -189,7 +188,7 @@ def fill_service(guard):
 def write_outage_file(scratch):
     """A freeze and $1 that were stored, $2 whose commit went unanswered, and $4 spent in the outage."""
     store = Outage(f"sqlite:///{scratch}/outage.db")
-    with TealTigerGuard(backend=store, mode="OBSERVE", prices=PRICES, state_dir=f"{scratch}/outage") as guard:
+    with DrivenGuard(backend=store, mode="OBSERVE", prices=PRICES, state_dir=f"{scratch}/outage") as guard:
         guard.freeze("stopped")
         spend(guard, 1)
         call = guard.decide(model_call(guard, cap=2))

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from ag2_tealtiger import TealTigerGuard
 from ag2_tealtiger.testing import Call
 from tealtiger import TealEngine
 from tealtiger.actions import Action, Actor
+from tests.support.core import DrivenGuard
 
 TO = {"to": ["user", "contacts"]}
 ANA, BOB, EVE = "ana@corp.example", "bob@corp.example", "eve@evil.example"
@@ -14,7 +14,7 @@ CONTACTS = {"contacts": {"find_contact": ["*.email"]}}
 
 
 def guard_for(*policies, backend=None, mode="ENFORCE", **document):
-    return TealTigerGuard(TealEngine(policy={"policies": list(policies), **document}), mode, backend)
+    return DrivenGuard(TealEngine(policy={"policies": list(policies), **document}), mode, backend)
 
 
 def origin_guard(*others, backend=None, origins=CONTACTS, **fields):

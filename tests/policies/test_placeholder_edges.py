@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ag2_tealtiger import TealTigerGuard
 from ag2_tealtiger.testing import Call
 from tealtiger import TealEngine, TealState
 from tealtiger.actions import Action
@@ -29,7 +28,7 @@ from tests.policies.test_placeholders import (
     steps,
 )
 from tests.state.support import mutate
-from tests.support.core import guard_with, stored_bytes
+from tests.support.core import DrivenGuard, guard_with, stored_bytes
 
 SECRETS = {"type": "secret_detection", "action": "tokenize", "reveal_to": ["write_file"]}
 
@@ -238,7 +237,7 @@ def test_nothing_leaks_in_an_outage(tmp_path, caplog):
 
 async def test_an_entry_of_the_context_is_redacted_and_loses_known_values(desk):
     guard, model = (
-        TealTigerGuard(TealEngine([SUPPORT], modules=[state := TealState()])),
+        DrivenGuard(TealEngine([SUPPORT], modules=[state := TealState()])),
         steps(Call("look_up")),
     )
     await mutate(state, "add", ctx={"agent_id": "clerk"}, source="user", content=f"{EMAIL} lives at {STREET}")

@@ -3,9 +3,10 @@
 import json
 import time
 
-from tealtiger import Governor, TealEngine, TealState
+from tealtiger import TealEngine, TealState
 from tealtiger.actions import Action, Actor
 from tealtiger.items import Item, tokens_of
+from tests.support.core import DrivenGuard
 
 NO_MAIL = {"type": "require_trust", "tools": ["send_mail"]}
 SOURCES = {"tool_sources": {"fetch": "web_search", "*": "tool_output"}}
@@ -31,7 +32,7 @@ async def ids_in(state, context="bot"):
 
 
 def governor(*policies, backend=None, mode=None, **sections):
-    return Governor(TealEngine(list(policies), modules=[TealState(**sections)]), mode, backend)
+    return DrivenGuard(TealEngine(list(policies), modules=[TealState(**sections)]), mode, backend)
 
 
 def let_expire(milliseconds):

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tealtiger import Governor, TealEngine, TealState, tokens
+from tealtiger import TealEngine, TealState, tokens
 from tealtiger.cache import BoundedCache
 from tealtiger.checks.context import tables
 from tealtiger.items import Item, tokens_of
 from tests.state.support import Chat, add, governor, ids_in, let_expire, limit, mutate
-from tests.support.core import SSN, entries_with, stored_bytes
+from tests.support.core import SSN, DrivenGuard, entries_with, stored_bytes
 
 LONG = "many words " * 200
 
@@ -204,7 +204,7 @@ async def test_a_frozen_agents_turn_changes_nothing():
 
 async def test_conversations_are_apart_and_each_guard_uses_its_own_store():
     engine = TealEngine(modules=[TealState()])
-    guard, other = Governor(engine), Governor(engine)
+    guard, other = DrivenGuard(engine), DrivenGuard(engine)
     await add(engine.state, content="private", ctx={"conversation": "chat"})
     chats = [Chat(guard), Chat(guard, conversation="next"), Chat(guard, session="theirs"), Chat(other)]
     for chat in chats:

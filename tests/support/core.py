@@ -16,8 +16,15 @@ SSN = "536-90-4399"
 PRICES = {"metered": {"input": 0, "output": 1000}}
 
 
+class DrivenGuard(TealTigerGuard):
+    """A guard on which a test also makes an adapter's calls, such as `decide` and `settle`."""
+
+    def __getattr__(self, name):
+        return getattr(object.__getattribute__(self, "_enforcer"), name)
+
+
 def guard_with(*policies, **options):
-    return TealTigerGuard(TealEngine(list(policies)), **{"prices": PRICES} | options)
+    return DrivenGuard(TealEngine(list(policies)), **{"prices": PRICES} | options)
 
 
 def model_call(guard, agent="coder", *, cap=1.0, model="metered", **fields):

@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from ag2_tealtiger.names import valid_name
 from ag2_tealtiger.v1.standing import keep_decided
 from tealtiger.actions import Action, Actor, Decision
-from tealtiger.governor import Governor
+from tealtiger.enforcer import Enforcer
 
 _BODY_KEYS = {EV_TEXT: "text", EV_PACKET: "body"}
 _ROUTE_KEYS = ("kind", "tool", "target")
@@ -72,7 +72,7 @@ def body_of(envelope: Envelope) -> Any:
 
 
 async def judge(
-    guard: Governor,
+    guard: Enforcer,
     envelope: Envelope,
     sender: Actor,
     *,

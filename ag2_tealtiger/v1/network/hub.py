@@ -28,7 +28,7 @@ from ag2_tealtiger.v1.network.scheduler import SpeakerSlot, TurnScheduler
 from ag2_tealtiger.v1.network.signatures import TurnStatus, carried_by, is_signed, sign, stamp, status_of
 from ag2_tealtiger.v1.stamps import Carried
 from tealtiger.actions import GovernanceAction
-from tealtiger.governor import Governor
+from tealtiger.enforcer import Enforcer
 from tealtiger.scope import current_scope
 
 _LATE = Deny("This reply came after its turn was skipped.")
@@ -37,7 +37,7 @@ logger = logging.getLogger("tealtiger")
 
 
 class GroupChatListener(BaseHubListener):
-    def __init__(self, guard: Governor, hub: Hub, turn_timeout: float) -> None:
+    def __init__(self, guard: Enforcer, hub: Hub, turn_timeout: float) -> None:
         self.guard = guard
         self.hub = hub
         self.turn_timeout = turn_timeout

@@ -23,13 +23,13 @@ from ag2_tealtiger.names import valid_name
 from ag2_tealtiger.v1.network import envelopes
 from ag2_tealtiger.v1.network.signatures import TurnStatus, is_signed, status_of
 from tealtiger.actions import Actor, Decision
-from tealtiger.governor import Governor
+from tealtiger.enforcer import Enforcer
 
 
 class Reply(NamedTuple):
     """The end of a turn. AG2 puts it in an envelope only after the turn is over."""
 
-    guard: Governor
+    guard: Enforcer
     actor: Actor
     text: str
     status: TurnStatus
@@ -49,7 +49,7 @@ class Origin(NamedTuple):
     """The hub's log shows that a human member wrote every part."""
 
 
-async def join_channel(guard: Governor, actor: Actor, context: Context) -> "ChannelMember | None":
+async def join_channel(guard: Enforcer, actor: Actor, context: Context) -> "ChannelMember | None":
     """None outside a channel, and for a child, which inherits its parent's but does not speak in it."""
     if not context.dependencies.keys() >= {CHANNEL_DEP, AGENT_CLIENT_DEP, HUB_DEP}:
         return None
@@ -62,7 +62,7 @@ async def join_channel(guard: Governor, actor: Actor, context: Context) -> "Chan
 
 
 class ChannelMember:
-    def __init__(self, guard: Governor, base: Actor, client: AgentClient, context: Context) -> None:
+    def __init__(self, guard: Enforcer, base: Actor, client: AgentClient, context: Context) -> None:
         self._guard = guard
         self._base = base
         self._client = client

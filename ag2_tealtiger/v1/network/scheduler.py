@@ -17,7 +17,8 @@ from ag2_tealtiger.v1.network.envelopes import actor_in, name_of, passport_of
 from ag2_tealtiger.v1.network.signatures import TurnStatus, carried_by, sign, stamp, status_of
 from ag2_tealtiger.v1.stamps import Carried
 from tealtiger.actions import Action, Actor, Decision, GovernanceMode
-from tealtiger.governor import Governor
+from tealtiger.enforcer import Enforcer
+from tealtiger.operations.controls import Controls
 from tealtiger.scope import current_scope
 from tealtiger.storage import BackendUnavailable
 
@@ -55,7 +56,7 @@ class SpeakerSlot:
 
 
 class TurnScheduler:
-    def __init__(self, guard: Governor, hub: Hub, channel: ChannelMetadata, base: Actor) -> None:
+    def __init__(self, guard: Enforcer, hub: Hub, channel: ChannelMetadata, base: Actor) -> None:
         self.turn: SpeakerSlot | None = None
         self.latest: Envelope | None = None
         """The envelope that last moved the chat on."""
@@ -180,7 +181,7 @@ class TurnScheduler:
     def _speakers_under_review(self) -> set[str]:
         return {
             receipt.agent_id
-            for receipt in self._guard.pending_referrals()
+            for receipt in Controls(self._guard.store).pending_referrals()
             if receipt.conversation_id == self._channel.channel_id
             and receipt.action_kind in ("speaker", "model_call")
         }

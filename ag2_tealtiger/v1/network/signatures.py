@@ -12,7 +12,7 @@ from ag2.network import Envelope
 
 from ag2_tealtiger.v1.stamps import Carried, read_stamp
 from tealtiger.actions import Decision, GovernanceAction
-from tealtiger.governor import Governor
+from tealtiger.enforcer import Enforcer
 
 _PREFIX = "tealtiger:"
 
@@ -33,7 +33,7 @@ class TurnStatus(StrEnum):
         return cls(cls.WAITING if waits else cls.REFUSED)
 
 
-def sign(guard: Governor, envelope: Envelope, status: TurnStatus, judged_under: Any) -> None:
+def sign(guard: Enforcer, envelope: Envelope, status: TurnStatus, judged_under: Any) -> None:
     """`judged_under` is the guard's policy set from before it judged. With None, only the status is told."""
     # AG2 carries this field and reads it nowhere, so what was said stays exactly as it was.
     if str(envelope.idempotency_key or _PREFIX).startswith(_PREFIX):
@@ -41,13 +41,13 @@ def sign(guard: Governor, envelope: Envelope, status: TurnStatus, judged_under: 
         envelope.idempotency_key = f"{_PREFIX}{status}:{signature} {_split(envelope)[1]}".rstrip()
 
 
-def stamp(guard: Governor, envelope: Envelope, carried: Carried) -> None:
+def stamp(guard: Enforcer, envelope: Envelope, carried: Carried) -> None:
     """It follows the signature in the same field, and holds under any policies."""
     if any(carried) and (signed := _split(envelope)[0]).startswith(_PREFIX):
         envelope.idempotency_key = f"{signed} {carried.stamp(guard, _place(envelope))}"
 
 
-def carried_by(guard: Governor, envelope: Envelope) -> Carried | None:
+def carried_by(guard: Enforcer, envelope: Envelope) -> Carried | None:
     return read_stamp(guard, _split(envelope)[1], _place(envelope))
 
 
@@ -60,7 +60,7 @@ def _place(envelope: Envelope) -> list[str | None]:
     return [envelope.channel_id, envelope.sender_id, envelope.causation_id]
 
 
-def is_signed(guard: Governor, envelope: Envelope) -> bool:
+def is_signed(guard: Enforcer, envelope: Envelope) -> bool:
     expected = f"{_PREFIX}{status_of(envelope)}:{_signature(guard, envelope, guard.policy_set)}"
     return hmac.compare_digest(ascii(_split(envelope)[0]), ascii(expected))
 
@@ -71,7 +71,7 @@ def status_of(envelope: Envelope) -> TurnStatus:
     return next((status for status in TurnStatus if key.startswith(f"{_PREFIX}{status}:")), TurnStatus.SPOKE)
 
 
-def _signature(guard: Governor, envelope: Envelope, policy_set: Any) -> str:
+def _signature(guard: Enforcer, envelope: Envelope, policy_set: Any) -> str:
     content = [envelope.event_type, envelope.to_dict()["event_data"]]  # as the hub logs it
     covered = [policy_set.engine.digest, policy_set.mode, _place(envelope), *content]
     return guard.keyed_hash(json.dumps(covered, sort_keys=True).encode())

@@ -1,9 +1,8 @@
 """The governance that every worker runs under, and that the checker holds the store to."""
 
-from ag2_tealtiger import TealTigerGuard
 from ag2_tealtiger.testing.model import MODEL
 from tealtiger import TealEngine, TealState
-from tests.support.core import PRICES, SSN
+from tests.support.core import PRICES, SSN, DrivenGuard
 
 AGENTS = ["ada", "bo", "cy", "di"]
 BOARD = "board"
@@ -39,7 +38,7 @@ POLICIES = [
 def open_guard(backend, folder, mode="ENFORCE", with_state=True):
     state = TealState(size_governance={"max_tokens": CONTEXT_TOKENS, "on_exceeded": "truncate_oldest"})
     wordy = {"input": INPUT_NANOS / 1000, "output": OUTPUT_NANOS / 1000}
-    return TealTigerGuard(
+    return DrivenGuard(
         TealEngine(POLICIES, modules=[state] if with_state else []),
         mode,
         backend,

@@ -7,6 +7,7 @@ import pytest
 from ag2.network import AccessDeniedError, AgentTarget, BaseHubListener, TransitionGraph
 
 from ag2_tealtiger import TealTigerGuard
+from tealtiger.operations.controls import Controls
 from tests.support.core import entries_with
 from tests.v1.network.chat import TEAM, enforcing, guards, kinds, until
 
@@ -167,7 +168,7 @@ async def test_a_restarted_hub_takes_up_the_turn_that_was_open(start_chat):
     assert await after.spoken() == ["bob 1"]
 
 
-async def test_a_chat_waits_out_an_outage_of_the_store(start_chat, tmp_path):
+async def test_a_chat_waits_out_an_outage_of_the_store(start_chat, tmp_path, monkeypatch):
     store, away = tmp_path / "store", tmp_path / "away"
     store.mkdir()
     chat = await start_chat(TealTigerGuard(mode="ENFORCE", backend=f"sqlite:///{store}/guard.db"))
@@ -175,8 +176,10 @@ async def test_a_chat_waits_out_an_outage_of_the_store(start_chat, tmp_path):
     chat.guard.on_decision(
         lambda entry: "BACKEND_UNAVAILABLE" in entry.reason_codes and denied.append(entry), wait=True
     )
-    polls, list_referrals = [], chat.guard.pending_referrals
-    chat.guard.pending_referrals = lambda: polls.append("Is the store back?") or list_referrals()
+    polls, list_referrals = [], Controls.pending_referrals
+    monkeypatch.setattr(
+        Controls, "pending_referrals", lambda self: polls.append("Is the store back?") or list_referrals(self)
+    )
     await chat.open()
 
     store.rename(away)
