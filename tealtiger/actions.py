@@ -29,16 +29,27 @@ EVERYONE = "*"
 
 
 class GovernanceMode(StrEnum):
+    """Whether a guard acts on its policies. A freeze blocks in every mode. Members equal their names."""
+
     OBSERVE = "OBSERVE"
+    """Record actions, their cost and the kinds of sensitive data in them. Policies are not evaluated."""
     MONITOR = "MONITOR"
+    """Also record the verdict that ENFORCE would act on, but let the action go on unchanged."""
     ENFORCE = "ENFORCE"
+    """Deny, refer or redact as the policies and budgets say."""
 
 
 class GovernanceAction(StrEnum):
+    """A verdict on an action. DENY beats REFER, which beats MODIFY. Members equal their names."""
+
     ALLOW = "ALLOW"
+    """The action goes on as it is."""
     DENY = "DENY"
+    """The action does not happen."""
     MODIFY = "MODIFY"
+    """The action goes on with sensitive values redacted or replaced by placeholders."""
     REFER = "REFER"
+    """The action waits for a person to approve it."""
 
 
 class Actor(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -328,25 +339,40 @@ class Resumed(Struct):
 
 @dataclass(frozen=True, slots=True)
 class EscalationReceipt:
-    """What a reviewer needs. `tool_arguments` is raw: for a message or a result it is `{"content": ...}`."""
+    """An action that was referred to a person, with what they need to approve or reject it."""
 
     decision_id: str
+    """The referral's id. Pass it to `resolve_refer`, `referral_status` and `resume`."""
     agent_id: str
+    """The name of the agent that asked."""
     tool_name: str | None
+    """The tool that was called, or None for a message."""
     tool_arguments: dict[str, Any]
+    """The arguments, not redacted. For a message or a tool's result, this is `{"content": ...}`."""
     conversation_id: str
+    """The conversation in which the action will run."""
     turn_id: int
+    """The number of the turn in which the agent asked."""
     group_chat_id: str | None
+    """The group chat that the agent was in, if any."""
     risk_score: int
+    """The highest risk, from 0 to 100, of the policies that objected."""
     reason_codes: list[str]
+    """Why it was referred, as reason codes."""
     human_readable_summary: str
+    """Who asks for what and why it was referred, in words for the reviewer."""
     policy_context: dict[str, Any]
+    """The `policy_ids` that objected, and the `policy_digest` of the set that they belong to."""
     issued_at: int
-    """Milliseconds since 1970, like `expires_at`."""
+    """When it was referred, in milliseconds since 1970."""
     expires_at: int
+    """When it expires if it has not run, in milliseconds since 1970."""
     action_kind: str
+    """What was referred, such as `tool_call`, `tool_result` or `message`."""
     session: str
+    """The session in which the action will run."""
     labels: dict[str, str] = field(default_factory=dict)
+    """The labels of the request, such as `{"user": "u-17"}`."""
     injected: dict[str, dict[str, Any]] = field(default_factory=dict)
     """What the program gives the tool besides its arguments, such as `{"variables": {"to": ...}}`."""
 
@@ -424,39 +450,53 @@ _WITHHELD = "The tool ran, and only its result is withheld. Do NOT repeat this c
 
 
 class Decision(Struct):
-    """What happens to an action. It is on record before the caller sees it."""
+    """What the guard decided about one action. It is in the audit trail before the caller sees it."""
 
     decision_id: str
+    """The id of its audit entry. For a referred action, it is the referral's id."""
     subject: Action
+    """The action that was judged. It has a `kind`, a `tool`, its raw `payload`, and `actor.agent`."""
     action: GovernanceAction = GovernanceAction.ALLOW
     """The verdict. In MONITOR it may be DENY while the action is still `allowed`."""
     allowed: bool = True
+    """Whether the action may go on. Test this, and not `action`, before you run a call."""
     payload: Any = None
-    """What to go on with, when allowed."""
+    """The arguments or content to go on with, after any redaction. None if the action is not allowed."""
     modified: bool = False
-    """The payload was redacted, had its placeholders replaced, or was edited by a reviewer."""
+    """Whether `payload` was redacted, had its placeholders replaced, or was edited by a reviewer."""
     reason: str = ""
+    """Why policies objected, in words that quote none of the action's data. Empty if none did."""
     reason_codes: list[str] = []
+    """The reason codes of the objections, the strongest first."""
     risk_score: int = 0
+    """The highest risk among the objections, from 0 to 100."""
     policy_ids: tuple[str, ...] = ()
+    """The ids of the policies that objected."""
     policy_digest: str = ""
+    """The `digest` of the engine that judged the action."""
     approval_id: str | None = None
+    """The `approval_id` that the reviewer gave, if an approval let the action through."""
     resumed: Resumed | None = None
+    """Internal: what answered referrals bring to the agent's turn."""
     charge: Charge | None = None
+    """Internal: where the action's cost is counted."""
     row: Row | None = None
+    """Internal: the audit entry as it is stored."""
     advice: str = ""
+    """What an operator could do about an objection. The model is not shown it."""
     receipt: EscalationReceipt | None = None
-    """Of the referral that this decision opened."""
+    """The receipt, if this decision opened a referral. None if it only repeated an open one."""
     referral_id: str | None = None
-    """Of the referral that this decision opened, repeated or used."""
+    """The id of the referral that this decision opened, repeated or used, if any."""
     counted: Counted | None = None
+    """Internal: what the call added to limits, which it gives back if it never starts."""
     notice: str = ""
-    """For a tool call: what the model must be told along with its result."""
+    """Text to give the model with the tool's result. It is set when the call's arguments were redacted."""
     is_in_sequence: bool = False
-    """It lets a call run whose end a `sequence` policy must learn of."""
+    """Internal: it lets a call run whose end a `sequence` policy must learn of."""
 
     def conclude(self, violations: Sequence[Violation]) -> None:
-        """Take the verdict and its grounds from the objections. The strongest come first."""
+        """Internal: take the verdict and its grounds from the objections. The strongest come first."""
         ranked = sorted(violations, key=lambda violation: EFFECTS.index(violation.effect))
         self.action = strongest(ranked)
         codes = [violation.code for violation in ranked]
@@ -472,7 +512,7 @@ class Decision(Struct):
 
     @property
     def actor_is_frozen(self) -> bool:
-        """So all else that it tries will be denied too."""
+        """Whether the agent or its labels are frozen, so that all else it tries will be denied too."""
         return "AGENT_FROZEN" in self.reason_codes or "LABEL_FROZEN" in self.reason_codes
 
     @property
