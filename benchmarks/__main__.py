@@ -17,6 +17,7 @@ SECTIONS = (
     "stores",
     "contention",
     "turns",
+    "chats",
     "growth",
     "trails",
     "startup",

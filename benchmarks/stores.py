@@ -5,6 +5,7 @@ through redis-py or one prepared function call through psycopg, on loopback, or 
 WAL and `synchronous=FULL`. PostgreSQL has `fsync` on. A proxy counts the round trips.
 """
 
+from contextlib import contextmanager
 from unittest.mock import patch
 
 from benchmarks import actions, bare
@@ -37,9 +38,11 @@ def times(run, store, url):
 
 
 def counts(store, url):
-    trips, count = ("round trips", round_trips) if store != "SQLite" else ("transactions", transactions)
+    trips = "transactions" if store == "SQLite" else "round trips"
     for what, operation, least in (("decision", actions.decision, 1), ("model call", actions.model_call, 2)):
-        yield Figure(f"{store}: {trips} a {what}", count(url, operation), least, within(1), "{:g}".format)
+        yield Figure(
+            f"{store}: {trips} a {what}", round_trips(url, operation), least, within(1), "{:g}".format
+        )
 
 
 def repeated(operation, count):
@@ -47,18 +50,22 @@ def repeated(operation, count):
 
 
 def round_trips(url, make_operation):
-    with LossyProxy.before(url) as proxy, usual_guard(backend=proxy.url) as guard:
+    with counting_guard(url) as (guard, count):
         operation = make_operation(guard)
         operation()
-        proxy.script_calls = 0
+        before = count()
         repeated(operation, COUNTED)()
-        return proxy.script_calls / COUNTED
+        return (count() - before) / COUNTED
 
 
-def transactions(url, make_operation):
-    with usual_guard(backend=url) as guard:
-        operation, file = make_operation(guard), guard.store.backend._file
-        operation()
-        with patch.object(file, "run", wraps=file.run) as transaction:
-            repeated(operation, COUNTED)()
-        return transaction.call_count / COUNTED
+@contextmanager
+def counting_guard(url):
+    """A guard, and a function that gives its round trips so far. On SQLite those are transactions."""
+    if url.startswith("sqlite"):
+        with usual_guard(backend=url) as guard:
+            file = guard.store.backend._file
+            with patch.object(file, "run", wraps=file.run) as transaction:
+                yield guard, lambda: len(transaction.call_args_list)
+    else:
+        with LossyProxy.before(url) as proxy, usual_guard(backend=proxy.url) as guard:
+            yield guard, lambda: proxy.script_calls

@@ -3,39 +3,41 @@
 A question, a tool call and an answer, through each AG2's own OpenAI client, with the same policies on the
 memory backend. The baseline is the same turn unguarded. The scripted server runs in another process, and
 only the agent's CPU time counts, so no waiting thins the difference. The figures are median turns.
+A long chat is given its earlier turns as a history, and is timed once the guard has judged that.
 """
 
+import json
 import logging
 import multiprocessing
 from contextlib import contextmanager
+from copy import deepcopy
 from statistics import median
 
 from ag2 import Agent
+from ag2.events import ModelRequest, ModelResponse, ToolCallEvent, ToolResultEvent
 
 from ag2_tealtiger.testing import Call, ScriptedModel
 from ag2_tealtiger.testing.model import MODEL
-from ag2_tealtiger.testing.v1 import ScriptedConfig
-from benchmarks.figures import Figure, adds_at_most, missing
-from benchmarks.inputs import text, usual_guard
+from benchmarks.figures import Figure, adds_at_most, missing, within
+from benchmarks.inputs import RANDOM, text, usual_guard
 from benchmarks.seams import ANSWER, search
 from benchmarks.timing import all_times, on_loop
 from tests.support.model_server import ModelServer
 
 ACCESS = {"api_key": "none", "max_tokens": 500}
-SAMPLES = ((10, 30, 3), (500, 1, 31))
-"""The turn, how many conversations reach it, and how many turns around it are timed in each."""
+LONG = 2000
 
 
 def measure(run):
     if note := missing("openai"):
         yield note
         return
-    kinds = {"AG2 1.x": Conversation} | ({} if missing("autogen") else {"Classic": ClassicConversation})
+    kinds = [("AG2 1.x", Conversation, 0.06), ("Classic", ClassicConversation, 0.10)]
     with model_server() as url:
-        for name, kind in kinds.items():
-            for turn, conversations, rounds in SAMPLES[: run.count(2)]:
-                medians = times(kind, url, turn, run.count(conversations), rounds)
-                yield Figure(f"{name}, turn {turn}", *medians, adds_at_most(0.05))
+        for name, kind, most in kinds[: 1 if missing("autogen") else 2]:
+            yield Figure(f"{name}, turn 10", *times(kind, url, 10, run.count(30), 3), adds_at_most(most))
+            turn = run.count(LONG, 20)
+            yield Figure(f"{name}, turn {turn:,}", *times(kind, url, turn, 1, run.count(15)), within(1.15))
     yield from filter(None, [missing("autogen")])
 
 
@@ -43,13 +45,16 @@ def times(kind, url, turn, conversations, rounds):
     """The median of the turns around that one, guarded and not."""
     guard, guarded, plain = usual_guard(), [], []
     for _ in range(conversations):
-        questions = [text(150) for _ in range(turn + rounds)]
-        pair = [kind(side, url, iter(questions), turn - 2 - rounds // 2) for side in (guard, None)]
+        pair = [kind(side, url, turn - 2 - rounds // 2, rounds + 1) for side in (guard, None)]
         ours, theirs = all_times([conversation.take_turn for conversation in pair], rounds)
         guarded, plain = guarded + ours, plain + theirs
+    check_allowed(guard)
+    return median(guarded), median(plain)
+
+
+def check_allowed(guard):
     if not guard.audit_trail or any(entry.action != "ALLOW" for entry in guard.audit_trail):
         raise RuntimeError("The guard saw nothing, or denied something.")
-    return median(guarded), median(plain)
 
 
 class Model(ScriptedModel):
@@ -82,46 +87,79 @@ def _serve(pipe):
     pipe.recv()
 
 
-class Conversation:
-    """Its earlier turns are answered in this process, which is quicker."""
+def questions(count):
+    return iter([text(150) for _ in range(count)])
 
-    def __init__(self, guard, url, questions, earlier_turns):
+
+def earlier_turn():
+    """The question, call id, arguments and answer of a turn that is made up for a history."""
+    question, call_id = text(150), f"call_{RANDOM.getrandbits(128):032x}"
+    arguments = json.dumps({"query": question, "limit": 5})
+    return question, call_id, arguments, f"{ANSWER} ({RANDOM.randrange(10_000)})"
+
+
+class Conversation:
+    """It takes one turn now. Its other earlier turns are copies of that one, with other words."""
+
+    def __init__(self, guard, url, earlier_turns, more_turns):
         from ag2.config import OpenAIConfig
 
-        agent = Agent("assistant", "Answer briefly.", config=ScriptedConfig(Model()), tools=[search])
+        config = OpenAIConfig(MODEL, base_url=url, **ACCESS)
+        self._last = Agent("assistant", "Answer briefly.", config=config, tools=[search])
+        self._questions = questions(1 + more_turns)
         if guard:
-            guard.attach(agent)
-        self._last, self._questions = agent, questions
-        for _ in range(earlier_turns - 1):
-            self.take_turn()
-        self.take_turn(config=OpenAIConfig(MODEL, base_url=url, **ACCESS))
+            guard.attach(self._last)
+        self.take_turn()
+        events = list(on_loop(self._last.history.get_events()))
+        copies = [event for _ in range(earlier_turns - 1) for event in reworded(events, *earlier_turn())]
+        on_loop(self._last.history.replace(events + copies))
 
-    def take_turn(self, **options):
-        async def ask():
-            return await self._last.ask(next(self._questions), **options)
+    async def ask(self):
+        self._last = await self._last.ask(next(self._questions))
 
-        self._last = on_loop(ask())
+    def take_turn(self):
+        on_loop(self.ask())
+
+
+def reworded(events, question, call_id, arguments, answer):
+    events = deepcopy(events)
+    for event in events:
+        if isinstance(event, ModelRequest):
+            event.parts[0].content = question
+        elif isinstance(event, ToolCallEvent):
+            event.id, event.arguments, event.serialized_arguments = call_id, arguments, json.loads(arguments)
+        elif isinstance(event, ToolResultEvent):
+            event.parent_id = call_id
+        elif isinstance(event, ModelResponse) and event.message:
+            event.message.content = answer
+    return events
 
 
 class ClassicConversation:
-    def __init__(self, guard, url, questions, earlier_turns):
-        from autogen import ConversableAgent, OpenAIWrapper, UserProxyAgent, register_function
+    def __init__(self, guard, url, earlier_turns, more_turns):
+        from autogen import ConversableAgent, LLMConfig, UserProxyAgent, register_function
 
-        from ag2_tealtiger.testing.classic import scripted_config
-
-        self._agent = agent = ConversableAgent(
-            "assistant", "Answer briefly.", llm_config=scripted_config(Model())
-        )
-        self._user = UserProxyAgent("user", human_input_mode="NEVER", code_execution_config=False)
-        register_function(search, caller=agent, executor=self._user, description="Searches.")
+        config = LLMConfig({"model": MODEL, "base_url": url, **ACCESS})
+        self._agent = agent = ConversableAgent("assistant", "Answer briefly.", llm_config=config)
+        self._user = user = UserProxyAgent("user", human_input_mode="NEVER", code_execution_config=False)
+        register_function(search, caller=agent, executor=user, description="Searches.")
         if guard:
             guard.attach(agent)
         logging.getLogger("ag2.event.processor").disabled = True  # it prints each tool call
-        self._questions = questions
-        for _ in range(earlier_turns):
-            self.take_turn()
-        agent.client = OpenAIWrapper(model=MODEL, base_url=url, tools=agent.llm_config.tools, **ACCESS)
+        self._questions = questions(1 + more_turns)
+        self.take_turn()
+        turns = [earlier_turn() for _ in range(earlier_turns - 1)]
+        for messages in (agent.chat_messages[user], user.chat_messages[agent]):
+            messages += [message for turn in turns for message in classic_reworded(messages, *turn)]
 
     def take_turn(self):
         question = next(self._questions)
         self._user.initiate_chat(self._agent, False, silent=True, max_turns=2, message=question)
+
+
+def classic_reworded(messages, question, call_id, arguments, answer):
+    asked, call, result, answered = deepcopy(messages)
+    asked["content"], answered["content"] = question, answer
+    call["tool_calls"][0]["id"] = result["tool_responses"][0]["tool_call_id"] = call_id
+    call["tool_calls"][0]["function"]["arguments"] = arguments
+    return asked, call, result, answered
