@@ -11,7 +11,11 @@ from tealtiger.storage import Backend
 
 
 class TealTigerAuditAgent(ConversableAgent):
-    """A ConversableAgent that is governed from the start, by `guard` or by one made for it."""
+    """A Classic `ConversableAgent` that is governed from the start.
+
+    Give it a `guard`, or the `engine`, `mode`, `backend` and `session` for a new one. `budget_limit` sets
+    its budget in dollars, and makes a new guard's mode default to ENFORCE. Other arguments go to AG2.
+    """
 
     def __init__(
         self,
@@ -31,12 +35,14 @@ class TealTigerAuditAgent(ConversableAgent):
         if mode is None and budget_limit is not None:
             mode = GovernanceMode.ENFORCE  # a limit that blocks nothing is a trap
         self.guard = guard or TealTigerGuard(engine, mode, backend, session)
+        """The guard that governs this agent."""
         if budget_limit is not None:
             self.guard.set_budget(name, budget_limit)
         self.audit_trail = AgentTrail(self.guard.store.backend, name)
+        """This agent's entries and those of the calls that it ran for others, as a live `AuditTrail`."""
         self.guard.attach(self)
 
     @property
     def summary(self) -> dict[str, Any]:
-        """This agent's calls and cost, by tool and in all."""
+        """Like `TealTigerGuard.summary`, for this agent's `audit_trail`."""
         return summarize(self.audit_trail)

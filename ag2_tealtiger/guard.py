@@ -17,17 +17,30 @@ if TYPE_CHECKING:
 
 
 class TealTigerGuard(Governor):
-    """Governs the agents that are attached to it, and those that they use."""
+    """Governs the agents that are attached to it and those that they hand work to, on either AG2.
+
+    `engine` holds the policies. `mode` defaults to ENFORCE if there are any, and to OBSERVE otherwise.
+    `backend` is a store's URL or an open `Backend`, and guards on the same store share freezes, limits,
+    referrals and the audit trail. The other arguments are the settings in `docs/configuration.md`.
+
+    One guard can serve many agents, threads and event loops. A method that reads or changes the store
+    raises `BackendUnavailable` if it is down. Where a method takes `by`, that name goes into the audit
+    trail.
+    """
 
     def attach(self, agent: "ConversableAgent | Agent[Any]") -> None:
-        """Govern an agent of either AG2. Attaching it again changes nothing."""
+        """Govern an agent of either AG2 from now on. Attaching it again changes nothing.
+
+        Raises `PolicyError` if a policy reads an argument that the agent's tools cannot have.
+        """
         _adapter_for(agent).attach(self._enforcer, agent)
 
     def detach(self, agent: "ConversableAgent | Agent[Any]") -> None:
+        """Stop governing an agent. Its spend, freezes and entries stay in the store."""
         _adapter_for(agent).detach(self._enforcer, agent)
 
     def add_to_agent(self, agent: "ConversableAgent") -> None:
-        """`attach`, by the name that Classic's capabilities use."""
+        """The same as `attach`, under the name that Classic's capabilities use."""
         self.attach(agent)
 
     @contextmanager
@@ -40,15 +53,24 @@ class TealTigerGuard(Governor):
             yield run
 
     def plugin(self, **names: Unpack[Names]) -> "GuardPlugin":
-        """For the `plugins` of an agent, or of one `ask`, in AG2 1.x. It takes the names of `scope`."""
+        """Make a plugin for `Agent(plugins=[...])` or one `ask(plugins=[...])` in AG2 1.x.
+
+        It governs as `attach` does. It takes the same names as `scope`, and they win over a scope's.
+        """
         from ag2_tealtiger import v1
 
         return v1.plugin(self._enforcer, Scope.named(**names))
 
     async def resume(self, agent: "ConversableAgent | Agent[Any]", decision_id: str, **options: Any) -> Any:
-        """Run an approved referral now, under its own session, conversation and labels, and give the reply.
+        """Run an approved referral now, under its own session, conversation and labels, and return the
+        reply.
 
-        In AG2 1.x the options are those of `ask`. In Classic they are `messages` and `executor`.
+        Only one caller gets to run it. The others, and any for a referral that is not approved, get
+        `ReferralError`. Pass the history, or the model sees only the approval, the call and its result.
+
+        In AG2 1.x the options are those of `ask`, and the history is `stream`. In Classic the history is
+        `messages`, which is extended, and the reply is text. Give an `executor` there if the call is code
+        or another agent's function.
         """
         return await _adapter_for(agent).resume(self._enforcer, agent, decision_id, **options)
 
@@ -59,7 +81,11 @@ class TealTigerGuard(Governor):
         return str(adapter.resume_blocking(self._enforcer, agent, decision_id, **options))
 
     def attach_hub(self, hub: "Hub", *, turn_timeout: float = 120.0) -> None:
-        """Govern the messages and speakers of an AG2 1.x network hub. A silent speaker loses its turn."""
+        """Govern the messages and speakers of an AG2 1.x network hub. Call it in the hub's process.
+
+        A speaker that is silent for `turn_timeout` seconds loses its turn. To govern an agent's tools and
+        spend, also `attach` it in its own process.
+        """
         from ag2_tealtiger import v1
 
         v1.attach_hub(self._enforcer, hub, turn_timeout)

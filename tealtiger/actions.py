@@ -56,8 +56,11 @@ class Actor(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """Who acts, and where."""
 
     agent: str
+    """The agent's name."""
     session: str = "default"
+    """The session's name."""
     conversation: str = "default"
+    """The conversation's name, or the id that the guard gave it."""
     turn: int = 0
     role: str = "agent"
     group_chat: str | None = None
@@ -65,6 +68,7 @@ class Actor(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     context: str | None = None
     """The TealState context that this agent shares with others, if any."""
     labels: Labels = ()
+    """The request's labels, as pairs of name and value."""
     outer_conversation: str | None = None
     """For a nested chat: the outermost one, whose placeholders it shares."""
 
@@ -148,9 +152,14 @@ class ToolFacts(Struct, frozen=True):
 
 
 class Action(Struct):
+    """Something that an agent is about to do or receive, as a policy sees it."""
+
     kind: Kind
+    """What it is, such as `tool_call`, `tool_result` or `message`."""
     actor: Actor
+    """Who acts. For a tool call, this is the agent that proposed it."""
     tool: str | None = None
+    """The tool's name, or None if no tool is involved."""
     payload: Any = None
     """A call's arguments as they will really run, a tool's result or error, or a message's content."""
     executor: str | None = None
@@ -193,7 +202,7 @@ class Action(Struct):
 
 
 class Violation(Struct, frozen=True, gc=False):
-    """One objection to an action. Its reason never quotes the action's data."""
+    """One objection to an action. A policy makes one with `self.violation`, and never quotes data in it."""
 
     policy_id: str
     effect: Effect

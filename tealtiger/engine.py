@@ -20,10 +20,19 @@ _ENCODER = msgspec.json.Encoder(decimal_format="number")
 
 
 class TealEngine(Evaluator):
-    """Judges actions by a fixed set of policies, with no I/O and no clock.
+    """A fixed set of policies, for a guard to enforce.
 
-    `policy` is a mapping shaped like a policy file. `modules` may hold one TealState.
+    `policies` is a list of dicts or `Policy` objects. `policy` is a dict shaped like a policy file, which
+    can also have `state` and `origins`. `modules` may hold one `TealState`. A mistake raises `PolicyError`,
+    which names the policy and the field.
     """
+
+    policies: tuple[Policy, ...]
+    """The policies, each with its `id`."""
+    digest: str
+    """A hash of the policies and TealState's rules. Entries carry it as `teec.policy_digest`."""
+    state: "TealState | None"
+    """The TealState in `modules`, or the one that the engine made because its policies need one."""
 
     def __init__(
         self,
@@ -59,7 +68,9 @@ class TealEngine(Evaluator):
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], *, modules: Iterable["TealState"] = ()) -> Self:
-        """Load a YAML, TOML or JSON policy file."""
+        """Load a YAML, TOML or JSON policy file. Raises `PolicyError` if it cannot be read or has a
+        mistake.
+        """
         from tealtiger.policies.files import read_policy_file
 
         try:
@@ -69,12 +80,15 @@ class TealEngine(Evaluator):
 
     @classmethod
     def from_json(cls, document: str, *, modules: Iterable["TealState"] = ()) -> Self:
+        """Load the text of a JSON policy file, such as `as_json` returns."""
         from tealtiger.policies.files import PARSERS
 
         return cls(policy=PARSERS[".json"](document), modules=modules)
 
     def as_json(self) -> str:
-        """A policy file that loads as this engine in any process. Raises PolicyError if there is none."""
+        """Write the engine as a JSON policy file. Raises `PolicyError` if that would not load as the same
+        engine.
+        """
         from tealtiger.policies.files import MAX_FILE_BYTES
 
         policies = [
@@ -90,16 +104,17 @@ class TealEngine(Evaluator):
             ) from None
         return document
 
-    def bound_to(self, guard: object, pipeline: Pipeline) -> Self:
-        """For a guard: this engine or, if its TealState serves another guard, a copy that has its own."""
-        if self.state is None or (state := self.state.bind(guard, pipeline)) is self.state:
-            return self
-        engine = copy(self)
-        engine.state = state
-        return engine
-
     def __repr__(self) -> str:
         return f"<TealEngine {self.digest} with {len(self.policies)} policies>"
+
+
+def bound_to(engine: TealEngine, guard: object, pipeline: Pipeline) -> TealEngine:
+    """For a guard: this engine or, if its TealState serves another guard, a copy that has its own."""
+    if engine.state is None or (state := engine.state.bind(guard, pipeline)) is engine.state:
+        return engine
+    engine = copy(engine)
+    engine.state = state
+    return engine
 
 
 def _state_module(modules: list["TealState"], needed: bool) -> "TealState | None":

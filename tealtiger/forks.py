@@ -8,21 +8,22 @@ from weakref import WeakSet
 _PATIENCE_SECONDS = 5.0
 
 setup_lock = threading.RLock()
-"""Held through a fork, and for the short steps of setting up that must not overlap one."""
+"""A lock that a fork waits for. Hold it for short steps of setting up that must not overlap a fork."""
 
 
 class ForkAware:
-    """Subclasses override the hooks that they need, and call `watch_forks` once they are set up."""
+    """A base for a backend that holds connections, locks or threads which a forked child must not use."""
 
     def watch_forks(self) -> None:
+        """Have the two hooks called round each fork. Call this once the object is set up."""
         with setup_lock:
             _watched.add(self)
 
     def before_fork(self) -> None:
-        pass
+        """Override this to take locks or close connections just before a fork."""
 
     def after_fork(self, in_child: bool) -> None:
-        pass
+        """Override this to release or renew them. It is called in both the parent and the child."""
 
 
 _watched: WeakSet[ForkAware] = WeakSet()

@@ -23,11 +23,11 @@ from tealtiger.checks.pushed import PushedPolicies
 from tealtiger.enforcer import Enforcer
 from tealtiger.engine import TealEngine
 from tealtiger.names import check_name
-from tealtiger.operations.controls import Controls
+from tealtiger.operations.controls import Controls, push_document
 from tealtiger.operations.opening import open_store
 from tealtiger.pipeline.policy_set import limits_of
 from tealtiger.scope import Names, Run, Scope, current_runs, current_scope, inside
-from tealtiger.settings import Options, check_mode, load_settings
+from tealtiger.settings import Options, Settings, check_mode, load_settings
 from tealtiger.storage import Backend
 from tealtiger.switching import mode_for
 
@@ -38,7 +38,11 @@ logger = logging.getLogger("tealtiger")
 
 
 class Governor(Controls):
-    """Policies, freezes, budgets, referrals and the audit trail, for any framework."""
+    """A guard that knows nothing of AG2. It has all of `TealTigerGuard` that does not take an agent or a
+    hub.
+
+    Use it with `check_tool` in another framework, or in a process that only reviews and operates.
+    """
 
     def __init__(
         self,
@@ -49,7 +53,9 @@ class Governor(Controls):
         **options: Unpack[Options],
     ) -> None:
         url, opened = (backend, None) if isinstance(backend, str) else (None, backend)
-        self.settings = settings = load_settings(mode=mode, backend=url, session=session, **options)
+        settings = load_settings(mode=mode, backend=url, session=session, **options)
+        self.settings: Settings = settings
+        """The settings in force, from the arguments, the environment and `tealtiger.toml`."""
         if engine is None:
             engine = TealEngine.from_file(settings.policy_file) if settings.policy_file else TealEngine()
         mode = mode_for(_checked(engine), settings.mode, GovernanceMode.OBSERVE)
@@ -60,7 +66,7 @@ class Governor(Controls):
 
     @property
     def engine(self) -> TealEngine:
-        """The policies in force. Assign another, and it holds from this guard's next decision."""
+        """The policies in force. Assign another engine, and it holds from this guard's next decision."""
         return self._enforcer.engine
 
     @engine.setter
@@ -79,12 +85,16 @@ class Governor(Controls):
     def push_policies(
         self, policies: TealEngine | str | os.PathLike[str], *, by: str | None = None
     ) -> PushedPolicies:
-        """Give an engine or a policy file to every guard on this store that has `follow_policies=True`."""
+        """Send an engine or a policy file to every guard on this store that has `follow_policies=True`.
+
+        Each one runs it from its next action. Raises `PolicyError` if it cannot be loaded, or does not fit
+        the tools of this guard's agents.
+        """
         engine = (
             TealEngine.from_file(policies) if isinstance(policies, str | os.PathLike) else _checked(policies)
         )
         self._enforcer.tools.check(engine.policies)
-        pushed = self.push_document(engine.digest, engine.as_json(), by=by)
+        pushed = push_document(self.store, engine.digest, engine.as_json(), by=by)
         # An operator can then set a new limit before any follower has acted.
         self.store.transact(partial(define, engine.digest, limits_of(engine)))
         self._enforcer.switch.follow()
@@ -107,15 +117,20 @@ class Governor(Controls):
         return self.settings.session
 
     def on_decision(self, callback: OnDecision, *, wait: bool = False) -> OnDecision:
-        """Call this with the entry of each decision and event of this guard. It may be async, or slow.
+        """Have `callback` called with the entry of each decision and event of this guard. It works as a
+        decorator.
 
-        With `wait`, it hears only of decisions, and each action waits for it.
+        The callback may be async or slow. It gets entries in order, and an error in it is only logged. With
+        `wait`, it gets only decisions, and each action waits until it returns.
         """
         self._enforcer.events.add(callback, of_referrals=False, wait=wait)
         return callback
 
     def on_referral(self, callback: OnReferral, *, wait: bool = False) -> OnReferral:
-        """Call this with the receipt of each referral that this guard opens."""
+        """Have `callback` called with the receipt of each referral that this guard opens.
+
+        It works like `on_decision`. A receipt holds raw arguments, so take care where you send it.
+        """
         self._enforcer.events.add(callback, of_referrals=True, wait=wait)
         return callback
 
@@ -139,26 +154,29 @@ class Governor(Controls):
 
     @contextmanager
     def scope(self, **names: Unpack[Names]) -> Iterator[Run]:
-        """Name the session, conversation, shared TealState context or labels of whatever starts inside.
+        """Name the `session`, `conversation`, TealState `context` or `labels` of whatever starts in this
+        block.
 
-        It gives the outcome: the decisions in there that were `denied` or are `pending`.
+        Use it as `with guard.scope(...) as run`. `run.denied` and `run.pending` list the actions that were
+        stopped inside. An inner scope keeps what it does not name, and adds to the labels.
         """
         run = Run(self._enforcer, is_users=True)
         with inside(current_scope.get().updated(Scope.named(**names)), (*current_runs.get(), run)):
             yield run
 
     def reveal(self, text: str, *, secrets: bool = False, **names: Unpack[Names]) -> str:
-        """The text with the real values for its placeholders. Those of other conversations stay as they are.
+        """Replace the placeholders in a text with their real values, before you show it to a person.
 
-        Call it inside the conversation's `scope`, or give it the same names. What `secret_detection` has
-        hidden stays hidden without `secrets`, since a reader could ask the model to repeat it.
+        Call it inside the conversation's `scope`, or give it the same names. Placeholders of other
+        conversations stay as they are. So do secrets unless you pass `secrets=True`, since a reader could
+        ask the model to repeat one.
         """
         if not isinstance(text, str):
             raise ValueError(f"reveal takes a string, not a {type(text).__name__}.")
         return str(self._revealer(Scope.named(**names), secrets)().reveal(text))
 
     def reveal_stream(self, *, secrets: bool = False, **names: Unpack[Names]) -> Revealing:
-        """`reveal` for chunks, which may cut a placeholder in two. `feed` each, and then `close`."""
+        """Like `reveal`, for a text that arrives in chunks, which may cut a placeholder in two."""
         return Revealing(self._revealer(Scope.named(**names), secrets))
 
     def _revealer(self, named: Scope, secrets: bool) -> Callable[[], Revealer]:
@@ -180,7 +198,11 @@ class Governor(Controls):
         return read
 
     def check_tool(self, agent_id: str, tool_name: str, arguments: dict[str, Any] | None = None) -> Decision:
-        """Judge and record a call that you run yourself: if `allowed`, with the decision's `payload`."""
+        """Judge and record a tool call that you run yourself.
+
+        If the decision is `allowed`, run the call with its `payload`, which has any redactions. The tool's
+        price in `tool_costs` is charged at once.
+        """
         if not isinstance(tool_name, str):
             raise ValueError(f"tool_name must be a string, not a {type(tool_name).__name__}.")
         actor = self._enforcer.actor(check_name("agent_id", agent_id))

@@ -19,10 +19,16 @@ LabelValues = Mapping[str, str | int | UUID]
 
 
 class Names(TypedDict, total=False):
+    """The keyword arguments of `scope`, `plugin` and `reveal`. Each is optional, and is stored as given."""
+
     session: str | None
+    """A job or other unit of work, which has its own `max_per_session`."""
     conversation: str | None
+    """Approvals, placeholders and taint follow this name across processes and restarts."""
     context: str | None
+    """A TealState context that the agents share."""
     labels: LabelValues | None
+    """Up to 16 texts, integers or UUIDs that say whom the work is for, such as `{"user": "u-17"}`."""
 
 
 class Scope(Struct, frozen=True):
@@ -51,34 +57,38 @@ class Scope(Struct, frozen=True):
 
 
 class ReplyRefused(Exception):
-    """A reply that had to fit a schema was denied, or waits for a reviewer. `decision` says which and why."""
+    """Raised when a reply that had to fit a schema was denied, or waits for a reviewer."""
 
     def __init__(self, decision: Decision) -> None:
         super().__init__(decision)
         self.decision = decision
+        """The `Decision` that stopped the reply. Its `action` is DENY or REFER."""
 
     def __str__(self) -> str:
         return self.decision.denial
 
 
 class Run:
-    """What was not let through in one request, oldest first. It fills up as the request goes on."""
+    """What `guard.scope` gives: the latest 1,000 decisions that stopped an action in the scope."""
 
     def __init__(self, guard: Any = None, *, is_users: bool = False) -> None:
         self.guard = guard
+        """Internal: the enforcer of the guard that made it."""
         self.is_users = is_users
-        """A user reads it. Adapters keep others, one for each turn."""
+        """Internal: a user reads it. Adapters keep others, one for each turn."""
         self.refusals: dict[str, Decision] = {}
+        """Internal: the decisions, by id."""
         self.latest: Actor | None = None
-        """Who acted last under `tokenize`, so that `reveal` finds a conversation that has no name."""
+        """Internal: who acted last under `tokenize`, so that `reveal` finds an unnamed conversation."""
 
     @property
     def denied(self) -> list[Decision]:
+        """The decisions that denied an action, oldest first."""
         return [each for each in list(self.refusals.values()) if each.action is not GovernanceAction.REFER]
 
     @property
     def pending(self) -> list[Decision]:
-        """Each one's `decision_id` is that of its referral."""
+        """The decisions that referred an action, oldest first. Each `decision_id` is a referral's id."""
         return [each for each in list(self.refusals.values()) if each.action is GovernanceAction.REFER]
 
 

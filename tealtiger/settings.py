@@ -37,6 +37,8 @@ class Price(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Settings(msgspec.Struct, frozen=True):
+    """A guard's settings. It has one read-only attribute for each setting in `docs/configuration.md`."""
+
     backend: str = "memory://"
     namespace: str = "default"
     session: str = "default"
@@ -59,7 +61,7 @@ class Settings(msgspec.Struct, frozen=True):
 
 
 class Options(TypedDict, total=False):
-    """The settings that are given as keyword arguments."""
+    """A guard's other keyword arguments. `docs/configuration.md` describes each."""
 
     namespace: str | None
     policy_file: str | os.PathLike[str] | None
@@ -80,6 +82,7 @@ _TYPES = {field.name: field.type for field in msgspec.structs.fields(Settings)}
 
 
 def load_settings(**arguments: Any) -> Settings:
+    """Read the settings as a guard would, with these arguments over the environment and `tealtiger.toml`."""
     given = {
         name: _checked(name, value, "Argument") for name, value in arguments.items() if value is not None
     }

@@ -50,10 +50,14 @@ class _Binding(NamedTuple):
 
 
 class TealState:
-    """Governs what contexts hold: their size, provenance, lifetime and changes.
+    """Governs what agents' contexts hold: how much, from where, for how long, and who changes it.
 
-    To a reader, an agent's name means its standing context and its conversation: the one in
-    `guard.scope`, or else its latest. Any other context's name means that context.
+    The first four arguments are the sections in `docs/tealstate.md`. Pass it in
+    `TealEngine(modules=[...])`, and it uses the guard's store and decides what each model receives. Alone,
+    it uses `backend`.
+
+    A method's `agent_id` may be an agent's name. That covers the agent's own entries and one conversation,
+    which is the one in `guard.scope`, or else its latest. It may also be a name from `list_contexts`.
     """
 
     def __init__(
@@ -83,7 +87,7 @@ class TealState:
 
     @property
     def rules(self) -> Rules:
-        """What the sections come to, with those that its guard's engine adds."""
+        """Internal: what the sections come to, with those that its guard's engine adds."""
         self._forget_replaced_guard()
         rules = self._engine_in_force().context_rules
         assert rules is not None
@@ -92,25 +96,43 @@ class TealState:
     async def evaluate_mutation(
         self, mutation: Mapping[str, Any], ctx: Mapping[str, Any]
     ) -> MutationDecision:
-        """Add, update or remove an entry, if the rules allow it. A refusal changes nothing."""
+        """Add, update or remove an entry, if the rules allow it. A refusal changes nothing.
+
+        `mutation` has a `type` of `add`, `update` or `remove`, an `entry` or `entry_id`, and an optional
+        `justification`. Sections and freezes bind it in every mode. The fields of `entry` are:
+
+        - `content`, the text. Policies judge it as a result of `tool` if you give one, or else as a
+          message. A policy that refers it refuses it.
+        - `id` and `tokens`, which are generated and counted if you leave them out.
+        - `priority`, which is `low`, `medium` (the default), `high` or `critical`.
+        - `source` and `ttl`. An `update` may change any field, but may not raise the entry's trust.
+
+        The fields of `ctx` are:
+
+        - `agent_id` (required), who makes the change, and `correlation_id`, an id for the audit trail.
+        - `context`, `conversation` and `session`, which choose the context. They default to the scope's.
+        - `current_context_tokens`, your own total. Its excess over the entries counts toward the limit.
+        """
         return await self._run(self._mutate, parse(Mutation, mutation, "mutation"), parse(Caller, ctx, "ctx"))
 
     async def get_context_budget(self, agent_id: str) -> ContextBudget:
+        """Read how many tokens a context holds, and how many more it may."""
         rules = self.rules
         limits = {"max_tokens": rules.max_tokens, "warning_threshold": rules.warning_threshold}
         return await self._read(lambda store, names: reports.context_budget(store, names, **limits), agent_id)
 
     async def get_entries(self, agent_id: str) -> list[ContextEntry]:
-        """The live entries, oldest first."""
+        """List a context's live entries, oldest first."""
         return await self._read(reports.live_entries, agent_id)
 
     async def audit_context(self, agent_id: str) -> ContextAudit:
+        """Count a context's entries by trust, and list the untrusted ones."""
         return await self._read(reports.audit, agent_id)
 
     async def get_provenance(self, entry_id: str, agent_id: str | None = None) -> ProvenanceRecord:
-        """Raises KeyError unless the entry is live, or is a message that tainted others.
+        """Read where an entry came from. Give `agent_id` if several contexts use the id.
 
-        `agent_id` is needed when several contexts use the id.
+        Raises `KeyError` unless the entry is live, or is a message that tainted others.
         """
         check_name("entry_id", entry_id)
         if agent_id is None:
@@ -118,26 +140,26 @@ class TealState:
         return await self._read(lambda store, names: reports.provenance(store, entry_id, names), agent_id)
 
     async def list_contexts(self) -> dict[str, ContextBudget]:
-        """By name. A conversation's is `agent/session/conversation`, which also serves as an `agent_id`."""
+        """Map each context's name to its size. A conversation's name is `agent/session/conversation`."""
         return await self._run(lambda: reports.list_contexts(self._pipeline().store))
 
     def sections_over(self, sections: Mapping[str, Any]) -> Sections:
-        """For an engine: the sections that were given here, and its own for the rest."""
+        """Internal: the sections that were given here, and an engine's own for the rest."""
         return parse(Sections, sections, "state").model_copy(update=self._explicit)
 
     def join(self, engine: Evaluator) -> None:
-        """For an engine: obey it, until a guard has one."""
+        """Internal: obey this engine, until a guard has one."""
         self._engine = engine
 
     def backend_for(self, settings: Settings) -> Backend | None:
-        """For a guard with no shared backend: the one that was given here, or that is in use already."""
+        """Internal: for a guard with no shared backend, the one that was given here or is in use already."""
         if not self._has_own_store() or settings.backend != Settings().backend:
             return None
         own = self._open_own(settings.namespace)
         return own.store.backend if own.settings.namespace == settings.namespace else None
 
     def bind(self, guard: object, pipeline: Pipeline) -> "TealState":
-        """For a guard: the TealState on its store. That is this one, unless an earlier guard has it."""
+        """Internal: the TealState on a guard's store. That is this one, unless an earlier guard has it."""
         if self._has_own_store() and _differ(
             self._open_own(pipeline.settings.namespace).store, pipeline.store
         ):

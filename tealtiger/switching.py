@@ -10,7 +10,7 @@ from tealtiger.actions import (
     Violation,
 )
 from tealtiger.checks.pushed import PushedPolicies
-from tealtiger.engine import TealEngine
+from tealtiger.engine import TealEngine, bound_to
 from tealtiger.forks import new_lock
 from tealtiger.pipeline.actions import Pipeline
 from tealtiger.pipeline.policy_set import Following
@@ -72,7 +72,7 @@ class PolicySwitch:
                 self._use(self.engine, Following(pushed.pushed_ms, replace(_UNLOADABLE, advice=advice)))
 
     def _use(self, engine: TealEngine, following: Following | None) -> None:
-        engine = engine.bound_to(self, self._pipeline)
+        engine = bound_to(engine, self, self._pipeline)
         mode = mode_for(
             engine, self._chosen_mode, GovernanceMode.ENFORCE if following else self._pipeline.policies.mode
         )

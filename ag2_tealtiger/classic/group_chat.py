@@ -16,9 +16,10 @@ from tealtiger.governor import Governor, enforcer_of
 
 @dataclass
 class GovernedGroupChat(GroupChat):
-    """Skips frozen, over-budget and denied speakers. `guard` governs all that is done in the chat."""
+    """A Classic `GroupChat` that skips frozen, over-budget and denied speakers."""
 
     guard: Governor = field(kw_only=True)
+    """The guard that governs every member during this chat. They need not be attached."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.guard, Governor):
@@ -28,10 +29,14 @@ class GovernedGroupChat(GroupChat):
         install_for(self._unmanaged)  # the group's copies share it, so the patches last as long as any does
 
     def select_speaker(self, last_speaker: Agent, selector: ConversableAgent | None = None) -> Any:
-        """With no `selector` to ask, "auto" means the next in order. None when nobody may speak."""
+        """Choose the next speaker among those that may speak, or return None if nobody may.
+
+        With no `selector` to ask, the method "auto" takes the next in order.
+        """
         return run_now(self._select(SYNC, last_speaker, selector))
 
     async def a_select_speaker(self, last_speaker: Agent, selector: ConversableAgent | None = None) -> Any:
+        """The async form of `select_speaker`."""
         return await self._select(ASYNC, last_speaker, selector)
 
     async def _select(self, style: CallStyle, last_speaker: Agent, selector: ConversableAgent | None) -> Any:

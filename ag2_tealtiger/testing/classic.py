@@ -12,7 +12,9 @@ _models: dict[str, ScriptedModel] = {}
 
 
 def scripted_config(model: ScriptedModel, /, **settings: Any) -> dict[str, Any]:
-    """An `llm_config` for any agent or manager. Its output is capped at what the model writes."""
+    """Make a Classic `llm_config` that `model` answers, for an agent or a manager. `settings` are added to
+    it.
+    """
     name = f"ScriptedClient{id(model)}"
     _models[name] = model
     _patches.add_user(model)

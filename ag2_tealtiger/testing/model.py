@@ -18,7 +18,9 @@ class Call:
     """A tool call to propose. Text arguments are sent as they are, so they can be malformed."""
 
     tool: str
+    """The tool's name."""
     arguments: Json | str = field(default_factory=dict)
+    """A dict, or the JSON text that the model writes."""
 
 
 Reply = str | Call | list[Call] | Exception
@@ -29,9 +31,11 @@ class BadRequest(Exception):
 
 
 class ScriptedModel:
-    """Answers from a list of replies and then with "done", or from a function of the request.
+    """A model that answers from a script, so that you can test governed agents with no key.
 
-    It counts four characters of a request's messages as one input token.
+    `script` is a list of replies, after which it says "done", or a function from a request to a reply. A
+    reply is a text, a `Call`, a list of calls, or an exception to raise. The model bills as gpt-4o, and
+    counts four characters of a request's messages as one input token.
     """
 
     def __init__(
@@ -42,14 +46,18 @@ class ScriptedModel:
         cached_tokens: int = 0,
     ) -> None:
         self.output_tokens = output_tokens
+        """How many output tokens each reply is billed as."""
         self.cached_tokens = cached_tokens
+        """How many of each request's input tokens are billed as cached."""
         self.requests: list[Json] = []
+        """The requests that it has received, in OpenAI's chat format. Look here for what the model saw."""
         self.bill = 0.0
+        """What all its replies have cost, in dollars."""
         self._script = script if callable(script) else iter(script)
         self._lock = threading.Lock()
 
     def complete(self, request: Json) -> Json:
-        """Answer the body of a chat completion request."""
+        """Answer the body of an OpenAI chat completion request with the body of a response."""
         sent = json.dumps(request, default=str)
         request = json.loads(sent)
         _check_calls_are_answered(request["messages"])

@@ -33,7 +33,12 @@ _CHUNK = 5
 
 @dataclass
 class ScriptedConfig(ModelConfig):
-    """`Agent("coder", config=ScriptedConfig(model))`. The output cap defaults to the model's own output."""
+    """An AG2 1.x model config that a `ScriptedModel` answers, as in `Agent("a",
+    config=ScriptedConfig(model))`.
+
+    `max_tokens` defaults to the model's `output_tokens`. With `streaming`, text comes five characters at a
+    time.
+    """
 
     scripted: ScriptedModel
     max_tokens: int | None = None

@@ -20,7 +20,7 @@ from tealtiger.scope import Run, Scope
 
 
 class GuardPlugin(Plugin):
-    """It has the outcome of the turns that it was given to, as the `run` of a scope does."""
+    """What `guard.plugin` returns. It collects the actions that were stopped in the turns that it governs."""
 
     def __init__(self, middleware: GuardMiddleware, run: Run) -> None:
         super().__init__(middleware=[middleware])
@@ -28,10 +28,12 @@ class GuardPlugin(Plugin):
 
     @property
     def denied(self) -> list[Decision]:
+        """The decisions that denied an action, oldest first."""
         return self._run.denied
 
     @property
     def pending(self) -> list[Decision]:
+        """The decisions that referred an action, oldest first. Each `decision_id` is a referral's id."""
         return self._run.pending
 
 

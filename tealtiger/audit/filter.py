@@ -16,18 +16,37 @@ from tealtiger.store.tables import DAY_MS
 
 
 class Question(TypedDict, total=False):
+    """The filters of `search_audit_trail`, `export_audit_trail` and `follow`. An entry must match all you
+    give.
+
+    Letter case is ignored, except in the `session`, `conversation` and `labels` of an export, since "Ann"
+    and "ann" may be two people.
+    """
+
     agent: str | None
+    """The agent's name."""
     tool: str | None
+    """The tool's name."""
     action: str | None
+    """The verdict, such as `DENY`."""
     kind: str | None
+    """The `action_kind`, such as `tool_call`."""
     code: str | None
+    """One of its reason codes."""
     policy: str | None
+    """One of its policy ids."""
     decision: str | None
+    """Its `decision_id` or `correlation_id`, so a call's id finds all that call's entries."""
     session: str | None
+    """The session's name."""
     conversation: str | None
+    """The conversation's name or id."""
     labels: LabelValues | None
+    """Labels that it must have. It may have others too."""
     since: datetime | None
+    """The earliest time to include."""
     until: datetime | None
+    """Include only what happened before this time."""
 
 
 _FIELDS: dict[str, Callable[[Row], Sequence[str | None]]] = {

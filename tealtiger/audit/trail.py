@@ -71,6 +71,7 @@ class AuditTrail(Sequence[AuditEntry]):
         self._backend = backend
 
     def positions(self) -> Sequence[int]:
+        """Internal: the positions of its entries in the store's log."""
         return self._backend.log_span()
 
     def __len__(self) -> int:

@@ -21,16 +21,20 @@ _MAX_LINE_BYTES = 64 * 2**20
 
 @dataclass(frozen=True, slots=True)
 class Verification:
+    """The result of checking a trail or an export. It is true if `ok` is."""
+
     ok: bool
+    """Whether every entry verified."""
     entries: int
-    """How many entries were found whole."""
+    """How many entries verified."""
     position: int | None = None
-    """Where the trail first breaks."""
+    """The position of the first entry that does not verify, or None."""
     problem: str | None = None
+    """What is wrong there, or None."""
     checkpoint: str | None = None
-    """Stands for every entry so far, in order. Keep it elsewhere, and pass it to a later verification."""
+    """A digest of every entry so far. Keep it away from the store, and pass it to a later verification."""
     filter: dict[str, Any] | None = None
-    """Set for a filtered export: the question that it answers."""
+    """For a filtered export, the filters that it was made with."""
 
     def __bool__(self) -> bool:
         return self.ok
@@ -173,7 +177,11 @@ def verify_export(
     checkpoint: str | None = None,
     progress: Progress | None = None,
 ) -> Verification:
-    """Verify a file that `export_audit_trail` wrote. It needs no store."""
+    """Verify a file that `export_audit_trail` wrote. It needs no store.
+
+    Give the `audit_key` if the trail has one, and a `checkpoint` to prove that nothing up to it was
+    rewritten.
+    """
     try:
         first = next(_exported_fields(path))
     except StopIteration:  # which is also what a failed copy leaves

@@ -11,14 +11,20 @@ VERSIONS_KEPT = 100
 
 
 class PushedPolicies(Struct, frozen=True):
+    """One push of a policy set to the store."""
+
     version: int
+    """The number of the push, counting from 1. A rollback gets a new number."""
     digest: str
+    """The `digest` of its engine."""
     document: str
-    """A policy file, as JSON."""
+    """The policy file as JSON, which `TealEngine.from_json` loads."""
     pushed_ms: int
+    """When it was pushed, in milliseconds since 1970."""
     by: str | None = None
+    """Who pushed it."""
     restores: int | None = None
-    """The version that a rollback took it from."""
+    """For a rollback, the version that it brought back."""
 
 
 def _on_loss(tx: Transaction, key: str, _last_seen_ms: int) -> None:

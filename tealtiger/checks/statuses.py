@@ -19,31 +19,50 @@ State = Literal["pending", "approved", "rejected", "revoked", "expired", "ran", 
 
 @dataclass(frozen=True, slots=True)
 class ReferralStatus:
-    """Times are in milliseconds since 1970."""
+    """How a referral stands or ended. Times are in milliseconds since 1970."""
 
     decision_id: str
+    """The referral's id."""
     state: State
+    """`pending` or `approved` while it is open. Then `rejected`, `revoked`, `expired`, `ran`, `failed` or
+    `blocked`.
+    """
     reason: str
+    """More about how it ended, in words. It may be empty."""
     agent_id: str
+    """The agent that asked."""
     tool_name: str | None
+    """The tool that was called, or None for a message."""
     action_kind: str
+    """What was referred, such as `tool_call`, `tool_result` or `message`."""
     session: str
+    """The session's name."""
     conversation_id: str
+    """The conversation's name or id."""
     labels: dict[str, str]
+    """The request's labels. Compare them with the signed-in user before you show the status."""
     issued_at: int
+    """When it was referred."""
     expires_at: int
+    """When it expires if it has not run."""
     by: str | None
-    """Who approved or rejected it."""
+    """Who approved or rejected it, or None if nobody has."""
     approval_id: str | None
+    """The `approval_id` that the reviewer gave, or else their name."""
     note: str
+    """The note that came with the answer or the revocation."""
     resolved_at: int | None
+    """When it was approved or rejected, or None."""
     edited: bool
+    """Whether the reviewer changed the arguments."""
     edited_arguments: list[str]
-    """The names of those that the reviewer changed."""
+    """The names of the arguments that the reviewer changed."""
     person_wrote: bool
-    """A person wrote in the conversation while the referral was open."""
+    """Whether a person wrote in the conversation while it was open, perhaps to call it off."""
     revoked_by: str | None
+    """Who revoked it, or None."""
     ended_at: int | None
+    """When it ended, or None while it is open."""
     edited_numbers: dict[str, list[int | float]] = field(default_factory=dict)
     """The old and the new value of each edited argument that is a small number, such as an amount."""
 

@@ -15,6 +15,7 @@ from tealtiger.operations import fleet
 from tealtiger.operations.controls import Controls
 from tealtiger.operations.freezing import freezes_in
 from tealtiger.operations.queue import stories
+from tealtiger.operations.referrals import referral_ids
 from tealtiger.operations.spenders import Order, limit_overview, spenders
 from tealtiger.store.tables import DAY_MS
 
@@ -35,7 +36,7 @@ class Views:
         return {
             "namespace": printable(self._namespace),
             "allFrozen": self._controls.is_frozen(EVERYONE),
-            "waiting": sum(1 for _ in self._controls.referral_ids("pending")),
+            "waiting": sum(1 for _ in referral_ids(self._controls.store, "pending")),
             "shareRead": self._index.share_read,
         }
 

@@ -31,6 +31,7 @@ class Occurrence(NamedTuple):
     """
 
     category: str
+    """The kind of value, such as `email`."""
     raw: str
     """The text as it is written."""
     preceding: bytes = b""
@@ -38,6 +39,7 @@ class Occurrence(NamedTuple):
     opening: str = ""
     """Written before the replacement, such as the quote that a number in JSON text needs."""
     closing: str = ""
+    """Written after the replacement."""
 
     @property
     def value(self) -> str:

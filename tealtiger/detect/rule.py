@@ -27,8 +27,11 @@ class Finding(NamedTuple):
     """A value of some category, at `text[start:end]`."""
 
     category: str
+    """The kind of value, such as `email`."""
     start: int
+    """The index of its first character."""
     end: int
+    """The index just past its last character."""
 
 
 class Rule(NamedTuple):

@@ -32,7 +32,9 @@ class Scanner:
     ) -> None:
         built_in = _known(categories, _BUILT_IN)
         self.custom = CustomCategories(patterns or {}, detectors)
+        """Internal: the user's patterns and detectors."""
         self.categories = built_in | self.custom.names
+        """The names of all that it looks for, with your own."""
         self._matcher = matcher_for(built_in)
 
     def scan(self, text: str) -> list[Finding]:
@@ -50,7 +52,7 @@ class Scanner:
         return _in_characters(_merged(findings), text) if findings else []
 
     def categories_in(self, encoded: bytes) -> tuple[str, ...]:
-        """The categories found in what `payload.encode` made of a value, sorted."""
+        """Internal: the categories found in what `payload.encode` made of a value, sorted."""
         found = self._matcher.categories_in(_framed(encoded))
         if names := self.custom.names:
             for leaf in leaves_of(encoded):
@@ -58,7 +60,11 @@ class Scanner:
         return tuple(sorted(found)) if found else ()
 
     def redact(self, value: Any, categories: Iterable[str] | None = None, replace: Replace = redacted) -> Any:
-        """A copy of `value`, of the same shape, with what `replace` gives for each finding."""
+        """Copy a text or any other value, with each finding of the `categories` (by default, all) replaced.
+
+        The replacement is `[REDACTED:category]`. To write something else, pass a `replace` function, which
+        gets an `Occurrence` and returns the text, or None to leave the value.
+        """
         wanted = self.select(categories)
         with no_fork.lock:
             leaves = self._findings_by_leaf(_framed(encode(value)), wanted)
@@ -76,7 +82,7 @@ class Scanner:
         return result
 
     def select(self, categories: Iterable[str] | None) -> frozenset[str]:
-        """The named categories, checked. None means all of this scanner's."""
+        """Internal: the named categories, checked. None means all of this scanner's."""
         return self.categories if categories is None else _known(categories, (*_BUILT_IN, *self.custom.names))
 
     def _findings_by_leaf(self, encoded: bytes, wanted: frozenset[str]) -> dict[bytes, list[Piece]]:
@@ -134,5 +140,5 @@ def scan(text: str, detectors: Iterable[str] = ()) -> list[Finding]:
 
 
 def scrub(text: str) -> str:
-    """`text` with a placeholder for any personal data or secret in it."""
+    """`text` with `[REDACTED:category]` in place of any personal data or secret."""
     return text if _PLAIN_NAME.fullmatch(text) else str(_DEFAULT.redact(text))

@@ -33,10 +33,11 @@ class Release(NamedTuple):
 
 
 class Stream:
-    """However a text is cut, its releases add up to `scanner.redact(text, redact, replace)`.
+    """Scans a text that arrives in chunks, and releases each part as soon as it is safe to show.
 
-    They end just before the first value of a category in `stop`, or the first phrase of one of `techniques`,
-    which maps an injection technique to its confidence threshold. Other categories are only reported.
+    However the text is cut, the releases add up to `scanner.redact(text, redact, replace)`. They end just
+    before the first value of a category in `stop`, or the first phrase of one of `techniques`, which maps
+    an injection technique to its confidence threshold. Other categories are only reported.
     """
 
     def __init__(

@@ -25,18 +25,24 @@ _PAGE = 500
 
 @dataclass(frozen=True, slots=True)
 class LimitState:
-    """In the limit's own measure: dollars, calls or its argument's unit."""
+    """How much of a limit is used. Amounts are dollars, calls or the unit of a `total_limit`'s argument."""
 
     policy_id: str
+    """The id of the limit's policy."""
     labels: dict[str, str]
+    """Whose count this is, such as `{"user": "u-17"}`. Empty if everyone shares it."""
     used: float
+    """What has been used in the current period or window."""
     limit: float
+    """The limit in force, which is the policy's unless `set_limit` gave another."""
     remaining: float
+    """`limit` less `used`, and never below zero."""
     held: float
-    """Set aside for calls in flight."""
+    """What is set aside for calls in flight. It is not part of `used`."""
     resets_at: datetime | None
     """The end of the period, or when a window next has more room. None if it lasts until it is reset."""
     overridden: bool
+    """Whether `limit` differs from the policy's."""
 
 
 class LimitControls:
@@ -45,15 +51,22 @@ class LimitControls:
     store: Store
 
     def limit_state(self, policy_id: str, labels: Mapping[str, str] | None = None) -> LimitState:
-        """How much of a limit one user, tenant, agent or other sharer has used."""
+        """Read how much of a `cost_limit`, `total_limit` or `rate_limit` is used.
+
+        `labels` gives a value for each name in the policy's `per`, as in `{"user": "u-17"}` or `{"agent":
+        "clerk"}`. An unknown id or a missing label raises `ValueError`.
+        """
         catch_up(self.store)
-        return self.store.transact(partial(state_of, *self.find_limit(policy_id, labels)))
+        return self.store.transact(partial(state_of, *find_limit(self, policy_id, labels)))
 
     def set_limit(
         self, policy_id: str, labels: Mapping[str, str] | None, limit: float | None, *, by: str | None = None
     ) -> None:
-        """Give one sharer its own limit, in every period and process. None returns it to the policy's."""
-        found, sharer, _ = self.find_limit(policy_id, labels)
+        """Give one user, tenant or agent a limit of their own, in every period and process.
+
+        Name it as for `limit_state`. A `limit` of None brings back the policy's.
+        """
+        found, sharer, _ = find_limit(self, policy_id, labels)
         most = None if limit is None else to_units(found.measure, limit)
         now = (
             "the policy's again"
@@ -73,14 +86,14 @@ class LimitControls:
     def reset_limit(
         self, policy_id: str, labels: Mapping[str, str] | None = None, *, by: str | None = None
     ) -> None:
-        """Start one sharer's count from zero. An override stays."""
-        self.store.transact(partial(_reset, *self.find_limit(policy_id, labels), check_by(by)))
+        """Set one count back to zero. Name it as for `limit_state`. A limit from `set_limit` stays."""
+        self.store.transact(partial(_reset, *find_limit(self, policy_id, labels), check_by(by)))
 
     def prune_accounts(self, *, before: datetime, limited: bool = False, by: str | None = None) -> int:
-        """Remove the counts of sessions, agents and past periods that were last used before a time.
+        """Remove the counts of sessions, agents and past periods that have been idle since `before`.
 
-        One that a limit still binds is kept. With `limited`, only agents' budgets and current periods are.
-        Returns how many were removed.
+        A count that a limit still binds is kept. With `limited`, those go too and restart from zero, except
+        under an agent's budget or in a current period. Returns how many were removed.
         """
         store, before_ms, by = self.store, before.timestamp() * 1000, check_by(by)
         catch_up(store)
@@ -105,22 +118,25 @@ class LimitControls:
     def _usual_session(self) -> str:
         return "default"
 
-    def find_limit(self, policy_id: str, labels: Mapping[str, str] | None) -> tuple[Limit, Sharer, str]:
-        """The limit, its sharer, and the digest of its policy set."""
-        definition = self._definition(check_name("policy_id", policy_id))
-        given = dict(check_labels({} if labels is None else labels))
-        limits = [limit for limit in definition.limits if not limit.is_per_request]
-        # A mistyped label must not reach the limit that everyone shares.
-        for limit in (
-            limit for limit in limits if given.keys() >= {*limit.per} and bool(limit.per) == bool(given)
-        ):
-            sharer = sharer_of(limit, {"session": self._usual_session(), **given})
-            assert sharer is not None
-            return limit, sharer, definition.digest
-        if not limits:
-            raise ValueError(f"The limit {policy_id!r} is on each request, so it keeps no count.")
-        needed = " or ".join(str(dict.fromkeys(limit.per, "...")) for limit in limits)
-        raise ValueError(f"The limit {policy_id!r} needs labels such as {needed}.")
+
+def find_limit(
+    controls: LimitControls, policy_id: str, labels: Mapping[str, str] | None
+) -> tuple[Limit, Sharer, str]:
+    """The limit, its sharer, and the digest of its policy set."""
+    definition = controls._definition(check_name("policy_id", policy_id))
+    given = dict(check_labels({} if labels is None else labels))
+    limits = [limit for limit in definition.limits if not limit.is_per_request]
+    # A mistyped label must not reach the limit that everyone shares.
+    for limit in (
+        limit for limit in limits if given.keys() >= {*limit.per} and bool(limit.per) == bool(given)
+    ):
+        sharer = sharer_of(limit, {"session": controls._usual_session(), **given})
+        assert sharer is not None
+        return limit, sharer, definition.digest
+    if not limits:
+        raise ValueError(f"The limit {policy_id!r} is on each request, so it keeps no count.")
+    needed = " or ".join(str(dict.fromkeys(limit.per, "...")) for limit in limits)
+    raise ValueError(f"The limit {policy_id!r} needs labels such as {needed}.")
 
 
 def _accounts(limit: Limit, sharer: Sharer, digest: str, tx: Transaction) -> list[str]:

@@ -14,20 +14,25 @@ from tealtiger.store.transaction import Transaction
 
 @dataclass(frozen=True)
 class ChangedTool:
+    """A tool that differs from what `pin_tools` stored for it."""
+
     agent_id: str
+    """The agent that saw the change."""
     tool: str
+    """The tool's name."""
     changed: list[str]
-    """`description`, `schema` or both."""
+    """What differs: `description`, `schema` or both."""
     digest: str
-    """Stands for the new version."""
+    """A hash of the new version. Pass it to `accept_tool` to accept only that version."""
     since_ms: int
+    """When the change was first seen, in milliseconds since 1970."""
 
 
 class PinControls:
     store: Store
 
     def changed_tools(self) -> list[ChangedTool]:
-        """The pinned tools that were seen to change, and whose change nobody has accepted."""
+        """List the tools that have changed since `pin_tools` pinned them, and that nobody has accepted."""
         changes = filter(None, (_change_of(pin) for _, pin in self.store.scan(PINS)))
         return sorted(changes, key=lambda change: (change.tool, change.agent_id))
 
@@ -36,13 +41,14 @@ class PinControls:
     ) -> list[ChangedTool]:
         """Pin a changed tool's new version, for one agent or for all that saw it, and return what changed.
 
-        With a `digest`, a version other than that one is not accepted.
+        Pass the `digest` from `changed_tools`, so that a later change is not accepted unseen. Raises
+        `ValueError` if there is no such change.
         """
         keys = self._keys(tool, agent_id)
         return self.store.transact(partial(_accept, tool, keys, digest, check_name("by", by)))
 
     def unpin_tool(self, tool: str, *, by: str, agent_id: str | None = None) -> None:
-        """Remove a tool's pin and any change. The next version that is seen is pinned."""
+        """Remove a tool's pin, for one agent or for all. The next version that is seen is pinned."""
         self.store.transact(partial(_unpin, self._keys(tool, agent_id), check_name("by", by)))
 
     def _keys(self, tool: str, agent: str | None) -> list[str]:

@@ -13,6 +13,7 @@ from tealtiger.checks import referrals
 from tealtiger.checks.referrals import REFERRALS, Referral, ReferralError
 from tealtiger.checks.statuses import STATUSES, ReferralStatus
 from tealtiger.operations.controls import Controls
+from tealtiger.operations.referrals import referral_ids
 from tealtiger.store.store import Store
 from tealtiger.store.transaction import Transaction
 
@@ -51,7 +52,9 @@ class Queue:
         self._lock = threading.Lock()
 
     def read(self) -> Open:
-        pending, approved = (list(self._controls.referral_ids(state)) for state in ("pending", "approved"))
+        pending, approved = (
+            list(referral_ids(self._controls.store, state)) for state in ("pending", "approved")
+        )
         with self._lock:
             known = self._known = {i: self._known[i] for i in chain(pending, approved) if i in self._known}
             new, deadline = [i for i in chain(pending, approved) if i not in known], monotonic()

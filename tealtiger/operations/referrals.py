@@ -30,31 +30,36 @@ class ReferralControls:
     def pending_referrals(
         self, *, after: str = "", limit: int = PAGE, agent: str | None = None, labels: LabelFilter = None
     ) -> list[EscalationReceipt]:
+        """List the referrals that wait for an answer, oldest first, for everyone or for an `agent` or
+        `labels`.
+
+        A page holds up to 1,000. For the next page, pass the last `decision_id` as `after`.
+        """
         return list(islice(self._receipts("pending", after, agent, labels), _checked(limit)))
 
     def approved_referrals(
         self, *, after: str = "", limit: int = PAGE, agent: str | None = None, labels: LabelFilter = None
     ) -> list[EscalationReceipt]:
-        """Those that are approved and have not run, with any edits."""
+        """Like `pending_referrals`, for those that are approved and have not run. They show any edits."""
         return list(islice(self._receipts("approved", after, agent, labels), _checked(limit)))
 
     def pending_referral_ids(self, *, after: str = "", limit: int = PAGE) -> list[str]:
-        """Its cost does not depend on the size of the referred payloads."""
-        return list(islice(self.referral_ids("pending", after), _checked(limit)))
+        """Like `pending_referrals`, but only the ids, so that large arguments are not read."""
+        return list(islice(referral_ids(self.store, "pending", after), _checked(limit)))
 
     def referral_counts(self) -> dict[str, int]:
-        """How many are `pending`, and how many `approved` and not yet run."""
-        return {state: sum(1 for _ in self.referral_ids(state)) for state in ("pending", "approved")}
+        """Count the referrals that are `pending`, and those that are `approved` and have not run."""
+        return {state: sum(1 for _ in referral_ids(self.store, state)) for state in ("pending", "approved")}
 
     def get_referral(self, decision_id: str) -> EscalationReceipt:
-        """One that is pending, or approved and not yet run."""
+        """Read a referral that is pending, or approved and not yet run. Any other raises `ReferralError`."""
         self._prepare(decision_id)
         return self.store.transact(
             lambda tx: referrals.in_state(tx, decision_id, "pending", "approved")
         ).receipt()
 
     def referral_status(self, decision_id: str) -> ReferralStatus:
-        """How a referral stands, or how it ended."""
+        """Read how a referral stands or ended. It is kept for 90 days, and then raises `ReferralError`."""
         self._prepare(decision_id)
         return self.store.transact(partial(referrals.status_of, decision_id))
 
@@ -68,10 +73,11 @@ class ReferralControls:
         note: str = "",
         arguments: dict[str, Any] | None = None,
     ) -> None:
-        """Approve ("ALLOW") or reject ("DENY") a referral. `arguments` replace those of an approved call.
+        """Approve ("ALLOW") or reject ("DENY") a referral. This does not run it.
 
-        Give `by`, an `approval_id` such as a ticket's, or both. The first resolution wins. Any other
-        raises a `ReferralError` that says how the referral stands.
+        Give `by`, an `approval_id` such as a ticket's, or both. The model is told the `note`. `arguments`
+        replace all of an approved call's own, and raise `ValueError` if the tool cannot take them. The
+        first answer wins, and a later one raises a `ReferralError` that says how the referral stands.
         """
         allowed = {"ALLOW": True, "DENY": False}.get(str(resolution).upper())
         if allowed is None:
@@ -101,26 +107,27 @@ class ReferralControls:
         check_name("decision_id", decision_id)
         reports.catch_up(self.store)
 
-    def referral_ids(self, state: str, after: str = "") -> Iterator[str]:
-        """Of all that are `pending`, or `approved` and not yet run."""
-        if not isinstance(after, str):
-            raise ValueError(f"after must be a referral's id, not a {type(after).__name__}.")
-        reports.catch_up(self.store)
-        ids = (key for key, _ in self.store.scan(PENDING if state == "pending" else APPROVED, after=after))
-        if state == "pending" or not self.store.backend.counters([FORMAT_1_COUNT])[0]:
-            return ids
-        stored = self.store.scan(REFERRALS, after=after, page_size=_READ_AT_ONCE)
-        return (key for key, referral in stored if referral.status == state)
-
     def _receipts(
         self, state: str, after: str, agent: str | None, labels: LabelFilter
     ) -> Iterator[EscalationReceipt]:
-        ids = self.referral_ids(state, after)
+        ids = referral_ids(self.store, state, after)
         while page := list(islice(ids, _READ_AT_ONCE)):
             for referral in self.store.read(REFERRALS, page):
                 is_wanted = agent in (None, referral.actor.agent) and _has(referral.actor, labels or {})
                 if is_wanted and referral.status == state:
                     yield referral.receipt()
+
+
+def referral_ids(store: Store, state: str, after: str = "") -> Iterator[str]:
+    """Of all that are `pending`, or `approved` and not yet run."""
+    if not isinstance(after, str):
+        raise ValueError(f"after must be a referral's id, not a {type(after).__name__}.")
+    reports.catch_up(store)
+    ids = (key for key, _ in store.scan(PENDING if state == "pending" else APPROVED, after=after))
+    if state == "pending" or not store.backend.counters([FORMAT_1_COUNT])[0]:
+        return ids
+    stored = store.scan(REFERRALS, after=after, page_size=_READ_AT_ONCE)
+    return (key for key, referral in stored if referral.status == state)
 
 
 def _has(actor: Actor, labels: Mapping[str, str]) -> bool:

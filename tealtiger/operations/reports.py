@@ -19,25 +19,38 @@ _PAGE = 500
 
 @dataclass(frozen=True, slots=True)
 class BudgetState:
+    """An agent's spend and its budget, in dollars. For a `cost_limit` policy, see `LimitState`."""
+
     agent_id: str
+    """The agent's name."""
     budget_limit: float | None
+    """The limit that `set_budget` gave it, or None."""
     current_spend: float
+    """What it has spent since its last reset."""
     remaining_budget: float | None
+    """The limit less the spend, and never below zero. None if there is no limit."""
     warning_emitted: bool
+    """Whether BUDGET_WARNING has been recorded, which happens at 80% of a limit."""
     held: float
-    """Set aside for calls in flight."""
+    """What is set aside for calls in flight. It is not part of `current_spend`."""
 
 
 @dataclass(frozen=True, slots=True)
 class AgentStatus:
+    """What the store knows of one agent."""
+
     agent_id: str
+    """The agent's name."""
     frozen: bool
-    """By its own freeze or by that of `"*"`."""
+    """Whether it is frozen, by name or through `"*"`."""
     own_freeze: bool
+    """Whether it is frozen by name."""
     freeze_reason: str | None
+    """The reason that was given to `freeze`, or None if it is not frozen."""
     seen: bool
-    """False when no guard has governed an agent of this name."""
+    """Whether any guard has governed an agent of this name. False may mean that it is misspelt."""
     budget: BudgetState
+    """Its spend and budget."""
 
 
 def catch_up(store: Store) -> None:

@@ -3,9 +3,8 @@
 from tealtiger.policies.base import Policy, StatefulPolicy
 from tealtiger.policies.errors import PolicyError
 from tealtiger.policies.registry import register_policy
-from tealtiger.policies.tables import Table
+from tealtiger.policies.tables import Table, Transaction
 from tealtiger.policies.tools import ArgumentUse
-from tealtiger.store.transaction import Transaction
 
 __all__ = [
     "ArgumentUse",

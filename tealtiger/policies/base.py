@@ -21,8 +21,8 @@ from tealtiger.policies.fields import (
     covers,
     matches,
 )
+from tealtiger.policies.tables import Transaction
 from tealtiger.policies.tools import ArgumentUse
-from tealtiger.store.transaction import Transaction
 
 Stage = Literal["tool_call", "tool_result", "message", "tool_description"]
 STAGES: tuple[Kind, ...] = ("tool_call", "tool_result", "message")
@@ -30,27 +30,33 @@ STAGES: tuple[Kind, ...] = ("tool_call", "tool_result", "message")
 
 
 class Policy(BaseModel):
+    """The base of every policy type. It is a Pydantic model, whose fields are those of a policy file.
+
+    To add a type, subclass it, give `type` a default, add your own fields, and write `check`.
+    """
+
     model_config = SETTINGS
 
     kinds: ClassVar[tuple[Kind, ...]] = ("tool_call",)
     """The kinds of action that this type judges, unless `stages` narrows them."""
     reads_descriptions: ClassVar[bool] = False
-    """`stages` may also name `tool_description`."""
+    """Whether `stages` may also name `tool_description`."""
     effects: ClassVar[tuple[Effect, ...]] = ("deny", "refer", "flag")
     """The values of `action` that make sense for this type."""
     names_only: ClassVar[bool] = False
-    """`check` reads only the kind, agent, tool and `plumbing`, so the engine may remember its answer."""
+    """Internal: `check` reads only the kind, agent, tool and `plumbing`, so its answer can be kept."""
     name_fields: ClassVar[dict[str, str]] = {
         "agents": "agent",
         "except_agents": "agent",
         "tools": "tool",
         "except_tools": "tool",
     }
-    """The fields that hold globs, and what each names. A guard reports a near miss in any of them."""
+    """Internal: the fields that hold globs, and what each names. A guard reports a near miss in them."""
     granting_fields: ClassVar[tuple[str, ...]] = ("allowed", "except_agents", "except_tools")
-    """Those of them in which letter case matters."""
+    """Internal: those of them in which letter case matters."""
 
     type: str
+    """The name by which dicts and files choose this type."""
     id: Name | None = None
     """Names the policy in decisions. By default, its type and a hash of its fields."""
     agents: Globs | None = None
@@ -67,37 +73,52 @@ class Policy(BaseModel):
     """What happens to an action that breaks the policy."""
 
     def check(self, action: Action) -> Violation | None:
-        """Judge an action, with no I/O and no clock."""
+        """Judge an action. Return `self.violation(...)` to object, or None to let it pass.
+
+        It must do no I/O and read no clock. If it raises, the action is denied, unless the policy only
+        flags.
+        """
         return None
 
     def violation(self, code: str, reason: str, risk: int) -> Violation:
+        """Make an objection that takes this policy's `action`.
+
+        `code` is your reason code, and `risk` is from 0 to 100. The model and the audit trail get the
+        `reason`, so it should not quote the data.
+        """
         return Violation(self.id or self.type, self.action, code, reason, risk)
 
     def failure(self, code: str, reason: str, risk: int) -> Violation:
-        """The rule could not judge. That denies, since models choose the arguments, unless it only flags."""
+        """Like `violation`, for an action that the rule cannot judge. It denies, unless the policy only
+        flags.
+        """
         return Violation(
             self.id or self.type, "flag" if self.action == "flag" else "deny", code, reason, risk
         )
 
     def arguments_used(self) -> Iterable[ArgumentUse]:
-        """What it reads of a call. A guard refuses the policy if its tools cannot have these."""
+        """List the arguments that `check` reads. A guard refuses the policy if its tools cannot have them."""
         return ()
 
     def watches(self, kind: Kind, agent: str, tool: str | None) -> bool:
-        """Whether it takes note in the store of such an action, which it never objects to."""
+        """Internal: whether it takes note in the store of such an action, which it never objects to."""
         return False
 
     @property
     def tool_scope(self) -> tuple[str, ...] | None:
+        """Internal: the globs of the tools that it applies to."""
         return self.tools
 
     def binds(self, agent: str) -> bool:
+        """Internal: whether it applies to this agent."""
         return _selects(self.agents, self.except_agents, agent)
 
     def covers_tool(self, tool: str | None) -> bool:
+        """Internal: whether it applies to this tool."""
         return _selects(self.tool_scope, self.except_tools, tool)
 
     def applies(self, kind: Kind, agent: str, tool: str | None) -> bool:
+        """Internal: whether it judges such an action."""
         return kind in (self.stages or self.kinds) and self.binds(agent) and self.covers_tool(tool)
 
     @field_validator("action")
@@ -175,14 +196,24 @@ class SharedStatePolicy(Policy):
 
 
 class StatefulPolicy(SharedStatePolicy):
-    """A policy of your own that keeps shared state. It is its own check, with the methods of every check."""
+    """A policy of your own that keeps state in the store, and so is exact across processes.
+
+    Both methods run inside the decision's transaction, and run again after a conflict. They must therefore
+    change nothing but `tx`, and no value in place.
+    """
 
     def check_state(self, action: Action, fingerprint: str, tx: Transaction) -> Objections:
-        """Judge an action from what `tx` reads. `fingerprint` is the keyed hash of its payload."""
+        """Judge an action by what `tx` reads. Return a violation, a list of them, or None.
+
+        `fingerprint` is a keyed hash of the payload, so equal calls have equal fingerprints.
+        """
         raise NotImplementedError
 
     def record(self, action: Action, fingerprint: str, tx: Transaction, passed: bool) -> None:
-        """Note the action in `tx`, once its verdict is known."""
+        """Note the action in `tx`, once its verdict is known. `passed` is false if the verdict is DENY.
+
+        It does not run for a frozen agent, or for an action that waits for a reviewer.
+        """
 
 
 def short_hash(data: object) -> str:

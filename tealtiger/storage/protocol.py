@@ -21,8 +21,12 @@ class BackendMisconfigured(ValueError):
 
 
 class Record(Struct, frozen=True, gc=False):
+    """A stored value with its version."""
+
     value: bytes
+    """The bytes that were written."""
     version: str
+    """The `version` of the batch that wrote them."""
 
 
 class Batch(Struct, gc=False):
@@ -33,7 +37,9 @@ class Batch(Struct, gc=False):
     """
 
     writer: str
+    """The id of the sender."""
     sequence: int
+    """The number of this batch among its writer's."""
     expect: dict[Key, str] = {}
     """The version that each record must have."""
     writes: dict[Key, bytes | None] = {}
@@ -43,6 +49,7 @@ class Batch(Struct, gc=False):
     limits: dict[str, int] = {}
     """The most that a counter named in `adds` may hold after its add."""
     entries: list[bytes] = []
+    """Lines to append to the log, in order."""
     after: int = 0
     """A sequence number that this writer is known to have reached. A store that lost it refuses."""
     erase: bool = False
@@ -59,7 +66,7 @@ class Batch(Struct, gc=False):
 
     @property
     def changes_anything(self) -> bool:
-        """A batch that only checks need not be remembered, so it need not cost a write."""
+        """False for a batch that only checks. A store need not remember that one, so it costs no write."""
         return bool(self.entries or self.writes or any(self.adds.values()) or self.retire)
 
 
@@ -67,6 +74,7 @@ class Commit(Struct, gc=False):
     """The store's answer to a batch."""
 
     applied: bool
+    """Whether the batch has been applied, now or on an earlier try."""
     now_ms: int
     """The store's clock, in milliseconds since 1970."""
     counters: dict[str, int]
@@ -82,10 +90,11 @@ class Commit(Struct, gc=False):
 
 
 class Backend(Protocol):
-    """One namespace of one store. Safe across threads and forks.
+    """One namespace of one store. It must be safe across threads and forks.
 
-    A backend class is called as `Backend(url, namespace, create)`. Without `create`, a store that
-    does not exist is an error. Methods raise only the two errors above, and never show a password.
+    A backend class is called as `Backend(url, namespace, create)`. Without `create`, a store that does not
+    exist is an error. Methods raise only `BackendUnavailable` and `BackendMisconfigured`, and never show a
+    password.
     """
 
     @property
@@ -94,16 +103,29 @@ class Backend(Protocol):
 
     @property
     def location(self) -> str:
-        """Names this namespace of this store, alike in every process, with no login and no tuning options."""
+        """A name for this store and namespace that is the same in every process. It has no login or
+        options.
+        """
 
-    def commit(self, batch: Batch) -> Commit: ...
+    def commit(self, batch: Batch) -> Commit:
+        """Check and apply a batch, atomically.
 
-    def get(self, keys: Sequence[Key]) -> list[Record | None]: ...
+        1. If the writer has reached this sequence number, answer `repeat`. If it has not reached `after`,
+           refuse with `forgotten`.
+        2. If a record is not at its expected version, or a counter would pass its limit, refuse and return
+           the current values.
+        3. Otherwise apply the batch, remember the writer's sequence number and log position, and forget
+           only the writers in `retire`.
+        """
+
+    def get(self, keys: Sequence[Key]) -> list[Record | None]:
+        """Read records in the order of their keys, with None for each that does not exist."""
 
     def scan(self, table: str, after: str = "", limit: int = 1000) -> list[tuple[str, Record]]:
         """The records whose keys sort after `after`, in code point order, at a cost set by `limit`."""
 
-    def counters(self, names: Sequence[str]) -> list[int]: ...
+    def counters(self, names: Sequence[str]) -> list[int]:
+        """Read counters in the order of their names. One that was never added to is 0."""
 
     def read_log(self, start: int, limit: int) -> list[tuple[int, bytes]]:
         """Entries with their positions, from `start` on. Positions count from 1 and have no gaps."""
@@ -117,4 +139,5 @@ class Backend(Protocol):
     def follow_log(self, start: int) -> AsyncIterator[tuple[int, bytes]]:
         """Like `read_log`, but waits for new entries for ever."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release connections, threads and files."""

@@ -12,6 +12,10 @@ from tealtiger.storage.protocol import Backend, BackendMisconfigured
 
 def open_backend(url: str, namespace: str = "default", *, create: bool = True) -> Backend:
     # Only the scheme is ever quoted: the rest of a URL may hold a password.
+    """Open a namespace of the store at `url`, with the backend that is registered for its scheme.
+
+    Raises `BackendMisconfigured` for a bad URL, or for a store that does not exist if `create` is false.
+    """
     start = re.match(r"([A-Za-z][A-Za-z0-9+.-]*)://", url)
     if start is None:
         raise BackendMisconfigured("A backend URL starts with a scheme, such as sqlite:/// or redis://.")

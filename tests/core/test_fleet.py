@@ -8,6 +8,7 @@ import pytest
 from tealtiger import Policy, TealEngine, TealState
 from tealtiger.actions import Action
 from tealtiger.governor import Governor
+from tealtiger.operations.controls import push_document
 from tealtiger.policies import PolicyError
 from tests.core.test_label_limits import ANA, BO, MONTHLY, pays, refund
 from tests.faults.support import MODES, Counting, Tripwire, codes
@@ -140,7 +141,7 @@ def test_a_follower_that_cannot_load_the_new_set_fails_closed_until_the_next(sha
     assert refund(follower, ANA).allowed
     operator.push_policies(blocking("other"))
 
-    operator.push_document("0" * 16, '{"policies": [{"type": "from_a_newer_release"}]}')
+    push_document(operator.store, "0" * 16, '{"policies": [{"type": "from_a_newer_release"}]}')
 
     assert refund(follower, ANA).reason_codes == ["POLICIES_UNAVAILABLE"]
     assert "from_a_newer_release" in follower.audit_trail[-1].reason and "Version 2" in caplog.text

@@ -34,19 +34,28 @@ _DONE = {"add": "CONTEXT_ENTRY_ADDED", "update": "CONTEXT_ENTRY_UPDATED", "remov
 
 @dataclass(frozen=True, slots=True)
 class MutationDecision:
+    """What became of a call to `evaluate_mutation`."""
+
     allowed: bool
+    """Whether the change was made."""
     action: GovernanceAction
     """The verdict. In MONITOR a policy's may be DENY while the mutation is still `allowed`."""
     reason: str
+    """Why, in words."""
     reason_codes: list[str]
+    """What happened or why it was refused, as reason codes."""
     decision_id: str
+    """The id of its audit entry."""
     entry_id: str
+    """The id of the context's entry, which is generated if the mutation gave none."""
     new_context_size: int
-    """Tokens, after the mutation. When it was refused, as they stand."""
+    """The tokens that the context now holds."""
     budget_remaining: int | None
-    """None when there is no limit."""
+    """How many more tokens it may hold. None when there is no limit."""
     warning: bool
+    """Whether the context has reached `warning_threshold`."""
     evicted: list[str] = field(default_factory=list)
+    """The ids of the entries that were removed to make room."""
 
 
 class Screening(Struct, frozen=True):

@@ -31,49 +31,80 @@ _SOON_MS = 5 * 60_000
 
 @dataclass(frozen=True, slots=True)
 class ContextBudget:
+    """How full a context is."""
+
     max_tokens: int | None
-    """None when there is no limit, like `remaining_tokens`."""
+    """The most tokens that it may hold. None when there is no limit."""
     used_tokens: int
+    """The tokens that it holds."""
     remaining_tokens: int | None
+    """How many more it may hold. None when there is no limit."""
     utilization_pct: float
+    """`used_tokens` as a percentage of `max_tokens`, or 0 when there is no limit."""
     warning: bool
+    """Whether it has reached `warning_threshold`."""
     entries: int
+    """How many entries it holds."""
 
 
 @dataclass(frozen=True, slots=True)
 class ProvenanceRecord:
+    """Where an entry came from. Times are ISO 8601 text, in UTC."""
+
     entry_id: str
+    """The entry's id."""
     source: str
+    """Its source, such as `user` or `web_search`."""
     trust_level: str
+    """`untrusted`, `unverified`, `verified` or `trusted`."""
     added_at: str
+    """When it was added."""
     added_by: str
+    """The agent that added it."""
     tool: str | None
+    """The tool whose result it is, if any."""
     correlation_id: str
+    """The id that ties it to the audit trail."""
     content_hash: str
+    """A keyed hash of its text."""
     expires_at: str | None
+    """When it expires, or None if it does not."""
     modifications: list[dict[str, Any]]
+    """Its last 100 updates, oldest first."""
 
 
 @dataclass(frozen=True, slots=True)
 class ContextEntry:
+    """One message, result or added text in a context."""
+
     id: str
+    """Its id, by which a mutation updates or removes it."""
     content: str | None
-    """None for a message, whose text only the agent's history holds."""
+    """Its text. None for a chat's message, whose text only the agent's history holds."""
     tokens: int
+    """Its size in tokens."""
     priority: str
+    """`low`, `medium`, `high` or `critical`."""
     provenance: ProvenanceRecord
+    """Where it came from."""
     derived_from: str | None
-    """The other entry whose trust this one inherits, if that is what `require_trust` sees in it."""
+    """The id of a less trusted entry that its writer had read, whose taint it carries. Else None."""
 
 
 @dataclass(frozen=True, slots=True)
 class ContextAudit:
+    """What a context holds, by trust."""
+
     total_entries: int
+    """How many entries are live."""
     total_tokens: int
+    """Their size in tokens, with any excess that `current_context_tokens` reported."""
     by_trust_level: dict[str, int]
+    """How many entries have each level of trust."""
     expiring_soon: int
     """How many entries expire within five minutes."""
     untrusted_entries: list[ProvenanceRecord]
+    """Where each `untrusted` entry came from."""
 
 
 def iso_time(ms: int) -> str:

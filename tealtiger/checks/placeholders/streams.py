@@ -28,7 +28,7 @@ class _Rewriting:
     _unread = 0
 
     def feed(self, chunk: str) -> str:
-        """Take the next chunk, and give the text that is ready."""
+        """Take the next chunk, and return the text that is ready to show. That may be empty."""
         if not isinstance(chunk, str):
             raise ValueError(f"A chunk must be a string, not a {type(chunk).__name__}.")
         text, self._tail = self._tail, ""  # With one reference, a string grows in place.
@@ -42,7 +42,7 @@ class _Rewriting:
         return self._take(self._settled(text))
 
     def close(self) -> str:
-        """The text is complete. Gives what was held back."""
+        """Call this after the last chunk. It returns the text that was held back."""
         return self._take(len(self._tail))
 
     def _take(self, length: int) -> str:
@@ -105,7 +105,7 @@ class Recurrences(_Rewriting):
 
 
 class Revealing(_Rewriting):
-    """However a text is cut, what `feed` and `close` give adds up to `guard.reveal` of the whole."""
+    """What `guard.reveal_stream` returns. Its parts add up to `guard.reveal` of the whole text."""
 
     def __init__(self, revealer: Callable[[], Revealer]) -> None:
         self._revealer, self._before = revealer, context_of("")

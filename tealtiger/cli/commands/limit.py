@@ -6,6 +6,7 @@ from tealtiger.cli import output
 from tealtiger.cli.invocation import LOGIN, By, Invocation, Label, command
 from tealtiger.display import labels_text, measured, moment, places_for, read_amount, read_labels
 from tealtiger.operations.controls import Controls
+from tealtiger.operations.limits import find_limit
 from tealtiger.operations.spenders import LimitOverview, LimitUse, limit_overview
 from tealtiger.operations.spending import by_agent, latest_decisions
 
@@ -75,7 +76,7 @@ def _report(invocation: Invocation, controls: Controls, policy: str, labels: dic
     if invocation.as_json:
         output.print_json(state)
     else:
-        _print_uses([LimitUse(controls.find_limit(policy, labels)[0], state)])
+        _print_uses([LimitUse(find_limit(controls, policy, labels)[0], state)])
 
 
 def _print_uses(uses: list[LimitUse]) -> None:

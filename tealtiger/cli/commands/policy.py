@@ -14,7 +14,7 @@ from tealtiger.cli.exits import ExitCode
 from tealtiger.cli.invocation import LOGIN, By, Invocation, command
 from tealtiger.display import counted, json_lines, moment, read_arguments, read_time
 from tealtiger.operations import fleet
-from tealtiger.operations.controls import Controls
+from tealtiger.operations.controls import Controls, push_document
 
 if TYPE_CHECKING:
     from tealtiger.engine import TealEngine
@@ -141,7 +141,9 @@ def push(invocation: Invocation, file: PolicyFile, by: By = LOGIN) -> None:
     engine = _load(file)
     with invocation.controls() as controls:
         warnings = _not_following(controls)
-        _report_push(invocation, controls.push_document(engine.digest, engine.as_json(), by=by), warnings)
+        _report_push(
+            invocation, push_document(controls.store, engine.digest, engine.as_json(), by=by), warnings
+        )
 
 
 @command(app)
