@@ -30,9 +30,9 @@ def any_tool(**arguments: Any) -> str:
 class _InstantTool(FunctionTool):
     """A real tool's signature, so that its arguments are converted before they are judged."""
 
-    def __init__(self, function):
+    def __init__(self, function, answers):
         super().__init__(tool(function).model, name="search", description="", schema={})
-        self.results = [ToolResultEvent.from_call(ToolCallEvent("search"), answer) for answer in _ANSWERS]
+        self.results = [ToolResultEvent.from_call(ToolCallEvent("search"), answer) for answer in answers]
         self._upcoming = cycle(self.results)
 
     async def __call__(self, event, context):
@@ -50,10 +50,10 @@ class _Seam:
 
 
 class _Middleware(_Seam):
-    def __init__(self, factory, function):
+    def __init__(self, factory, function, answers):
         self._context = Context(stream=MemoryStream())
         self._middleware = factory(ToolCallEvent("search"), self._context)
-        self._tool = _InstantTool(function)
+        self._tool = _InstantTool(function, answers)
 
     def allows(self, name, arguments):
         answer = on_loop(self._send([_event(name, arguments)]))
@@ -74,31 +74,33 @@ def _event(name, arguments):
     return ToolCallEvent(name, arguments=json.dumps(arguments))
 
 
-def ours(guard, function=search):
+def ours(guard, function=search, *, answers=_ANSWERS):
     with guard.scope(conversation="1f0c7a52-3d9e-4b61-8a47-c5e2d90b6f13"):  # as long as a generated one
         turn = Turn(enforcer_of(guard), enforcer_of(guard).actor("assistant"))
-    return _Middleware(lambda event, context: ToolCallMiddleware(event, context, turn=turn), function)
+    return _Middleware(
+        lambda event, context: ToolCallMiddleware(event, context, turn=turn), function, answers
+    )
 
 
-def bundled(function=search, allowed=("search", "read_*"), *, scans_results=False):
+def bundled(function=search, allowed=("search", "read_*"), *, answers=_ANSWERS, **options):
     policies = [
         GovernancePolicy.tool_allowlist(list(allowed)),
         GovernancePolicy.pii_block(),
         GovernancePolicy.secret_detection(),
         GovernancePolicy.cost_limit(1e6),
-        *([GovernancePolicy.output_scan()] if scans_results else []),
+        GovernancePolicy.output_scan(),
     ]
-    return _Middleware(TealTigerMiddleware(policies, mode="ENFORCE"), function)
+    return _Middleware(TealTigerMiddleware(policies, mode="ENFORCE", **options), function, answers)
 
 
 class Classic(_Seam):
-    def __init__(self, guard):
+    def __init__(self, guard, answers=_ANSWERS):
         from autogen import ConversableAgent
 
         agent = ConversableAgent("assistant")
         agent.register_for_execution()(search)
-        answers = cycle([(True, {"content": answer}) for answer in _ANSWERS])
-        agent.execute_function = lambda call, call_id: next(answers)
+        results = cycle([(True, {"content": answer}) for answer in answers])
+        agent.execute_function = lambda call, call_id: next(results)
         guard.attach(agent)
         self._execute = agent.execute_function
 
