@@ -27,8 +27,8 @@ class Round(NamedTuple):
 def measure(run):
     actions.model_call(usual_guard())()  # loads the price list and the tokeniser, once for all the forks
     seconds = run.count(2.0, 0.05)
-    with bare.shared_stores() as urls:
-        for store, url in urls.items():
+    with bare.shared_stores() as urls, bare.postgres_store() as postgres:
+        for store, url in (urls | postgres).items():
             rounds = [
                 [one_round(side, url, seconds) for side in (governed, plain)] for _ in range(run.count(3))
             ]
@@ -38,6 +38,7 @@ def measure(run):
             yield Figure(f"{store}: p99", ours.p99, theirs.p99)
             yield Figure(f"{store}: the slowest call", ours.slowest, theirs.slowest)
         yield from bare.notes(urls)
+        yield from [] if postgres else [bare.NO_POSTGRES]
 
 
 def governed(url):

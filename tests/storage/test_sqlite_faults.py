@@ -81,6 +81,31 @@ def test_a_namespace_whose_first_write_failed_does_not_take_over_another(store):
     assert spent(unlucky) == 0
 
 
+def test_a_commit_sees_what_changed_since_the_last_one(store):
+    def batch(sequence, version):
+        return Batch("w", sequence, {KEY: version}, {KEY: b"new"}, {"spent": 1}, entries=[b"entry"])
+
+    assert store.commit(batch(1, store.get([KEY])[0].version)).applied
+    with closing(open_backend(URL)) as other:
+        assert other.commit(batch(2, "w.1")).applied
+    assert store.commit(batch(2, "w.1")).repeat
+    assert store.commit(batch(3, "w.1")).stale[KEY].version == "w.2"
+    answer = store.commit(batch(3, "w.2"))
+    assert (answer.counters, answer.position) == ({"spent": 4}, 4)
+
+
+def test_a_commit_that_was_rolled_back_is_not_remembered(store, monkeypatch):
+    def no_room(db):
+        raise BackendUnavailable("The disk is full.")
+
+    batch = spend()
+    with monkeypatch.context() as patch, gives_up_in_time("disk is full"):
+        patch.setattr(store._file, "reserve_growth", no_room)
+        store.commit(batch)
+    answer = store.commit(batch)
+    assert (answer.repeat, answer.counters, answer.position) == (False, {"spent": 2}, 2)
+
+
 def test_damage_under_a_running_store_is_an_outage_that_names_the_cause(store):
     store.close()
     with open("store.db", "r+b") as file:

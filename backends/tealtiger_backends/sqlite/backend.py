@@ -25,26 +25,31 @@ class SQLiteBackend:
         self._file = StoreFile(self._url, create)
         self._name = to_bytes(namespace)
         self._id = 0
+        self._last_committed: Namespace | None = None
         check_at_start(self.log_span)
 
-    def _run(self, work: Callable[[Namespace], T], begin: str = READ) -> T:
-        def in_namespace(db: Connection) -> T:
-            namespace = Namespace(db, self._name, self._id)
-            self._id = namespace.id  # Before the work: an id that it makes may yet be rolled back.
-            return work(namespace)
+    def _namespace(self, db: Connection) -> Namespace:
+        namespace = Namespace(db, self._name, self._id)
+        self._id = namespace.id  # Before the work: an id that it makes may yet be rolled back.
+        return namespace
 
-        return self._file.run(in_namespace, begin)
+    def _run(self, work: Callable[[Namespace], T], begin: str = READ) -> T:
+        return self._file.run(lambda db: work(self._namespace(db)), begin)
 
     def commit(self, batch: Batch) -> Commit:
-        def apply(namespace: Namespace) -> Commit:
+        def apply(db: Connection) -> tuple[Commit, Namespace]:
+            # It is put back only after the commit, so that what a rollback undoes is not remembered.
+            namespace, self._last_committed = self._last_committed, None
+            if namespace is None or not namespace.is_current(db):
+                namespace = self._namespace(db)
             commit = namespace.commit(batch)
             if changes and commit.applied and not commit.repeat:
-                self._file.reserve_growth(namespace.db)
-            return commit
+                self._file.reserve_growth(db)
+            return commit, namespace
 
         changes = batch.changes_anything
         try:
-            commit = self._run(apply, WRITE if changes else READ)
+            commit, self._last_committed = self._file.run(apply, WRITE if changes else READ)
             if batch.erase and commit.applied:
                 self._file.scrub()
             return commit

@@ -17,7 +17,7 @@ _decode = msgspec.msgpack.Decoder(Entries).decode
 
 
 class Log:
-    __slots__ = ("base", "db", "end", "id", "trimmed")
+    __slots__ = ("base", "db", "end", "id", "last_appended", "trimmed")
 
     def __init__(self, db: Connection, namespace: int) -> None:
         self.db = db
@@ -26,6 +26,7 @@ class Log:
         self.end = self.base + LOG_ROOM
         row = db.execute("SELECT trimmed FROM namespaces WHERE id = ?", (namespace,)).fetchone()
         self.trimmed: int = row[0] if row else 0
+        self.last_appended = 0
 
     def _has_packs(self) -> bool:
         return layout_of(self.db) > 1
@@ -63,9 +64,9 @@ class Log:
 
     def append(self, entries: list[bytes]) -> int:
         """Returns the last position."""
-        first = self.span().stop
+        first = self.last_appended + 1 if self.last_appended else self.span().stop
         self.db.executemany("INSERT INTO log VALUES (?, ?)", enumerate(entries, self.base + first))
-        last = first + len(entries) - 1
+        self.last_appended = last = first + len(entries) - 1
         # Twice as many as are due, so that the rows from layout 1 are packed in time.
         for _ in range(2 * (last // PACK_ENTRIES - (first - 1) // PACK_ENTRIES)):
             oldest = self._rows(self.trimmed + 1, PACK_ENTRIES)

@@ -10,7 +10,7 @@ from sqlite3 import Connection
 
 from tealtiger_backends.sqlite.layout import PAGE_BYTES
 
-Where = tuple[int, str, bytes]
+Where = tuple[int, str, bytearray]
 """A namespace's id, a table and a key."""
 
 ONE = "namespace = ? AND tbl = ? AND key = ?"
