@@ -54,7 +54,8 @@ class RedisBackend:
         if batch.changes_anything:
             replicas = self._wait_replicas if batch.replicate else 0
             mode = b"replicate" if replicas else b"write"
-        *stale, summary = self._link.run([b"commit", mode, *_flatten(batch)], replicas or None)
+        reply = self._link.run([b"commit", mode, *_flatten(batch)], replicas or None)
+        *stale, summary = reply if isinstance(reply, list) else [reply]
         outcome, seconds, microseconds, position, *values = summary.split()
         now_ms = int(seconds) * 1000 + int(microseconds) // 1000
         counters = dict(zip(batch.adds, map(int, values), strict=True))

@@ -25,22 +25,25 @@ class _TimedSocket:
         self._plain = plain
         self.deadline = time.monotonic() + CONNECT_SECONDS
 
-    def _wait_at_most(self, seconds: float) -> None:
+    def _limit_wait(self) -> None:
         left = self.deadline - time.monotonic()
         if left <= 0:
             raise TimeoutError
-        self._plain.settimeout(min(left, seconds))
+        if (timeout := min(left, SILENCE_SECONDS)) != self._plain.gettimeout():  # Setting is a system call.
+            self._plain.settimeout(timeout)
 
     def sendall(self, data: bytes) -> None:
-        self._wait_at_most(PATIENCE)
-        self._plain.sendall(data)
+        unsent = memoryview(data)
+        while unsent:
+            self._limit_wait()
+            unsent = unsent[self._plain.send(unsent) :]
 
     def recv(self, size: int) -> bytes:
-        self._wait_at_most(SILENCE_SECONDS)
+        self._limit_wait()
         return self._plain.recv(size)
 
     def recv_into(self, buffer: bytearray) -> int:
-        self._wait_at_most(SILENCE_SECONDS)
+        self._limit_wait()
         return self._plain.recv_into(buffer)
 
     def __getattr__(self, name: str) -> Any:
@@ -70,7 +73,9 @@ class Connection:
 
     def call(self, deadline: float, command: Sequence[bytes]) -> Any:
         self._redis.timed_socket.deadline = deadline
-        self._redis.send_command(*command)
+        # redis-py's own packing takes several times as long, since it allows for every type.
+        words = b"".join([b"$%d\r\n%b\r\n" % (len(word), word) for word in command])
+        self._redis.send_packed_command([b"*%d\r\n%b" % (len(command), words)], check_health=False)
         return self._redis.read_response()
 
     def ask(self, *command: str) -> Any:

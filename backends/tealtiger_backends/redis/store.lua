@@ -4,6 +4,7 @@
 -- `values` and the sorted set `index` hold each record under its "v:" name. `log` is a stream.
 local state, values, index, log = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local call, LAYOUT = redis.call, '1'
+local MOST = 1000 -- Names in one command. Lua can pass only so many at once.
 
 local taken = 0
 local function take()
@@ -106,30 +107,36 @@ local function apply(writer, sequence, version, adds, entries, puts)
   for name, amount in pairs(adds) do
     if call('HINCRBY', state, name, amount) == 0 then call('HDEL', state, name) end
   end
-  for _ = 1, puts do
-    local name = take()
-    call('HSET', state, name, version)
-    call('HSET', values, name, take())
-    call('ZADD', index, '0', name)
+  local deletes = #ARGV > taken + 2 * puts
+  for first = 1, puts, MOST do
+    local versions, contents, members = {}, {}, {}
+    for i = 1, 2 * math.min(MOST, puts - first + 1), 2 do
+      local name = take()
+      versions[i], contents[i], members[i] = name, name, '0'
+      versions[i + 1], contents[i + 1], members[i + 1] = version, take(), name
+    end
+    call('HSET', state, unpack(versions))
+    call('HSET', values, unpack(contents))
+    call('ZADD', index, unpack(members))
   end
-  local first_deleted = taken + 1
-  for name in take do -- Deleted records and retired writers.
-    call('HDEL', state, name)
-    call('HDEL', values, name)
-    call('ZREM', index, name)
+  for first = taken + 1, #ARGV, MOST do -- Deleted records and retired writers.
+    local final = math.min(first + MOST - 1, #ARGV)
+    call('HDEL', state, unpack(ARGV, first, final))
+    call('HDEL', values, unpack(ARGV, first, final))
+    call('ZREM', index, unpack(ARGV, first, final))
   end
-  if puts > 0 or records ~= digits(held_values) or taken > first_deleted then
+  if puts > 0 or deletes or records ~= digits(held_values) then
     call('HSET', state, 'records', call('HLEN', values))
   end
   return position
 end
 
--- Takes names, and returns them with what `state` holds under them. Lua can pass only so many at once.
+-- Takes names, and returns them with what `state` holds under them.
 local function read_state(count)
   local names, held = {}, {}
   for i = 1, count do names[i] = take() end
-  for first = 1, count, 1000 do
-    for i, value in ipairs(call('HMGET', state, unpack(names, first, math.min(first + 999, count)))) do
+  for first = 1, count, MOST do
+    for i, value in ipairs(call('HMGET', state, unpack(names, first, math.min(first + MOST - 1, count)))) do
       held[first + i - 1] = value
     end
   end
@@ -204,7 +211,9 @@ if operation == 'commit' then
   if outcome == 'forbidden' then
     return redis.error_reply('NOPERM this user needs the @hash, @sortedset and @stream commands.')
   end
-  reply[#reply + 1] = outcome .. ' ' .. now[1] .. ' ' .. now[2] .. ' ' .. position .. ' ' .. counters
+  local summary = outcome .. ' ' .. now[1] .. ' ' .. now[2] .. ' ' .. position .. ' ' .. counters
+  if #reply == 0 then return {ok = summary} end -- A status line is the quickest reply to parse.
+  reply[#reply + 1] = summary
 elseif operation == 'probe' then
   local missing = missing_command(ARGV[2] == 'write')
   if missing then return redis.error_reply('NOPERM the store needs the command ' .. missing .. '.') end
