@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from ag2_tealtiger.wire import a_metered, metered
 from tealtiger.actions import Action, Decision, ModelRequest, Outcome, Reply, Usage, Violation
 from tealtiger.checks.caps import NO_USABLE_REPLY
-from tealtiger.enforcer import Enforcer
+from tealtiger.enforcer import Enforcer, Unsettled
 from tealtiger.pricing import edition
 from tealtiger.scope import report
 
@@ -46,7 +46,14 @@ class Bill:
 
     _has_loaded_prices = False
 
-    def __init__(self, guard: Enforcer, first: Decision, *, wait_for_review: bool = True) -> None:
+    def __init__(
+        self,
+        guard: Enforcer,
+        first: Decision,
+        *,
+        wait_for_review: bool = True,
+        unsettled: Unsettled | None = None,
+    ) -> None:
         assert first.subject.request is not None
         self.outcome: Outcome = "failed"
         """Why a request that is closed without an answer ended."""
@@ -57,7 +64,7 @@ class Bill:
         """The last reply, if our cap cut it."""
         self._guard, self._wait_for_review = guard, wait_for_review
         self._action, self._expected = first.subject, first.subject.request
-        self._current = first
+        self._current, self._unsettled = first, unsettled
 
     def open(self, request: ModelRequest) -> int | None:
         action, first, covered = self._next(request)
@@ -80,7 +87,7 @@ class Bill:
 
     async def a_close(self, reply: Reply) -> None:
         if self._ends_decision(reply):
-            await self._guard.a_settle(self._current, reply, self._outcome_of(reply))
+            await self._guard.a_settle(self._current, reply, self._outcome_of(reply), self._unsettled)
 
     def refuse_if_cut(self, *, needs_all: bool) -> None:
         """Half a tool call must not run, and an empty reply would be asked for again."""

@@ -19,6 +19,7 @@ from tealtiger.actions import (
     event,
 )
 from tealtiger.audit import telemetry
+from tealtiger.batching import Batcher
 from tealtiger.checks import notices, resumption
 from tealtiger.checks.freezes import frozen_objection
 from tealtiger.checks.referrals import REFERRALS
@@ -42,6 +43,8 @@ from tealtiger.switching import PolicySwitch
 from tealtiger.threads import Threads
 
 T = TypeVar("T")
+Unsettled = list[asyncio.Future[None]]
+"""Settlements that wait to be sent with the next decision."""
 
 _SMALL_PAYLOAD = 64 * 1024
 _SMALL_COUNT = 2000
@@ -57,6 +60,7 @@ class Enforcer:
         self.events = Events(store)
         self._in_process = store.backend.in_process
         self._threads = Threads()
+        self._batcher = Batcher(store, self._threads)
         self._pipeline = Pipeline(store, settings, engine, mode)
         self._offers = OfferPipeline(store)
         self.tools = self._pipeline.tools
@@ -126,13 +130,12 @@ class Enforcer:
             attempt = self._pipeline.retry(attempt)
 
     async def a_decide(self, action: Action) -> Decision:
+        is_small = _is_small(action.payload)
         # In memory, a hop to a thread costs more than the decision, unless there is much to scan or count.
-        if self._in_process and action.request is None and _is_small(action.payload):
+        if is_small and self._in_process and action.request is None:
             attempt = self._pipeline.begin(action)
         else:
-            for hook in self.events.hooks:
-                hook.expect_loop()
-            attempt = await self._threads.run(self._pipeline.begin, action, undo=self._pipeline.abandon)
+            attempt = await self._begin_off_loop(action, is_small)
         while True:
             try:
                 for hook, news in self._news(attempt):
@@ -148,6 +151,17 @@ class Enforcer:
                 return _reported(attempt.request.pending)
             await asyncio.sleep(attempt.seconds)
             attempt = await self._threads.run(self._pipeline.retry, attempt, undo=self._pipeline.abandon)
+
+    async def _begin_off_loop(self, action: Action, is_small: bool) -> Attempt:
+        for hook in self.events.hooks:
+            hook.expect_loop()
+        if is_small:
+            work = self._batcher.add(partial(self._pipeline.first_attempt, action))
+        else:  # A long scan must hold up no other decision.
+            if settling := self._batcher.deferred():
+                await asyncio.wait([settling])
+            work = self._threads.start(self._pipeline.begin, action)
+        return await self._threads.finish(work, self._pipeline.abandon)
 
     def referral_state(self, decision_id: str) -> str | None:
         """Pending, approved or rejected, or None once it has been used or has expired."""
@@ -183,17 +197,33 @@ class Enforcer:
 
         Give a `Reply` to say that a call which did not finish had been sent. Otherwise such a call is free.
         """
-        self._pipeline.settler.settle(call, _as_reply(usage, outcome), outcome)
+        self.store.run(self._pipeline.settler.settlement(call, _as_reply(usage, outcome), outcome))
 
     async def a_settle(
-        self, call: Decision, usage: Usage | Reply | None = None, outcome: Outcome = "executed"
+        self,
+        call: Decision,
+        usage: Usage | Reply | None = None,
+        outcome: Outcome = "executed",
+        unsettled: Unsettled | None = None,
     ) -> None:
+        """Given `unsettled`, it may go with the next decision, and the caller owes a `finish_settling`."""
         reply, settler = _as_reply(usage, outcome), self._pipeline.settler
-        is_reported = reply.state == "answered" and reply.usage is not None and settler.has_priced
-        if self._in_process and (is_reported or reply.state == "free" or call.subject.request is None):
-            settler.settle(call, reply, outcome)
+        settlement = partial(settler.settlement, call, reply, outcome)
+        is_reported = reply.state == "answered" and reply.usage is not None
+        if not (is_reported or reply.state == "free" or call.subject.request is None):  # It counts tokens.
+            await self.off_loop(self.settle, call, reply, outcome)
+        elif self._in_process and (settler.has_priced or not is_reported):
+            self.store.run(settlement())
+        elif unsettled is not None and is_reported and not self._in_process:
+            unsettled.append(self._batcher.add(settlement, is_deferred=True))
         else:
-            await self.off_loop(settler.settle, call, reply, outcome)
+            await self._threads.finish(self._batcher.add(settlement))
+
+    async def finish_settling(self, unsettled: Unsettled) -> None:
+        if unsettled and not unsettled[-1].done():
+            self._batcher.deferred()
+        while unsettled:
+            await self._threads.finish(unsettled.pop())
 
     def abandon(self, call: Decision) -> None:
         """End an allowed call that never started. It counts toward no limit."""
@@ -201,7 +231,7 @@ class Enforcer:
 
     def correct(self, call: Decision, reply: Reply) -> None:
         """Replace the estimate that a model call was settled with, now that its usage has arrived."""
-        self._pipeline.settler.settle(call, reply, "executed", is_late=True)
+        self.store.run(self._pipeline.settler.settlement(call, reply, "executed", is_late=True))
 
     def withheld_tools(self, request: Action, specs: Sequence[ToolSpec]) -> Withheld:
         """For a model call, if `policy_set.screens_tools`: the tools that its model may not read about."""

@@ -28,17 +28,19 @@ class Threads(ForkAware):
     async def run(
         self, blocking: Callable[..., T], *arguments: Any, undo: Callable[[T], None] | None = None
     ) -> T:
+        return await self.finish(self.start(blocking, *arguments), undo)
+
+    async def finish(self, work: "asyncio.Future[T]", undo: Callable[[T], None] | None = None) -> T:
         """A cancelled caller waits until the work has ended, and `undo` has been given its result."""
-        work = self._start(blocking, *arguments)
         try:
             return await asyncio.shield(work)
         except asyncio.CancelledError:
             await _wait_out(work)
             if undo is not None and not work.exception():
-                await _wait_out(self._start(undo, work.result()))
+                await _wait_out(self.start(undo, work.result()))
             raise
 
-    def _start(self, blocking: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
+    def start(self, blocking: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
         # A future, not a task: a loop that is shutting down cancels all tasks, and this work must finish.
         loop, context = asyncio.get_running_loop(), copy_context()
         try:

@@ -28,11 +28,14 @@ _turns_using: Counter[int] = Counter()
 _lock = new_lock()
 
 
-async def charged(turn: Turn, call: Decision, send: Request, *, needs_all: bool = False) -> ModelResponse:
+async def charged(turn: Turn, call: Decision, send: Request, *, is_hidden: bool = False) -> ModelResponse:
     """Make an allowed model call. It raises RequestRefused if a limit stops a request as it leaves."""
     assert call.subject.request is not None
     reported = partial(usage_of, request=call.subject.request)
-    return await a_pay_for(Bill(turn.guard, call), send, reported, needs_all=needs_all)
+    # A decision on its reply comes next, unless other middleware comes between.
+    unsettled = None if is_hidden or turn.has_other_middleware else turn.unsettled
+    bill = Bill(turn.guard, call, unsettled=unsettled)
+    return await a_pay_for(bill, send, reported, needs_all=is_hidden)  # half a summary would lose the rest
 
 
 class GovernedConfig:
@@ -70,7 +73,7 @@ class GovernedClient:
         call = await turn.guard.a_decide(turn.action("model_call", request=request))
         try:
             if call.allowed:
-                return await charged(turn, call, send, needs_all=True)  # half a summary would lose the rest
+                return await charged(turn, call, send, is_hidden=True)
         except RequestRefused as refused:
             call = refused.decision
         # A denial given as the answer would replace the history or the memory. AG2 survives an error.

@@ -84,7 +84,10 @@ class Outermost(TurnMiddleware):
             if refusal := await judge_history(turn, context.stream.history):
                 turn.refusal, response = refusal, ModelResponse(ModelMessage(turn.as_reply(refusal.denial)))
             else:
-                response = await judge_response(turn, await call_next(event, context))
+                try:
+                    response = await judge_response(turn, await call_next(event, context))
+                finally:
+                    await turn.guard.finish_settling(turn.unsettled)
         if turn.channel is not None:
             await turn.channel.finish(
                 response.content, turn.refusal, turn.refused_calls, turn.memory.policy_set

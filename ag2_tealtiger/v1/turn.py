@@ -26,7 +26,7 @@ from ag2_tealtiger.v1.standing import keep_resumed
 from ag2_tealtiger.v1.tools import ToolProfile
 from tealtiger.actions import Action, Actor, Decision, GovernanceMode, Kind, Resumed
 from tealtiger.checks.resumption import Claim
-from tealtiger.enforcer import Enforcer
+from tealtiger.enforcer import Enforcer, Unsettled
 from tealtiger.scope import Run, Runs, Scope, inside
 
 running_turn: ContextVar["Turn | None"] = ContextVar("tealtiger_turn", default=None)
@@ -70,6 +70,7 @@ class Turn:
     """Replies that have been judged in this turn, or that the guard wrote."""
     instead_of: Callable[[BaseEvent], Awaitable[list[BaseEvent]]] | None = None
     """Set during a model call. It gives what may be sent now in an event's place."""
+    unsettled: Unsettled = field(default_factory=list)
     refusal: Decision | None = None
     """What stopped the model call, if anything."""
     unjudged: Decision | None = None

@@ -34,6 +34,13 @@ class LastQuote(Struct, frozen=True):
 LAST_QUOTES = Table("quotes", LastQuote)
 
 
+def note_quote(actor: Actor, amount: int, passed: bool, tx: Transaction) -> None:
+    """Outside a group chat only reports read it, so a somewhat larger call that passes writes nothing."""
+    last = tx.store.last_seen(LAST_QUOTES, actor.agent)
+    if actor.group_chat or not (passed and last and last.amount <= amount <= 2 * last.amount):
+        tx.put(LAST_QUOTES, actor.agent, LastQuote(actor.conversation if actor.group_chat else "", amount))
+
+
 def agent_state(tx: Transaction, agent: str) -> AgentState:
     return tx.get(AGENTS, agent) or _UNKNOWN
 

@@ -22,9 +22,7 @@ def least_cost(quote: Quote) -> int:
 
 def cap_for(quote: Quote, tokens: int, limits: Sequence[tuple[Limit, str]], tx: Transaction) -> int | None:
     """What to tell the provider. Near a limit, not even the model's own largest output is left to trust."""
-    room = min(
-        limit.most - (_last_seen(tx, [SPENT + account])[0] if account else 0) for limit, account in limits
-    )
+    room = min(limit.most - (tx.last_count(SPENT + account) if account else 0) for limit, account in limits)
     is_near = quote.window > tokens and quote.cost(quote.window) > room
     return tokens if tokens < quote.most_tokens or is_near else None
 
@@ -34,16 +32,12 @@ def tokens_allowed(quote: Quote, has_own_cap: bool, limit: Limit, account: str, 
     if not account:
         return quote.tokens_within(limit.most)
     names = [SPENT + account, USED + account]
-    tokens, ceiling = _share(quote, has_own_cap, limit.most, *_last_seen(tx, names))
+    tokens, ceiling = _share(quote, has_own_cap, limit.most, *map(tx.last_count, names))
     if tokens < quote.most_tokens and not tx.offline and not all(name in tx.refused for name in names):
         # No reply is cut short on the strength of figures that may be old.
-        tokens, ceiling = _share(quote, has_own_cap, limit.most, *tx.store.backend.counters(names))
+        tokens, ceiling = _share(quote, has_own_cap, limit.most, *tx.fetch_counts(names))
     tx.has_room(USED + account, quote.cost(tokens), ceiling)
     return tokens
-
-
-def _last_seen(tx: Transaction, names: list[str]) -> list[int]:
-    return [tx.refused.get(name, tx.store.counters.get(name, 0)) for name in names]
 
 
 def _share(quote: Quote, has_own_cap: bool, most: int, spent: int, used: int) -> tuple[int, int]:

@@ -54,7 +54,7 @@ def hold_for(actor: Actor, charge: Charge, tx: Transaction) -> Hold:
 
 
 def place_hold(call_id: str, hold: Hold, lease_ms: int, tx: Transaction) -> None:
-    _put(tx, call_id, replace(hold, expires_at=tx.now + lease_ms))
+    tx.put(HOLDS, call_id, replace(hold, expires_at=tx.now + lease_ms))
     _set_aside(tx, hold.accounts, hold.amount)
 
 
@@ -71,7 +71,6 @@ def release_hold(call_id: str, tx: Transaction) -> bool:
     if (hold := tx.get(HOLDS, call_id)) is None:
         return False
     tx.delete(HOLDS, call_id)
-    tx.cancel_expiry(HOLDS, call_id, hold.expires_at)
     _set_aside(tx, hold.accounts, -hold.amount)
     return True
 
@@ -104,13 +103,8 @@ def _settle(
 @storable("log_with_spend")
 def log_with_spend(row: Row, tx: Transaction) -> None:
     spent = SPENT + agent_account(row.actor.agent)
-    row.cumulative_cost = tx.store.counters.get(spent, 0) + tx.adds.setdefault(spent, 0)
+    row.cumulative_cost = tx.last_count(spent) + tx.adds.setdefault(spent, 0)
     tx.log(row, row.mode)
-
-
-def _put(tx: Transaction, call_id: str, hold: Hold) -> None:
-    tx.put(HOLDS, call_id, hold)
-    tx.expire(HOLDS, call_id, hold.expires_at)
 
 
 def _set_aside(tx: Transaction, accounts: tuple[str, ...], amount: int) -> None:
@@ -199,8 +193,7 @@ class HoldKeeper(ForkAware):
     def _renew(self, call_ids: list[str], tx: Transaction) -> None:
         for call_id in call_ids:
             if call_id in self._placed and (hold := tx.get(HOLDS, call_id)) is not None:
-                tx.cancel_expiry(HOLDS, call_id, hold.expires_at)
-                _put(tx, call_id, replace(hold, expires_at=tx.now + int(self.lease_seconds * 1000)))
+                tx.put(HOLDS, call_id, replace(hold, expires_at=tx.now + int(self.lease_seconds * 1000)))
 
 
 def _forget_accounts(call_id: str, estimate: Estimate, labels: Labels) -> Step | None:
@@ -214,5 +207,5 @@ def _forget_accounts(call_id: str, estimate: Estimate, labels: Labels) -> Step |
     return None if kept == estimate.accounts else step
 
 
-HOLDS = Table("holds", Hold, on_expiry=_on_expiry)
+HOLDS = Table("holds", Hold, short_lived=True, on_expiry=_on_expiry)
 ESTIMATES = Table("tealestimates", Estimate, on_forget=_forget_accounts)

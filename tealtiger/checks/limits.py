@@ -19,7 +19,7 @@ from tealtiger.checks.account_names import (
     whole_of,
 )
 from tealtiger.checks.accounts import SPENT, USED
-from tealtiger.checks.agents import LAST_QUOTES, LastQuote, agent_state
+from tealtiger.checks.agents import LAST_QUOTES, agent_state, note_quote
 from tealtiger.checks.caps import cap_for, least_cost, tokens_allowed
 from tealtiger.checks.counts import Counts, when_it_ends
 from tealtiger.checks.holds import HoldKeeper, hold_for, place_hold
@@ -140,7 +140,7 @@ class LimitCheck:
     def record(self, action: Action, fingerprint: str, tx: Transaction, passed: bool) -> None:
         actor = action.actor
         if action.resumable and self._least:
-            tx.put(LAST_QUOTES, actor.agent, LastQuote(actor.conversation, self._least))
+            note_quote(actor, self._least, passed, tx)
         if passed and self._counts:
             self.counted = self._counts.add(tx)
         if self.charge and self.charge.held and (passed or not self._budgets.enforcing):

@@ -44,9 +44,7 @@ class Window:
                 window = self._redated(window)
         self._window = window
         self._counter = _counter_of(key, window)
-        self._count = max(
-            window.counted, tx.refused.get(self._counter, tx.store.counters.get(self._counter, 0))
-        )
+        self._count = max(window.counted, tx.last_count(self._counter))
         self._live = [bucket for bucket in window.buckets if bucket[0] + self._span_ms > tx.now]
 
     def seconds_until_room(self) -> float:

@@ -26,6 +26,7 @@ from tealtiger.checks.holds import HoldKeeper
 from tealtiger.pricing import cost_of, warn_unpriced
 from tealtiger.quotes import Quoter, estimated_usage, measure_text
 from tealtiger.settings import Settings
+from tealtiger.store.jobs import Job, Write
 from tealtiger.store.store import Store
 from tealtiger.store.transaction import Step
 
@@ -67,23 +68,26 @@ class Settler:
             else None
         )
 
-    def settle(self, call: Decision, reply: Reply, outcome: Outcome, *, is_late: bool = False) -> None:
-        try:
-            row = self._row(call, reply, outcome)
-            charge = call.charge or Charge((), ())
-            self._store.eventually(holds.settlement(call.decision_id, charge, row, is_late=is_late))
-        finally:  # If the call cannot be priced, its hold runs out and its estimate is charged.
-            self._keeper.drop(call.decision_id)
+    def settlement(
+        self, call: Decision, reply: Reply, outcome: Outcome, *, is_late: bool = False
+    ) -> Job[None]:
+        # First, so that the hold of a call which cannot be priced runs out, and its estimate is charged.
+        self._keeper.drop(call.decision_id)
+        row = self._row(call, reply, outcome)
+        steps = [holds.settlement(call.decision_id, call.charge or Charge((), ()), row, is_late=is_late)]
         if call.referral_id:
-            self._store.eventually(partial(statuses.call_ended, call.referral_id, outcome))
+            steps.append(partial(statuses.call_ended, call.referral_id, outcome))
         if call.is_in_sequence:  # With no result, it is not known to have finished.
-            self._store.eventually(sequences.ending(call, False))
+            steps.append(sequences.ending(call, False))
+        return Write(self._store.backlog, steps, partial(self._report, call, row))
+
+    def _report(self, call: Decision, row: Row) -> None:
         self.after(call, row)
         if telemetry.active():
             telemetry.report(row)
 
     def ending(self, call: Decision, reply: Reply, outcome: Outcome) -> Step:
-        """The same, for the caller to commit later."""
+        """Only the charge, for the caller to commit later."""
         self._keeper.drop(call.decision_id)
         return holds.settlement(
             call.decision_id, call.charge or Charge((), ()), self._row(call, reply, outcome)

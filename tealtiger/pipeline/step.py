@@ -59,6 +59,9 @@ class Request(Struct, frozen=True, gc=False):
     pending: Decision | None = None
     """The referral whose answer it waits for, in place."""
 
+    def evaluated(self) -> "Request":
+        return replace(self, verdict=self.policies.verdict(self.action), is_evaluated=True)
+
 
 class Wait(Struct, frozen=True):
     """There is no decision yet. Attempt the request again after this long."""

@@ -1,13 +1,14 @@
 """Deletes the records whose time has come. Any process does it in passing, so none needs a timer."""
 
 import logging
+from collections.abc import Iterator
 from functools import partial
-from itertools import islice, takewhile
+from itertools import chain, islice
 from string import digits
 
-from tealtiger.storage import Record
+from tealtiger.storage import Key, Record
 from tealtiger.store.store import Store
-from tealtiger.store.tables import REMINDERS, TABLES, Reminder, Unreadable, timed_key
+from tealtiger.store.tables import NEVER, REMINDERS, TABLES, Reminder, Unreadable, timed_key
 from tealtiger.store.transaction import Transaction
 from tealtiger.store.writers import harmless_twice
 
@@ -25,21 +26,34 @@ def sweep(store: Store) -> bool:
 
 def _expire_page(store: Store) -> bool:
     """A record expires once, because its version is checked."""
-    cutoff = timed_key(store.now() + 1, "")
-    first = store.backend.scan(REMINDERS.name, "", 1)
-    if not first or first[0][0] >= cutoff:
-        return False
-    records = takewhile(lambda item: item[0] < cutoff, store.scan_records(REMINDERS, page_size=_PAGE))
-    reminders = ((key, _reminder_in(key, record)) for key, record in records)
-    # A table that this process has not loaded is left to the processes that use it.
-    due = dict(islice((item for item in reminders if item[1].table in TABLES), _PAGE))
+    due = dict(islice(chain(_short_lived(store), _reminded(store)), _PAGE))
     if due:
         store.transact(partial(_expire, due))
     return len(due) == _PAGE
 
 
+def _reminded(store: Store) -> Iterator[tuple[Key, Reminder]]:
+    cutoff = timed_key(store.now() + 1, "")
+    first = store.backend.scan(REMINDERS.name, "", 1)
+    for key, record in (
+        store.scan_records(REMINDERS, page_size=_PAGE) if first and first[0][0] < cutoff else ()
+    ):
+        if key >= cutoff:
+            return
+        # A table that this process has not loaded is left to the processes that use it.
+        if (reminder := _reminder_in(key, record)).table in TABLES:
+            yield (REMINDERS.name, key), reminder
+
+
+def _short_lived(store: Store) -> Iterator[tuple[Key, Reminder]]:
+    for table in [table for table in list(TABLES.values()) if table.short_lived]:
+        for key, record in store.scan_records(table):
+            if getattr(table.load(record)[1], "expires_at", NEVER) <= store.now():
+                yield (table.name, key), Reminder(table.name, key)
+
+
 def sweep_all(store: Store) -> None:
-    """One small read, unless something is due."""
+    """Two small reads, unless something is due."""
     if store.backlog.waiting:
         store.backlog.catch_up()
     while sweep(store):
@@ -55,10 +69,11 @@ def _reminder_in(key: str, record: Record) -> Reminder:
     return Reminder(table, name)
 
 
-def _expire(due: dict[str, Reminder], tx: Transaction) -> None:
+def _expire(due: dict[Key, Reminder], tx: Transaction) -> None:
     tx.prefetch([(reminder.table, reminder.key) for reminder in due.values()])
-    for reminder_key, reminder in due.items():
-        tx.delete(REMINDERS, reminder_key)
+    for (found_in, key), reminder in due.items():
+        if found_in == REMINDERS.name:
+            tx.delete(REMINDERS, key)
         table = TABLES[reminder.table]
         try:
             value = tx.get(table, reminder.key)
@@ -70,7 +85,8 @@ def _expire(due: dict[str, Reminder], tx: Transaction) -> None:
         if expires_at is None:
             continue
         if expires_at > tx.now:
-            tx.expire(table, reminder.key, expires_at)
+            if not table.short_lived:
+                tx.expire(table, reminder.key, expires_at)
             continue
         tx.delete(table, reminder.key)
         if table.on_expiry:

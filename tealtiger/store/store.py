@@ -16,6 +16,7 @@ from tealtiger.forks import ForkAware
 from tealtiger.storage import Backend, BackendUnavailable, Commit, Key
 from tealtiger.store.backlog import Backlog, Contended
 from tealtiger.store.chain import Writer
+from tealtiger.store.jobs import Job, Write
 from tealtiger.store.outage_file import OutageFile
 from tealtiger.store.recovery import CounterRestorer, Recovery
 from tealtiger.store.tables import FORMAT_VERSION, NAMESPACE, NAMESPACE_KEY, TABLES, is_behind
@@ -86,17 +87,22 @@ class Store(Reader, ForkAware):
         """Read the store's clock, and notice any loss of data."""
         self.transact(lambda _: None)
 
-    def eventually(self, step: Step) -> None:
-        """Commit a step exactly once: now, or when the store is back."""
+    def run(self, job: Job[T]) -> T:
         tx = None
         try:
+            job.prepare()
             for tx in self.transactions():
-                step(tx)
+                job.step(tx)
+            return job.committed()
         except BackendUnavailable as error:
-            self.backlog.keep(error, [step], if_applied=())
+            return job.in_outage(error)
         except (KeyboardInterrupt, SystemExit):
-            self.backlog.keep_interrupted(tx, [step])
+            job.interrupted(tx)
             raise
+
+    def eventually(self, step: Step) -> None:
+        """Commit a step exactly once: now, or when the store is back."""
+        self.run(Write(self.backlog, [step]))
 
     @property
     def restores(self) -> int:

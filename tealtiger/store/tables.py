@@ -34,6 +34,7 @@ class Table(Generic[T]):
     """Values are shared through a cache, so they must never be changed in place.
 
     A table that is not `cached` is read with `tx.fetch`. Use that for large or sensitive values.
+    The records of a `short_lived` table expire with no `tx.expire`, since each sweep reads them all.
     `on_expiry(tx, key, value)` runs in the commit that deletes an expired record.
     `on_loss(tx, key, ms)` runs for each key once the store has lost data, with when it was last seen whole.
     `on_forget(key, value, labels)` gives the step that removes a record, if it is stored under those labels.
@@ -49,6 +50,7 @@ class Table(Generic[T]):
         value_type: type[T],
         *,
         cached: bool = True,
+        short_lived: bool = False,
         on_expiry: Callable[[Any, str, T], None] | None = None,
         on_loss: Callable[[Any, str, int], None] | None = None,
         on_forget: Callable[[str, T, Labels], Callable[[Any], object] | None] | None = None,
@@ -64,6 +66,7 @@ class Table(Generic[T]):
         self.name = name
         self.value_type = value_type
         self.cached = cached
+        self.short_lived = short_lived
         self.on_expiry = on_expiry
         self.on_loss = on_loss
         self.on_forget = on_forget

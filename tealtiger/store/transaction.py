@@ -127,6 +127,8 @@ class Transaction(Batch, kw_only=True, gc=False):
     """It reads the last values seen, during an outage, and is never committed."""
     may_have_applied: bool = False
     """It has been sent, and not refused."""
+    earlier: "Transaction | None" = None
+    """The steps that go before this one in the same commit. See `join`."""
 
     def begin(self) -> None:
         namespace, hasher = self.get(NAMESPACE, NAMESPACE_KEY), self.store.hasher
@@ -205,11 +207,24 @@ class Transaction(Batch, kw_only=True, gc=False):
         if type(amount) is not int or type(most) is not int or not isinstance(counter, str):
             raise _bad_counter(counter, amount, most)
         added = self.adds.setdefault(counter, 0)
-        if self.refused.get(counter, 0) + amount > most:
+        if self.refused.get(counter, 0) + self._added_earlier(counter) + amount > most:
             return False
         limit = most - amount + added
         self.limits[counter] = min(limit, self.limits.get(counter, limit))
         return True
+
+    def last_count(self, counter: str) -> int:
+        """A counter before this step, as far as is known. The commit does not check it."""
+        count = self.refused[counter] if counter in self.refused else self.store.counters.get(counter, 0)
+        return count + self._added_earlier(counter)
+
+    def fetch_counts(self, counters: Sequence[str]) -> list[int]:
+        """The same, at the cost of a read."""
+        stored = zip(counters, self.store.backend.counters(counters), strict=True)
+        return [count + self._added_earlier(counter) for counter, count in stored]
+
+    def _added_earlier(self, counter: str) -> int:
+        return self.earlier.adds.get(counter, 0) if self.earlier else 0
 
     def add(self, counter: str, amount: int) -> None:
         if type(amount) is not int or not isinstance(counter, str):
@@ -230,8 +245,50 @@ class Transaction(Batch, kw_only=True, gc=False):
         """Start again. What was read is still checked, since it may be why the step gave up."""
         self.changed = {where: value for where, value in self.changed.items() if where not in self.writes}
         self.limits = {name: limit - self.adds[name] for name, limit in self.limits.items()}
-        self.writes, self.adds, self.entries = {}, dict.fromkeys(self.adds, 0), []
+        self.writes, self.adds = {}, dict.fromkeys(self.adds, 0)
+        self.entries = [*self.earlier.entries] if self.earlier else []
         self.begin()
+
+    def join(self, step: "Step") -> bool:
+        """Run a step as a transaction of its own that commits right after what is here, in the same batch.
+
+        It reads what is stored, and not this batch's writes. So if it has read a record that those change,
+        it would meet a conflict: nothing is added, and the answer is False.
+        """
+        where = (NAMESPACE.name, NAMESPACE_KEY)
+        own = Transaction(
+            self.writer,
+            self.sequence,
+            expect={where: self.expect[where]},
+            entries=[*self.entries],
+            store=self.store,
+            chain=self.chain,
+            now=self.now,
+            mode=self.mode,
+            refused=self.refused,
+            namespace=self.namespace,
+            seen={where: self.seen[where]},
+            earlier=self,
+        )
+        step(own)
+        for where, version in own.expect.items():
+            if where in self.writes or self.expect.get(where, version) != version:
+                return False
+        self.expect |= own.expect
+        self.seen |= own.seen
+        self.writes |= own.writes
+        self.changed |= own.changed
+        for name, amount in own.adds.items():
+            self.adds[name] = self.adds.get(name, 0) + amount
+            if name in self.limits:
+                self.limits[name] += amount
+        for name, limit in own.limits.items():
+            self.limits[name] = min(limit, self.limits.get(name, limit))
+        self.entries = own.entries
+        self.retire += own.retire
+        self.erase |= own.erase
+        self.replicate |= own.replicate
+        return True
 
 
 def forget_by_labels(table: str) -> Callable[[str, Any, Labels], "Step | None"]:

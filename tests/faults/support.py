@@ -90,6 +90,20 @@ class Counting(Wrapped):
         return found
 
 
+class Recording(Wrapped):
+    """Keeps each batch that changed something."""
+
+    def __init__(self, url):
+        super().__init__(url)
+        self.batches = []
+
+    def commit(self, batch):
+        answer = self.real.commit(batch)
+        if answer.applied and batch.changes_anything:
+            self.batches.append(batch)
+        return answer
+
+
 def codes(guard):
     """All the reason codes on record, once the backlog is written."""
     wait_until(lambda: not guard.store.backlog.waiting)

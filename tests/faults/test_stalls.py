@@ -24,7 +24,12 @@ def timed(work, *arguments):
 
 async def crowd(work):
     """More tasks than the default executor has threads. Gives their results, and the loop's longest pause."""
-    tasks = asyncio.gather(*(work() for _ in range(TASKS)))
+
+    async def in_two_waves(number):
+        await asyncio.sleep(0.05 * (number % 2))
+        return await work()
+
+    tasks = asyncio.gather(*map(in_two_waves, range(TASKS)))
     pause = 0
     while not tasks.done():
         began = time.monotonic()

@@ -21,6 +21,8 @@ from ag2_tealtiger import TealTigerGuard
 from ag2_tealtiger.testing import Call, ScriptedModel
 from ag2_tealtiger.testing.v1 import ScriptedConfig
 from tealtiger import TealEngine
+from tealtiger.actions import read_row
+from tests.faults.support import Recording
 from tests.support.core import guard_with
 from tests.v1.support import entries, spend_of
 
@@ -242,3 +244,30 @@ async def test_provider_side_tools_that_would_escape_a_policy_are_not_offered(de
 
     assert [[tool["type"] for tool in request["tools"]] for request in model.requests] == [offered] * 2
     assert len(entries(guard, "tool_call")) == 2 - len(offered)
+
+
+async def test_a_settlement_goes_with_the_next_decision(desk, shared_url):
+    guard = guard_with(limit(1), backend=(store := Recording(shared_url)))
+    config = desk.config(
+        [Call("search", {"query": "tides"}), "Low.", Call("search", {"query": "moon"}), "Full."]
+    )
+    reply = await desk.agent(guard=guard, config=config).ask("Tides?")
+    store.batches.clear()
+
+    await reply.ask("And the moon?")
+
+    assert [[read_row(line).kind for line in batch.entries] for batch in store.batches] == [
+        ["message"],
+        ["model_call"],
+        ["model_result", "tool_call"],
+        ["tool_result"],
+        ["model_call"],
+        ["model_result", "message"],
+    ]
+    assert spend_of(guard) == desk.bill
+
+
+async def test_a_turn_that_ends_with_no_decision_is_settled_before_it_returns(desk, shared_url):
+    guard = guard_with(limit(1), backend=shared_url)
+    await desk.agent(guard=guard, config=desk.config([""])).ask("Anything?")
+    assert spend_of(guard) == desk.bill != 0

@@ -5,7 +5,7 @@ from itertools import count
 from msgspec.structs import replace
 
 from tealtiger.actions import Reply
-from tealtiger.checks import holds
+from tealtiger.checks import holds, limits
 from tealtiger.pipeline.settlement import Settler
 from tealtiger.storage import Batch
 from tealtiger.store import waiting
@@ -103,8 +103,8 @@ class Flaw:
 
 
 def spoil_holds(change):
-    put = holds._put
-    holds._put = lambda tx, call_id, hold: put(tx, call_id, change(hold))
+    hold_for = holds.hold_for
+    holds.hold_for = limits.hold_for = lambda *arguments: change(hold_for(*arguments))
 
 
 class IgnoresTheCap(Flaw):
@@ -128,12 +128,13 @@ class ModelWritesOn(Flaw):
 class CancelledCallsAreFree(Flaw):
     @staticmethod
     def apply():
-        settle = Settler.settle
+        settlement = Settler.settlement
 
         def forgive(self, call, reply, *rest, **options):
-            settle(self, call, Reply("free") if reply.state == "unfinished" else reply, *rest, **options)
+            reply = Reply("free") if reply.state == "unfinished" else reply
+            return settlement(self, call, reply, *rest, **options)
 
-        Settler.settle = forgive
+        Settler.settlement = forgive
 
 
 class KeepsReplacedEstimates(Flaw):

@@ -47,7 +47,7 @@ class Clerk:
     def operations(self):
         """Each with its weight."""
         weights = {self.ask_model: 12, self.ask_at_length: 12, self.hang_up: 8, self.cancel: 2}
-        weights |= {self.look_up: 28, self.misbehave: 6}
+        weights |= {self.look_up: 28, self.misbehave: 6, self.ask_together: 3}
         if self.process.enforcing:
             weights |= {self.pay: 8, self.review: 4, self.resume: 6, self.freeze: 1.5, self.unfreeze: 6}
         if self.guard.engine.state:
@@ -67,7 +67,7 @@ class Clerk:
         with self.guard.scope(session=self.session, conversation=self.conversation):
             try:
                 # asyncio turns Ctrl-C into a cancellation, which has an operation of its own.
-                self.is_interruptible = operation not in (self.cancel, self.change_context)
+                self.is_interruptible = operation not in (self.cancel, self.ask_together, self.change_context)
                 operation()
             except BackendUnavailable:
                 if operation not in (
@@ -188,6 +188,24 @@ class Clerk:
                     await self.guard.a_settle(call, None, "cancelled")
 
         asyncio.run(give_up_soon())
+
+    def ask_together(self):
+        """Tasks of one loop share their commits, and a settlement goes with another's decision."""
+        since, unsettled = self.since, []
+
+        async def ask(times):
+            for _ in range(times):
+                call = await self.guard.a_decide(model_call(self.guard, self.agent, cap=0.003))
+                if call.allowed:
+                    self.since = since
+                    self.acted("model", call.decision_id, 1_000_000, least=3_000_000, tokens=0)
+                    await self.guard.a_settle(call, usage_of(0.001), unsettled=unsettled)
+
+        async def ask_all():
+            await asyncio.gather(ask(1), ask(1), ask(2))
+            await self.guard.finish_settling(unsettled)
+
+        asyncio.run(ask_all())
 
     def at_a_desk(self):
         self.agent, self.conversation = AGENTS[0], self.random.choice(DESKS)
