@@ -38,7 +38,18 @@ def note_quote(actor: Actor, amount: int, passed: bool, tx: Transaction) -> None
     """Outside a group chat only reports read it, so a somewhat larger call that passes writes nothing."""
     last = tx.store.last_seen(LAST_QUOTES, actor.agent)
     if actor.group_chat or not (passed and last and last.amount <= amount <= 2 * last.amount):
-        tx.put(LAST_QUOTES, actor.agent, LastQuote(actor.conversation if actor.group_chat else "", amount))
+        tx.put(LAST_QUOTES, actor.agent, LastQuote(_conversation_of(actor, tx), amount))
+
+
+def last_quote(actor: Actor, tx: Transaction) -> int:
+    """What the agent's last model call in this conversation needed, or 0."""
+    last = tx.get(LAST_QUOTES, actor.agent)
+    return last.amount if last and last.conversation == _conversation_of(actor, tx) else 0
+
+
+def _conversation_of(actor: Actor, tx: Transaction) -> str:
+    """Hashed, since its name may be that of a user who is later forgotten."""
+    return tx.keyed_hash(actor.conversation.encode(errors="surrogatepass"))
 
 
 def agent_state(tx: Transaction, agent: str) -> AgentState:

@@ -19,7 +19,7 @@ from tealtiger.checks.account_names import (
     whole_of,
 )
 from tealtiger.checks.accounts import SPENT, USED
-from tealtiger.checks.agents import LAST_QUOTES, agent_state, note_quote
+from tealtiger.checks.agents import agent_state, last_quote, note_quote
 from tealtiger.checks.caps import cap_for, least_cost, tokens_allowed
 from tealtiger.checks.counts import Counts, when_it_ends
 from tealtiger.checks.holds import HoldKeeper, hold_for, place_hold
@@ -151,8 +151,7 @@ class LimitCheck:
         if action.tool is not None:
             return self._budgets.quoter.tool_costs.get(action.tool, 0)
         if action.kind == "speaker" and charge.limits and self._budgets.objects:
-            last = tx.get(LAST_QUOTES, action.actor.agent)
-            return last.amount if last and last.conversation == action.actor.conversation else 0
+            return last_quote(action.actor, tx)
         return 0
 
     def _check_amount(self, action: Action, amount: int, charge: Charge, tx: Transaction) -> list[Violation]:
