@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from hashlib import sha256
 
 from tealtiger.actions import EVERYONE
 
@@ -39,3 +40,8 @@ def suggest(mistyped: str, valid: Iterable[str]) -> str:
 def check_by(by: object) -> str | None:
     """Who did an operator's act."""
     return None if by is None else check_name("by", by)
+
+
+def nameless_key(text: str) -> str:
+    """A stored key that stands for a text, so that what is left after `forget` names nobody."""
+    return sha256(text.encode()).hexdigest()[:32]

@@ -2,7 +2,6 @@
 
 import json
 from functools import partial
-from hashlib import sha256
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,6 +10,7 @@ from tealtiger.actions import EVERYONE, Action, Actor, Labels, Violation, has_la
 from tealtiger.checks.account_names import agent_account
 from tealtiger.checks.accounts import note_use
 from tealtiger.checks.agents import AGENTS, AgentState, agent_state
+from tealtiger.names import nameless_key
 from tealtiger.store.tables import NAMESPACE, NAMESPACE_KEY, Freeze, Table
 from tealtiger.store.transaction import Step, Transaction
 
@@ -95,8 +95,7 @@ def target_objection(tx: Transaction, of: Target) -> Violation | None:
 
 
 def _key(values: dict[str, str]) -> str:
-    """Hashed, so that what is left after `forget` names nobody."""
-    return sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
+    return nameless_key(json.dumps(values, sort_keys=True))
 
 
 def set_freeze(what: str | Target, frozen: bool, reason: str, by: str | None, tx: Transaction) -> None:

@@ -2,13 +2,13 @@
 
 import json
 from functools import partial
-from hashlib import sha256
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from tealtiger.actions import Labels, Limit, has_labels
 from tealtiger.checks.account_names import Sharer
+from tealtiger.names import nameless_key
 from tealtiger.store.tables import NAMESPACE, NAMESPACE_KEY, Table
 from tealtiger.store.transaction import Step, Transaction
 
@@ -45,8 +45,7 @@ def set_override(policy_id: str, measure: str, sharer: Sharer, most: int | None,
 
 
 def _key(policy_id: str, sharer: Sharer) -> str:
-    """Hashed, so that what is left after `forget` names nobody."""
-    return sha256(json.dumps([policy_id, sharer], sort_keys=True).encode()).hexdigest()[:32]
+    return nameless_key(json.dumps([policy_id, sharer], sort_keys=True))
 
 
 def _on_forget(_: str, override: Override, labels: Labels) -> Step | None:

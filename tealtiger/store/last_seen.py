@@ -8,7 +8,6 @@ import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from hashlib import sha256
 from time import monotonic, sleep
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ from msgspec.structs import replace
 
 from tealtiger.cache import BoundedCache
 from tealtiger.forks import ForkAware
+from tealtiger.names import nameless_key
 from tealtiger.storage import Key
 from tealtiger.store.outage_file import OutageFile
 from tealtiger.store.tables import DAY_MS, NAMESPACE, NAMESPACE_KEY, TABLES, Namespace, Table, newer_fields
@@ -159,7 +159,7 @@ def merged(table: Table[Any], stored: Any, seen: Any) -> Any:
 
 def _forgotten(counter: str) -> str:
     """Under this name the file says when a counter was forgotten, since other processes still hold it."""
-    return sha256(counter.encode()).hexdigest()[:32]
+    return nameless_key(counter)
 
 
 def _later(new: Change, old: Change) -> Change:
