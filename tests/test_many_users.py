@@ -284,8 +284,8 @@ async def test_a_push_in_the_middle_of_a_stream_withholds_the_reply():
 
 
 @pytest.mark.parametrize("shape", ["v1", "classic"], indirect=True)
-@pytest.mark.parametrize("change", ["rows", "owner", "another"])
-async def test_an_approval_outlasts_changes_to_an_injected_database(shape, change):
+@pytest.mark.parametrize("change", ["rows", "owner", "number", "nested", "removal", "another"])
+async def test_an_approval_outlasts_only_new_rows_in_an_injected_database(shape, change):
     guard, orders = guard_with(ASK_FIRST), {"owner": "ana", "A1": {"total": 400}, "count": 1}
     given, paid = [orders], []
 
@@ -322,8 +322,12 @@ async def test_an_approval_outlasts_changes_to_an_injected_database(shape, chang
     guard.resolve_refer(receipt.decision_id, "ALLOW", by="lee")
     if change == "another":
         given.append({**orders, "count": 2})
+    elif change == "nested":
+        orders["A1"]["payee"] = "eve"
+    elif change == "removal":
+        del orders["count"]
     else:
-        orders.update({"A2": "new", "count": 2, "A1": {}} if change == "rows" else {"owner": "eve"})
+        orders.update({"rows": {"A2": {}}, "owner": {"owner": "eve"}, "number": {"count": 2}}[change])
     await run(receipt.decision_id)
 
     assert paid == ([400] if change == "rows" else [])

@@ -35,7 +35,7 @@ class Injected(Struct, frozen=True):
 class _Seen(Struct, frozen=True):
     store: object
     """Keeping it keeps its id from being reused."""
-    texts: dict[Any, str]
+    items: set[tuple[object, str]]
     form: Any
 
 
@@ -63,15 +63,17 @@ def describe(sources: Mapping[str, Mapping[Any, Any]]) -> Injected:
 
 
 def _as_first_seen(store: Any, form: Any) -> Any:
-    """The very same dict, list or set may be a database, which changes while a reviewer thinks.
+    """The very same dict, list or set may be a database, which gains rows while a reviewer thinks.
 
-    As with a client, its texts say whom it stands for, so it counts as another once one is replaced.
+    Any item may say whom it stands for, so it counts as another once one has changed or gone.
     """
-    places = store.items() if isinstance(store, dict) else enumerate(store) if isinstance(store, list) else ()
-    texts = {place: item for place, item in list(places) if isinstance(item, str)}
-    if (seen := _stores.pop(id(store), None)) and seen.texts.items() <= texts.items():
+    placed = form.items() if isinstance(form, dict) else enumerate(form)
+    items: set[tuple[object, str]] = {
+        (None if isinstance(store, set) else place, json.dumps(item, sort_keys=True)) for place, item in placed
+    }
+    if (seen := _stores.pop(id(store), None)) and seen.items <= items:
         form = seen.form
-    _stores.put(id(store), _Seen(store, texts, form))
+    _stores.put(id(store), _Seen(store, items, form))
     return form
 
 
