@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from ag2_tealtiger.testing import Call
 from tealtiger import TealEngine, TealState
 from tealtiger.actions import Action
-from tealtiger.checks.placeholders import hider
+from tealtiger.checks.placeholders import hider, recurring
 from tealtiger.policies import PolicyError
 from tealtiger.store.expiry import sweep_all
 from tealtiger.store.tables import DAY_MS
@@ -248,3 +248,15 @@ async def test_an_entry_of_the_context_is_redacted_and_loses_known_values(desk):
 def test_a_field_is_hidden_in_json_that_was_cut_short():
     hidden = read(guard_with(SUPPORT), '{"name": "Ana Sil' + '\\"' * 100_000).payload
     assert re.fullmatch(r'\{"name": "\[NAME_\w+\]', hidden)
+
+
+def test_a_new_value_extends_the_search_for_the_known_ones(monkeypatch):
+    guard = guard_with({"type": "pii_block", "action": "tokenize", "fields": ["name"]})
+    names, prepared, forms = ["Ana Maria Lima", "Ana Li", "Ana Souza/Reis"], [], recurring._forms
+    hidden = [read(guard, {"name": name}).payload["name"] for name in names]
+    monkeypatch.setattr(recurring, "_forms", lambda value: prepared.append(value) or forms(value))
+    hidden.append(read(guard, {"name": "Ana Maria"}).payload["name"])
+
+    shown = read(guard, "Ana Maria Lima, ana li, Ana%20Souza/Reis, Ana+Maria").payload
+
+    assert shown == ", ".join(hidden) and prepared[0] == "Ana Maria"

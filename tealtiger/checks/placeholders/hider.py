@@ -50,7 +50,7 @@ class Hider:
     @property
     def values(self) -> HiddenValues:
         """What to save."""
-        return HiddenValues(self._stored.by_id | self._changed, self._size) if self._changed else self._stored
+        return self._stored.updated(self._changed, self._size) if self._changed else self._stored
 
     def finding(self, found: Occurrence) -> str | None:
         """For a scanner's `replace`."""

@@ -74,6 +74,12 @@ class HiddenValues(Struct, frozen=True, dict=True):
         """The labels of its placeholders."""
         return frozenset(hidden.label for hidden in {h.kinds[0]: h for h in self.by_id.values()}.values())
 
+    def updated(self, changed: dict[str, Hidden], size: int) -> "HiddenValues":
+        """The search for values is extended, since to build it anew takes long in a long conversation."""
+        values = HiddenValues(self.by_id | changed, size)
+        vars(values)["recurring"] = Recurring(written_forms(changed.values()), self.recurring)
+        return values
+
 
 def written_forms(values: Iterable[Hidden]) -> dict[str, str]:
     """Each way in which a value has been written, and the value."""
@@ -98,7 +104,9 @@ def save(tx: Transaction, actor: Actor, values: HiddenValues) -> None:
         return
     if stored is None:
         tx.expire(HIDDEN, key, tx.now + IDLE_MS)
-    tx.put(HIDDEN, key, HiddenValues(values.by_id, values.size, actor.labels, tx.now + IDLE_MS))
+    saved = HiddenValues(values.by_id, values.size, actor.labels, tx.now + IDLE_MS)
+    vars(saved).update(vars(values))  # the cached properties
+    tx.put(HIDDEN, key, saved)
 
 
 def _key(tx: Transaction, actor: Actor) -> str:

@@ -6,7 +6,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote
 
 from tealtiger.detect.placeholders import ANY_HIDDEN
 from tealtiger.detect.rule import LOOKAHEAD
@@ -21,10 +21,12 @@ _INSIDE_A_WORD = re.compile(rf"(?<={_LETTER}){_LETTER}")
 class Recurring:
     """A value counts as whole words, also with the escapes of JSON, Python, HTML or a URL."""
 
-    def __init__(self, values: Mapping[str, str]) -> None:
-        """`values` are by the ways in which they have been written."""
-        self._values: dict[str, str] = {}
+    def __init__(self, values: Mapping[str, str], earlier: "Recurring | None" = None) -> None:
+        """`values` are by the ways in which they have been written. It also finds what `earlier` does."""
+        self._values: dict[str, str] = earlier._values.copy() if earlier else {}
         """By each way to write them. Those of several words are also there in lower case."""
+        self._lengths: dict[str, list[int]] = earlier._lengths.copy() if earlier else {}
+        """Of those ways, by their first piece. The longest comes first."""
         lengths: dict[str, set[int]] = {}
         for written, value in values.items():
             # Shorter ones are everywhere, and mostly mean something else.
@@ -34,7 +36,8 @@ class Recurring:
                     self._values.setdefault(form.lower(), value)
                 if first := _PIECE.match(form):
                     lengths.setdefault(first[0].lower(), set()).add(len(form))
-        self._lengths = {first: sorted(found, reverse=True) for first, found in lengths.items()}
+        for start, found in lengths.items():
+            self._lengths[start] = sorted(found.union(self._lengths.get(start, ())), reverse=True)
 
     def find(self, text: str) -> Iterator[tuple[int, int, str]]:
         """The start and end of each, and the value. The longest wins."""
@@ -86,9 +89,9 @@ def _forms(value: str) -> set[str]:
     value = value.strip()
     if value.isascii() and value.isalnum():
         return {value}
-    in_json = json.dumps(value)[1:-1]
+    in_json, in_url, in_html = json.dumps(value)[1:-1], quote(value, safe=""), html.escape(value)
     return {
         *(value, in_json, json.dumps(in_json)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]),
-        *(repr(value + '"')[1:-2], quote(value, safe=""), quote(value), quote_plus(value)),
-        *(html.escape(value), html.escape(value, quote=False), html.escape(value).replace("&#x27;", "&#39;")),
+        *(repr(value + '"')[1:-2], in_url, in_url.replace("%2F", "/"), in_url.replace("%20", "+")),
+        *(in_html, html.escape(value, quote=False), in_html.replace("&#x27;", "&#39;")),
     }
