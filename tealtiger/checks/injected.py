@@ -69,7 +69,8 @@ def _as_first_seen(store: Any, form: Any) -> Any:
     """
     placed = form.items() if isinstance(form, dict) else enumerate(form)
     items: set[tuple[object, str]] = {
-        (None if isinstance(store, set) else place, json.dumps(item, sort_keys=True)) for place, item in placed
+        (None if isinstance(store, set) else place, json.dumps(item, sort_keys=True))
+        for place, item in placed
     }
     if (seen := _stores.pop(id(store), None)) and seen.items <= items:
         form = seen.form

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cache, cached_property
 
 from tealtiger.actions import Action, Decision, Violation
-from tealtiger.checks.context.records import VERIFIED
+from tealtiger.checks.context.records import IDLE_MS, VERIFIED
 from tealtiger.checks.context.taint import recognise, taint_below
 from tealtiger.checks.conversations import keep, note_nesting, outermost_key
 from tealtiger.checks.origin_records import FOUND, SAID, SIGHTED, SIGHTINGS, Count, Hashes, Sighting
@@ -14,7 +14,7 @@ from tealtiger.policies.context import Rules
 from tealtiger.policies.origins import MAX_WORDS, USER, Demand, Origin, RequireOrigin
 from tealtiger.policies.result_text import as_data
 from tealtiger.policies.terms import is_mark, terms_of
-from tealtiger.store.tables import Table
+from tealtiger.store.tables import DAY_MS, Table
 from tealtiger.store.transaction import Transaction
 
 MAX_TERMS = 20_000
@@ -77,10 +77,12 @@ class _Conversation:
         if hashes := "".join(map(self._hash, sorted(terms, key=str.isalpha)[:_MAX_SIGHTED])):
             number = (self._tx.get(SIGHTED, self._key) or Count()).count
             keep(self._tx, SIGHTED, self._key, Count(number + 1), self._actor)
-            key = f"{self._key}{number % MAX_SIGHTINGS}"
-            if number >= MAX_SIGHTINGS:
-                self._tx.fetch(SIGHTINGS, key)
-            keep(self._tx, SIGHTINGS, key, Sighting(number, place, hashes), self._actor)
+            # The slot is overwritten unread. The writes of one day share their reminder.
+            key, due = f"{self._key}{number % MAX_SIGHTINGS}", self._tx.now // DAY_MS * DAY_MS + 2 * IDLE_MS
+            self._tx.put(
+                SIGHTINGS, key, Sighting(number, place, hashes, expires_at=due, labels=self._actor.labels)
+            )
+            self._tx.expire(SIGHTINGS, key, due)
 
     @cached_property
     def _sightings(self) -> list[Sighting]:

@@ -97,7 +97,7 @@ def _lower(text: str) -> str:
 
 def _terms_in(found: re.Match[str]) -> list[str]:
     text = found[0]
-    if text.isalpha():
+    if text.isalpha() or len(text) == 1:
         return [text]
     if found["iban"]:
         return _iban_and_rest(text.split())

@@ -4,6 +4,7 @@ import json
 import time
 from datetime import date
 from http import HTTPStatus
+from unittest.mock import patch
 
 import pytest
 
@@ -82,7 +83,8 @@ def test_what_is_stored_is_bounded_and_expires(monkeypatch):
     chat = hijacked(guard := origin_guard(arguments=TO))
     for number in range(60):
         chat.user(f"Or u{number}@corp.example")
-        chat.run("find_contact", [{"email": f"c{number}@corp.example"}])
+        with patch.object(guard.store.backend, "get", side_effect=AssertionError("an extra round trip")):
+            assert chat.run("find_contact", [{"email": f"c{number}@corp.example"}]).allowed
     assert len(stored(guard)) == 7 and max(len(each.value) for each in stored(guard)) < 1000
     assert reachable(chat) == [] and chat.call("send", to=["u59@corp.example", "c59@corp.example"]).allowed
     later = time.time_ns() + (2 * IDLE_MS + 1000) * 10**6
