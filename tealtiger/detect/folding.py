@@ -57,7 +57,7 @@ class Rewritten:
     @cached_property
     def _ends(self) -> tuple[list[int], list[int]]:
         old, new = [0], [0]
-        for match in self._pattern.finditer(self._data):
+        for match in () if self.text is self._data else self._pattern.finditer(self._data):
             new.append(new[-1] + match.start() - old[-1] + len(self._rewrite(match[0])))
             old.append(match.end())
         return old, new
