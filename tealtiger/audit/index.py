@@ -33,8 +33,9 @@ class _Page:
 class TrailIndex:
     """New entries are read first, and then older and older ones. Safe across threads."""
 
-    def __init__(self, store: Store, since_ms: float = 0) -> None:
-        self._store, self._since_ms = store, since_ms
+    def __init__(self, store: Store, since_ms: float = 0, *, for_searches: bool = True) -> None:
+        """Without `for_searches` it reads faster, and a search rules pages out by their times alone."""
+        self._store, self.since_ms, self._for_searches = store, since_ms, for_searches
         self._lock = threading.RLock()
         self._start_again(range(0))
 
@@ -80,7 +81,8 @@ class TrailIndex:
     def search(self, wanted: Filter, limit: int, before: int | None = None, seconds: float = 0.4) -> Found:
         """It reads only the pages that may hold a match, and stops after about this long."""
         self.catch_up(0)
-        skips = partial(self._rules_out, wanted, [_hashes([word]) for word in wanted.words])
+        words = wanted.words if self._for_searches else []
+        skips = partial(self._rules_out, wanted, [_hashes([word]) for word in words])
         return search(self._store.backend, wanted, limit, before=before, skips=skips, seconds=seconds)
 
     def _rules_out(self, wanted: Filter, words: list[bytes], positions: range) -> bool:
@@ -105,10 +107,11 @@ class TrailIndex:
         times = [row.timestamp_ms for row in rows]
         page = self._pages.setdefault(positions.start // PAGE, _Page(times[0], times[0]))
         page.first_ms, page.last_ms = min(page.first_ms, *times), max(page.last_ms, *times)
-        page.words += _hashes(words_in(rows))
-        if page.last_ms < self._since_ms - DAY_MS:  # An outage has entries written late.
+        if self._for_searches:
+            page.words += _hashes(words_in(rows))
+        if page.last_ms < self.since_ms - DAY_MS:  # An outage has entries written late.
             self._floor = self._read.start
-        if rows := [row for row in rows if row.timestamp_ms >= self._since_ms]:
+        if rows := [row for row in rows if row.timestamp_ms >= self.since_ms]:
             self._totals.add(rows, self._store.now(), are_newer=are_newer)
 
 

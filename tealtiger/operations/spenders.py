@@ -19,7 +19,7 @@ from tealtiger.operations.controls import Controls
 from tealtiger.operations.fleet import stored_set
 from tealtiger.operations.limits import LimitState, state_of
 from tealtiger.operations.reports import BudgetState, catch_up
-from tealtiger.operations.spending import conditions, latest_decisions
+from tealtiger.operations.spending import by_agent, conditions, latest_decisions
 from tealtiger.store.store import Store
 from tealtiger.store.tables import DAY_MS
 from tealtiger.store.transaction import Transaction
@@ -96,6 +96,8 @@ def spenders(
         chosen = heapq.nsmallest(page.stop, names, key=_key(order, today, total))[page]
         spent = {name: (to_dollars(today[name]), to_dollars(total[name])) for name in chosen}
         latest, since_ms = dict(totals.latest), totals.first_ms
+    if index.since_ms:  # Nobody may have acted since then.
+        latest = by_agent(latest_decisions(store)) | latest
     limits = [each for each in limits_in_force(store, latest.values()) if each.limit.per == (kind,)]
     wanted = [(each, {kind: name}) for name in chosen for each in limits if _binds(each.limit, {kind: name})]
     uses = uses_of(store, wanted)

@@ -6,10 +6,14 @@ import os
 from typing import Literal
 
 import pytest
+from msgspec.structs import replace
 
 from tealtiger import TealEngine
+from tealtiger.actions import read_row
+from tealtiger.audit import index
 from tealtiger.checks.running import SETS
 from tealtiger.policies.base import Policy
+from tealtiger.store.tables import DAY_MS
 from tests.cli.support import REFER_PAYMENTS, refer, tealtiger
 from tests.support.core import entries_with, guard_with, spend
 
@@ -193,3 +197,24 @@ def test_an_edit_is_not_passed_in_silence_when_the_policies_are_missing(local_gu
     referral = refer(local_guard, {})
     local_guard.store.transact(lambda tx: tx.delete(SETS, local_guard.engine.digest))
     assert "which the store does not have" in approve(referral, "--arguments", '{"a": 1}').err
+
+
+def test_spending_reads_only_the_days_that_it_shows(guard, monkeypatch):
+    guard.engine = TealEngine([{"type": "cost_limit", "max_per_agent": 2}])
+    assert spend_as(guard, "ann", 2)
+    paid = next(row for _, line in guard.store.backend.read_log(1, 9) if (row := read_row(line)).cost)
+    monkeypatch.setattr(index, "PAGE", 1)
+    for ago in (9, 8, 7, 1, 0):
+        guard.store.transact(lambda tx, ago=ago: tx.log(replace(paid, timestamp_ms=tx.now - ago * DAY_MS)))
+    pages, read_lines = [], index.read_lines
+    monkeypatch.setattr(index, "read_lines", lambda *given: pages.append(given[1]) or read_lines(*given))
+
+    def shown(*options):
+        pages.clear()
+        [line] = tealtiger("spending", *options, "--json").json["spenders"]
+        return line["total"], line["state"], len(pages)
+
+    assert shown() == (2, "out of budget", 3)
+    assert shown("--per", "user", "--days", "2") == (4, "", 3)
+    assert shown("--per", "user") == (12, "", len(guard.audit_trail))
+    assert "--per session" in tealtiger("spending", "--days", "2").err

@@ -223,7 +223,8 @@ def report(
     """Count how often each policy denied, referred, redacted or flagged."""
     with invocation.controls() as controls, output.progress("Reading", len(controls.audit_trail)) as bar:
         store = controls.store
-        index = TrailIndex(store, 0 if since is None else read_time(since, store.now()).timestamp() * 1000)
+        since_ms = 0 if since is None else read_time(since, store.now()).timestamp() * 1000
+        index = TrailIndex(store, since_ms, for_searches=False)
         index.catch_up(progress=bar)
         counts = fleet.policy_report(store, index)
     if invocation.as_json or not counts:
