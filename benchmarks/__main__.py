@@ -24,6 +24,7 @@ SECTIONS = (
     "payloads",
     "callers",
     "state",
+    "features",
     "detection",
 )
 REPLAY = "agentdojo"
