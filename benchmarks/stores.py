@@ -14,7 +14,7 @@ from benchmarks.inputs import usual_guard
 from benchmarks.timing import WALL, best_times
 from tests.support.proxy import LossyProxy
 
-DECISION_WITHIN = {"SQLite": 1.3, "Redis": 1.5, "PostgreSQL": 1.5}
+DECISION_WITHIN = {"SQLite": 1.3, "Redis": 1.3, "PostgreSQL": 1.5}
 COUNTED = 100
 
 
