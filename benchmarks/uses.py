@@ -8,7 +8,7 @@ import io
 import logging
 import tempfile
 from collections.abc import Callable
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, aclosing, contextmanager, redirect_stdout
 from functools import partial
 from itertools import count, cycle
 from typing import NamedTuple
@@ -197,9 +197,10 @@ def with_trail(entries):
 @contextmanager
 def following(entries):
     async def read(guard):
-        async for entry in guard.follow(after=last - 1000):
-            if entry.position == last:
-                return
+        async with aclosing(guard.follow(after=last - 1000)) as followed:
+            async for entry in followed:
+                if entry.position == last:
+                    return
 
     with with_trail(entries) as (guard, _):
         last = len(guard.audit_trail)
