@@ -40,7 +40,7 @@ class PayloadRefused(ValueError):
 def encode(value: Any) -> bytes:
     """Everything that a model could see of `value`, as JSON. Raises PayloadRefused past a limit."""
     try:
-        encoded = _to_json(value) if _is_flat(value) or _is_json(value) else None
+        encoded = _to_json(value) if _is_flat(value) or is_json(value) else None
     except (TypeError, ValueError):  # A key that is not text, a lone surrogate or a huge integer.
         encoded = None
     if encoded is None:
@@ -102,7 +102,7 @@ def _printed(value: Any) -> str:
 
 
 def _is_flat(value: Any) -> bool:
-    """A shortcut past `_is_json` for the usual payload: text, or a few arguments that hold no containers."""
+    """A shortcut past `is_json` for the usual payload: text, or a few arguments that hold no containers."""
     if type(value) is not dict or len(value) > _FEW_ARGUMENTS:
         return type(value) is str and len(value) < MAX_BYTES
     size = 0
@@ -114,7 +114,7 @@ def _is_flat(value: Any) -> bool:
     return size < MAX_BYTES
 
 
-def _is_json(value: Any) -> bool:
+def is_json(value: Any) -> bool:
     """Whether msgspec would write `value` as it is. It turns bytes into base64 and NaN into null."""
     # A level at a time, so that the loops run in C. `get_referents` lists what containers hold.
     level = [value]

@@ -9,12 +9,13 @@ import msgspec
 from tealtiger.detect.rule import Piece
 
 _LITERAL = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"|-?\d[\d.e+-]*')
+_QUOTE, _BACKSLASH = b'"\\'  # As numbers, which `in` finds several times as fast.
 
 
 def leaves_of(encoded: bytes) -> Iterator[bytes]:
     """The text of each distinct leaf, as UTF-8."""
     return (
-        _text(literal[1:-1] if literal[0] == ord('"') else literal)
+        _text(literal[1:-1] if literal[0] == _QUOTE else literal)
         for literal in set(_LITERAL.findall(encoded))
     )
 
@@ -23,32 +24,38 @@ def by_leaf(encoded: bytes, findings: Iterable[Piece]) -> Iterator[tuple[bytes, 
     """Each leaf that holds findings, with their offsets moved from the JSON into its own text."""
     pending = sorted(findings, key=itemgetter(1), reverse=True)
     inside: list[Piece] = []
-    for literal in _LITERAL.finditer(encoded):
-        if not pending and not inside:
-            return
-        is_text = encoded.startswith(b'"', literal.start())
-        start, end = literal.start() + is_text, literal.end() - is_text
+    for start, end, is_text in _spans(encoded):
         while pending and pending[-1][1] < end:
             inside.append(pending.pop())
-        # A private key split into a list of lines is one finding over several leaves.
-        is_key = encoded.startswith(b":", literal.end())
-        clipped = [
-            (
-                name,
-                low - start if low > start and is_text else 0,
-                (high if high < end and is_text else end) - start,
-            )
-            for name, low, high in inside
-            if high > start < end and (low >= start or not is_key)
-        ]
+        if not inside:
+            if not pending:
+                return
+            continue
+        clipped, beyond, size = [], [], end - start
+        for found in inside:
+            name, low, high = found
+            # A private key split into a list of lines is one finding over several leaves.
+            if high > start < end and (low >= start or not encoded.startswith(b":", end + is_text)):
+                low, high = low - start if low > start else 0, high - start if high < end else size
+                clipped.append((name, low, high) if is_text else (name, 0, size))
+            if found[2] > end:
+                beyond.append(found)
         if clipped:
-            yield _text(encoded[start:end]), in_text(encoded[start:end], clipped)
-        inside = [found for found in inside if found[2] > end]
+            content = encoded[start:end]
+            yield _text(content), in_text(content, clipped)
+        inside = beyond
+
+
+def _spans(encoded: bytes) -> Iterator[tuple[int, int, bool]]:
+    """Where each leaf is, without its quotes, and whether it has them."""
+    for literal in _LITERAL.finditer(encoded):
+        start, end = literal.span()
+        yield (start + 1, end - 1, True) if encoded[start] == _QUOTE else (start, end, False)
 
 
 def in_text(content: bytes, findings: list[Piece]) -> list[Piece]:
     """Moves findings from the inside of a JSON string into the text that it stands for."""
-    if b"\\" not in content:
+    if _BACKSLASH not in content:
         return findings
     moved = text_offsets(content, [edge for _, start, end in findings for edge in (start, end)])
     return [(name, moved[start], moved[end]) for name, start, end in findings]
@@ -67,4 +74,4 @@ def text_offsets(content: bytes, offsets: Iterable[int]) -> dict[int, int]:
 
 
 def _text(content: bytes) -> bytes:
-    return msgspec.json.decode(b'"%s"' % content, type=str).encode() if b"\\" in content else content
+    return msgspec.json.decode(b'"%s"' % content, type=str).encode() if _BACKSLASH in content else content

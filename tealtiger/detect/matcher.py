@@ -15,14 +15,18 @@ from tealtiger.detect.regex import (
     compile_set,
     compile_unfinished,
 )
-from tealtiger.detect.rule import LONGEST_TRIGGER, LOOKAHEAD, Piece, Reader, Rule, Span
+from tealtiger.detect.rule import LONGEST_TRIGGER, LOOKAHEAD, LOOKBEHIND, Piece, Reader, Rule, Span
 from tealtiger.payload import PayloadRefused
 
 ROUNDS = 5
 """Removing one value can uncover another that touched it, so redaction looks this many times."""
-MAX_IDLE_STEPS = 2_000_000
-"""Without a limit on reading that finds nothing, a text made of labels could take minutes."""
-_STEPS_TO_START, _STEPS_FOR_A_FINDING = 8, 64  # A piece that is read is one step.
+MAX_IDLE_STEPS = 100_000
+"""How far reading that finds nothing may run ahead of the text, each byte of which pays for one step.
+
+So a text made of labels is refused within seconds, and no text is refused for its length.
+"""
+_STEPS_FOR_A_TRIGGER, _STEPS_TO_READ, _STEPS_FOR_A_FINDING = 5, 3, 8
+_BYTES_IN_A_STEP = 128  # Of text that a reader has covered and may cover again.
 _SHORT = 1024  # Below this, setting up to read costs more than a second pass after a hit.
 _REPEATS_BEFORE_NARROWING = 50
 _FIRST_WINDOW = 12 * LONGEST_TRIGGER
@@ -39,32 +43,50 @@ class _Disguised(Exception):
 class _Pass:
     """One reading of some data: how far each reader has come, and how much work has been in vain."""
 
-    def __init__(self, data: bytes, is_limited: bool) -> None:
-        self._data = data
-        self._resume: dict[Reader, int] = {}
-        self._steps_left = MAX_IDLE_STEPS if is_limited else sys.maxsize
+    def __init__(self, data: bytes, is_limited: bool, first_only: bool, keeps_idle: bool) -> None:
+        self._data, self._first_only, self._keeps_idle = data, first_only, keeps_idle
+        self._resume: dict[Reader, int] = defaultdict(int)
+        self._allowance = MAX_IDLE_STEPS if is_limited else sys.maxsize
+        self._charged = -1  # The last trigger that was charged for.
+        self._paid_at = 0  # The place in the data that pays for all the steps so far.
 
-    def read(self, rule: Rule, start: int, first_only: bool) -> list[Piece]:
-        pieces: list[Piece] = []
-        resume = self._resume
+    def read(self, rule: Rule, start: int, pieces: list[Piece]) -> None:
+        """Adds the findings to `pieces`, and each reader's last piece, which says how far it came."""
+        resumes = self._resume
         for reader in rule.readers:
-            if start < resume.get(reader, 0):
+            if start < (resume := resumes[reader]):
                 continue
-            self._steps_left -= _STEPS_TO_START
+            name, high, has_found = "", -1, False
             for piece in reader(self._data, start):
-                pieces.append(piece)
                 name, low, high = piece
-                if name and first_only:
-                    return pieces
-                if (name or low == high) and high > resume.get(reader, 0):
-                    resume[reader] = high
-                self._steps_left += _STEPS_FOR_A_FINDING if name else -1
-                if self._steps_left < 0:
-                    break
-            if self._steps_left < 0:
-                reason = "The payload has too many labels, names or table rows that lead to no finding"
-                raise PayloadRefused("PAYLOAD_TOO_LARGE", reason)
-        return pieces
+                if name:
+                    pieces.append(piece)
+                    if self._first_only:
+                        return
+                    has_found = True
+                elif self._keeps_idle:
+                    pieces.append(piece)
+                if high > resume and (name or low == high):
+                    resume = high
+            resumes[reader] = resume
+            if not name and high >= 0 and not self._keeps_idle:
+                pieces.append(piece)
+            if has_found:
+                self._paid_at -= _STEPS_FOR_A_FINDING
+            else:
+                self._charge(start, high, resume)
+
+    def _charge(self, start: int, reached: int, resume: int) -> None:
+        """A table's rows are free, since its reader resumes after them."""
+        steps = _STEPS_FOR_A_TRIGGER if start > self._charged else 0
+        if reached >= 0:
+            again = max(0, reached - max(start, resume))
+            steps += _STEPS_TO_READ + min(again, LOOKBEHIND) // _BYTES_IN_A_STEP
+        self._charged = start
+        self._paid_at = max(self._paid_at, start) + steps
+        if self._paid_at - start > self._allowance:
+            reason = "The payload is crowded with labels or names that lead to no finding"
+            raise PayloadRefused("PAYLOAD_TOO_LARGE", reason)
 
 
 class Matcher:
@@ -111,7 +133,9 @@ class Matcher:
         for _ in range(rounds):
             if is_changed:
                 read = []
-                for trigger, pieces in self._readings(plain, True, start, is_limited=not findings):
+                for trigger, pieces in self._readings(
+                    plain, True, start, None, not findings, keeps_idle=True
+                ):
                     read += [("", *trigger), *pieces]
                     covered.append((trigger[0], max((piece[2] for piece in pieces), default=0)))
                 found = [piece for piece in read if piece[0]]
@@ -151,6 +175,7 @@ class Matcher:
         position: int = 0,
         settled: set[str] | None = None,
         is_limited: bool = True,
+        keeps_idle: bool = False,
     ) -> Iterator[tuple[Span, list[Piece]]]:
         """Each place where a trigger matches, and what the readers of its rules make of it.
 
@@ -162,23 +187,26 @@ class Matcher:
             if len(self._names) not in indexes:
                 for index in indexes:
                     alone = matcher_for(frozenset([self._names[index]]))
-                    yield from alone._readings(data, is_plain, position, settled, is_limited)
+                    yield from alone._readings(data, is_plain, position, settled, is_limited, keeps_idle)
                 return
-        triggered, rules, read = self._triggered, self._rules, _Pass(data, is_limited).read
+        triggered, rules, disguise = self._triggered, self._rules, len(self._rules)
+        read = _Pass(data, is_limited, settled is not None, keeps_idle).read
         read_to = plain_to = 0
         stretches_left = len(data) // _BYTES_FOR_EACH_STRETCH
         for trigger in self._triggers(data, position):
             start, end = trigger
             pieces: list[Piece] = []
             # No trigger looks past its own match, and this is the longest.
-            for index in triggered(data[start : min(end, start + LONGEST_TRIGGER)]):
-                if index == len(rules):
+            for index in triggered(
+                data[start : end if end - start < LONGEST_TRIGGER else start + LONGEST_TRIGGER]
+            ):
+                if index == disguise:
                     if not is_plain and start >= plain_to:
                         if not stretches_left or read_to > start or self._hides_something(data, start):
                             raise _Disguised
                         plain_to, stretches_left = start + _STRETCH, stretches_left - 1
                 elif not (settled and rules[index].category in settled):
-                    pieces += read(rules[index], start, settled is not None)
+                    read(rules[index], start, pieces)
             if pieces and pieces[-1][2] > read_to:
                 read_to = pieces[-1][2]
             yield trigger, pieces
@@ -208,7 +236,7 @@ class Matcher:
             or b" " not in plain[-_STRETCH:]
         ):
             return True
-        readings = (self._readings(text, True) for text in (plain, around))
+        readings = (self._readings(text, True, keeps_idle=True) for text in (plain, around))
         return any(
             name or end + LOOKAHEAD > len(plain)
             for each in readings
@@ -255,8 +283,11 @@ def matcher_for(categories: frozenset[str]) -> Matcher:
 def _masked(data: bytes, findings: Iterable[Piece]) -> bytes:
     """The data with something like a placeholder, of the same length, over each finding."""
     masked = bytearray(data)
+    masks: dict[int, bytes] = {}
     for _, start, end in findings:
-        masked[start:end] = b"[".ljust(end - start - 1, b"*") + b"]"[: end - start - 1]
+        if (size := end - start) not in masks:
+            masks[size] = b"[".ljust(size - 1, b"*") + b"]"[: size - 1]
+        masked[start:end] = masks[size]
     return bytes(masked)
 
 

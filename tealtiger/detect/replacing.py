@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import lru_cache
+from operator import itemgetter
 from typing import NamedTuple
 
 import msgspec
@@ -10,11 +12,12 @@ import msgspec
 from tealtiger.detect.placeholders import ANY_HIDDEN
 from tealtiger.detect.rule import Piece, compiled
 
+_START = itemgetter(1)
 _BEHIND = 256
 _VAGUE = ("generic_secret", "password", "national_id")  # Another name for the same value says more.
 _NUMBER = r"(\d++(?:\.\d++)?)\s{0,16}(?:[,\]})]|\\+n)"
-_JSON_BETWEEN = r"(?:[\s,:\[\]{}()\d.+-]|null|true|false|None|\\+[nrt])*+"
-_JSON_OPENING = r"[:,\[(](?:\s|\\+[nrt])*+\Z"
+_JSON_BETWEEN = r"(?:[\s,:\[\]{}()\d.+-]++|null|true|false|None|\\+[nrt])*+"
+_JSON_OPENING_REVERSED = r"(?:\s|[nrt]\\++)*+[:,\[(]"
 _YAML_KEY = r"(?:- )?(?:[a-z_][\w.-]*+|[A-Z\d_]++):"
 # One `key: value` line could be prose. An indent or a second key makes it YAML.
 _YAML_BEFORE = rf"(?m)(?:^ ++|^ *+{_YAML_KEY}[^\n]*+\n){_YAML_KEY} ++\Z"
@@ -68,6 +71,7 @@ Replace = Callable[[Occurrence], str | None]
 """Gives the text that stands for a value, or None to leave the value where it is."""
 
 
+@lru_cache(maxsize=256)
 def placeholder(category: str) -> str:
     return f"[REDACTED:{category}]"
 
@@ -79,11 +83,11 @@ def redacted(occurrence: Occurrence) -> str:
 def replaced(data: bytes, findings: Iterable[Piece], replace: Replace, low: int = 0, high: int = -1) -> str:
     """`data[low:high]` with its findings replaced. Findings that overlap count as the first of them."""
     pieces: list[bytes] = []
-    position, is_number = low, compiled(_NUMBER).match
+    position, is_number, has_url = low, compiled(_NUMBER).match, data.find(b"://") >= 0
     for category, start, end in _joined(findings):
         preceding = data[start - _BEHIND if start > _BEHIND else 0 : start]
         opening = closing = ""
-        is_in_authority = b"://" in preceding and compiled(_IN_AUTHORITY).search(preceding)
+        is_in_authority = has_url and compiled(_IN_AUTHORITY).search(preceding)
         if is_in_authority:
             if start > position and preceding.endswith((b"/[", b"@[")) and data.startswith(b"]", end):
                 # The brackets of an IPv6 host go with it.
@@ -91,36 +95,48 @@ def replaced(data: bytes, findings: Iterable[Piece], replace: Replace, low: int 
         elif (number := is_number(data, start)) and (quote := _json_quote(preceding)):
             opening = closing = quote
             end = max(end, number.end(1))
-        elif preceding.endswith(b": ") and compiled(_YAML_BEFORE).search(preceding):
+        elif preceding[-2:] == b": " and _is_in_yaml(preceding):
             # A bracket would open a list. A backslash keeps the rest of the line a plain scalar.
             opening, closing = ('"', '"') if compiled(_YAML_END).match(data, end) else ("\\", "")
-        raw = data[start:end].decode(errors="replace")
-        text = replace(Occurrence(category, raw, preceding, opening, closing))
+        if replace is redacted:  # It needs only the category, and an Occurrence is a third of the work.
+            text: str | None = placeholder(category)
+        else:
+            raw = data[start:end].decode(errors="replace")
+            text = replace(Occurrence(category, raw, preceding, opening, closing))
         if is_in_authority and text and text.startswith("[") and re.fullmatch(ANY_HIDDEN, text):
             text = text[1:-1].replace(":", "-")
         if text is not None:
             pieces += (data[position:start], f"{opening}{text}{closing}".encode())
             position = end
-    return b"".join([*pieces, data[position : len(data) if high < 0 else high]]).decode(errors="replace")
+    pieces.append(data[position : len(data) if high < 0 else high])
+    return b"".join(pieces).decode("utf-8", "replace")
 
 
 def _joined(findings: Iterable[Piece]) -> list[Piece]:
+    """Of those that start together, the longest gives the name."""
     joined: list[Piece] = []
-    reached = 0
-    ranked = [(start, -end, name in _VAGUE, name) for name, start, end in findings]
-    for start, negative_end, _, category in sorted(ranked):
-        if start >= reached:
-            joined.append((category, start, reached := -negative_end))
-        elif -negative_end > reached:
-            joined[-1] = (*joined[-1][:2], reached := -negative_end)
+    for found in sorted(findings, key=_START):
+        if not joined or found[1] >= joined[-1][2]:
+            joined.append(found)
+        elif found[1] == joined[-1][1]:
+            joined[-1] = min(found, joined[-1], key=lambda each: (-each[2], each[0] in _VAGUE, each[0]))
+        elif found[2] > joined[-1][2]:
+            joined[-1] = (*joined[-1][:2], found[2])
     return joined
+
+
+def _is_in_yaml(preceding: bytes) -> bool:
+    line_before = preceding.rfind(b"\n", 0, max(0, preceding.rfind(b"\n"))) + 1
+    return compiled(_YAML_BEFORE).search(preceding, line_before) is not None
 
 
 def _json_quote(preceding: bytes) -> str:
     """The quote that strings have here, if a number after `preceding` is a bare value of JSON or the like."""
     last = max(preceding.rfind(b'"'), preceding.rfind(b"'"))
     between = preceding[last + 1 :]
-    if not compiled(_JSON_BETWEEN).fullmatch(between) or not compiled(_JSON_OPENING).search(between):
+    if not compiled(_JSON_OPENING_REVERSED).match(between[::-1]) or not compiled(_JSON_BETWEEN).fullmatch(
+        between
+    ):
         return ""
     if last < 0:
         return '"' if b"[" in between or (len(between) == _BEHIND and b"," in between[-24:]) else ""

@@ -58,6 +58,13 @@ def compiled(pattern: str) -> re.Pattern[bytes]:
     return re.compile(pattern.encode())
 
 
+@cache
+def compiled_by_name(pattern: str) -> re.Pattern[bytes]:
+    """With only its named groups kept, since `re` saves every group at each branch."""
+    escape_class_or_group = r"(\\.|\[\^?\]?(?:\\.|[^\]])*\])|\((?!\?)"
+    return re.compile(re.sub(escape_class_or_group, lambda match: match[1] or "(?:", pattern).encode())
+
+
 def value_rule(
     category: str, before: str, value: str, after: str, check: Check, *, tail: str = "", behind: str = ""
 ) -> Rule:
@@ -65,7 +72,7 @@ def value_rule(
     pattern = f"(?:{before})(?P<value>{value})(?:{after})"
 
     def read(data: bytes, position: int) -> Iterable[Piece]:
-        match = compiled(pattern).match(data, position, position + LONGEST_TRIGGER)
+        match = compiled_by_name(pattern).match(data, position, position + LONGEST_TRIGGER)
         if match is None:
             return ()
         start, end = match.span("value")
@@ -82,5 +89,5 @@ def value_rule(
 
 def end_of(pattern: str, data: bytes, position: int, limit: int = 1 << 62) -> int:
     """Where a match that starts at `position` ends, or `position` if there is none."""
-    match = compiled(pattern).match(data, position, limit)
+    match = compiled_by_name(pattern).match(data, position, limit)
     return match.end() if match else position

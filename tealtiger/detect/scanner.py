@@ -15,7 +15,7 @@ from tealtiger.detect.redaction import substitute
 from tealtiger.detect.replacing import Replace, redacted, replaced
 from tealtiger.detect.rule import Finding, Piece
 from tealtiger.forks import no_fork
-from tealtiger.payload import encode
+from tealtiger.payload import encode, is_json
 
 _BUILT_IN = (*PII_CATEGORIES, *SECRET_CATEGORIES)
 _PLAIN_NAME = re.compile(r"[A-Za-z_*-]{0,16}\d{0,2}")  # Too short, and with too few digits, for any rule.
@@ -73,7 +73,7 @@ class Scanner:
         if not changes:
             return value
         result = substitute(value, changes)
-        if type(value) is str:
+        if is_json(value):
             return result
         # A model's computed field or serializer can bring a value back. Plain data cannot.
         encoded = encode(result)

@@ -1,7 +1,7 @@
 """Email and IP addresses."""
 
 import re
-from functools import partial
+from functools import cache, partial
 
 from tealtiger.detect.rule import Span, compiled, value_rule
 from tealtiger.detect.rules.context import text_before
@@ -17,14 +17,15 @@ _TOP_LEVEL = r"(xn--[a-z0-9]+|[A-Za-z]{2,}|([\xd0\xd1][\x80-\xbf]){2,})"
 _MAILBOX = rf"({_IDEOGRAPH}){{0,12}}([\w.+'%-]|{_LETTER})*[\x80-\xff]{{0,2}}"
 # Chinese and Japanese put no space between a sentence and an address, so their script must be all of it.
 _MAILBOX_REVERSED = (
-    r"[\u3040-\u9fff]{1,12}|(?:[bBeEdD]2%|[0-9A-Fa-f][89A-Ea-e]%"
+    r"[A-Za-z0-9_.+'-]++(?![\\%\x80-\U0010ffff])"  # With no escape near, no letter needs a look of its own.
+    r"|[\u3040-\u9fff]{1,12}|(?:[bBeEdD]2%|[0-9A-Fa-f][89A-Ea-e]%"
     r"|(?![nrtbf]\\|[0-9a-fA-F]{4}u\\|[0-9A-Fa-f]{2}(?:52)?%|[\u2000-\u9fff])[\w.+'-])++"
 )
 _NOT_A_DOMAIN = (
-    r"(?i)\.(png|jpe?g|gif|svg|webp|avif|ico|pdf|css|js|json|ts|txt|html|service|socket|timer|target)$"
+    r"@v?\d+\.\d|@(?:openssh\.com|libssh\.org)$"  # A version, an algorithm, and then a file.
+    r"|.*\.(?i:png|jpe?g|gif|svg|webp|avif|ico|pdf|css|js|json|ts|txt|html|service|socket|timer|target)$"
 )
 _NOT_A_PERSON = r"(?i)git|no-?reply|do-?not-?reply"
-_ALGORITHM = (b"@openssh.com", b"@libssh.org")
 _URL_LOGIN_REVERSED = r"[^\x00-\x20/\\\"'?,;]*+//:"
 _REMOTE_PATH = r":(?:~|/|[\w./-]{1,56}\.git\b)"
 
@@ -70,20 +71,26 @@ _IPV6_END = rf"[^\w:.]|[.:]{WORD_END}"
 _SLICE_BEFORE = r"[\w)\]]\[(?:[^\[\]]*, ?)?$"
 
 
+@cache
+def _mailbox_reversed() -> re.Pattern[str]:
+    return re.compile(_MAILBOX_REVERSED)
+
+
 def _check_email(data: bytes, at: int, end: int) -> Span | None:
-    backwards = re.match(_MAILBOX_REVERSED, text_before(data, at, 256).decode(errors="replace")[::-1])
+    before = text_before(data, at, 256)
+    backwards = _mailbox_reversed().match(before.decode("utf-8", "replace")[::-1])
     mailbox = backwards[0].rstrip(".+'-")[::-1].encode() if backwards else b""
-    start, domain = at - len(mailbox), data[at:end]
-    if not mailbox or compiled(_NOT_A_DOMAIN).search(domain) or compiled(r"@v?\d+\.\d").match(domain):
+    if (
+        not mailbox
+        or compiled(_NOT_A_DOMAIN).match(data, at, end)
+        or compiled(_NOT_A_PERSON).fullmatch(mailbox)
+    ):
         return None
+    start = at - len(mailbox)
     is_login = compiled(_REMOTE_PATH).match(data, end) or compiled(_URL_LOGIN_REVERSED).match(
         text_before(data, start, 96)[::-1]
     )
-    return (
-        None
-        if is_login or domain in _ALGORITHM or compiled(_NOT_A_PERSON).fullmatch(mailbox)
-        else (start, end)
-    )
+    return None if is_login else (start, end)
 
 
 def _check_private_ipv4(data: bytes, start: int, end: int) -> Span | None:

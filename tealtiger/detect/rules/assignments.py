@@ -1,9 +1,10 @@
 """Passwords and keys that are known by the name that they are given."""
 
+import re
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, lru_cache, partial
 
-from tealtiger.detect.rule import LONGEST_TRIGGER, Piece, Rule, Span, compiled, end_of
+from tealtiger.detect.rule import LONGEST_TRIGGER, Piece, Rule, Span, compiled, compiled_by_name, end_of
 from tealtiger.detect.rules.context import text_before
 from tealtiger.detect.rules.credentials import (
     JUDGED,
@@ -118,22 +119,31 @@ def _read(category: str, names: str, judge: _Judge, data: bytes, position: int) 
 
 
 def _assignment(names: str, data: bytes, position: int) -> Assignment | None:
-    pattern = compiled(f"(?:{names}){_SUFFIX}(?:{_ANY_OPERATOR}){_PADDING}")
-    match = pattern.match(data, position, position + LONGEST_TRIGGER)
+    match = _naming(names).match(data, position, position + LONGEST_TRIGGER)
     if match is None:
         return None
-    operator = next(name for name in _OPERATORS if match[name] is not None)
+    operator = next(filter(match.__getitem__, _OPERATORS))
     behind = text_before(data, position, 160)[::-1]
     lead = end_of(_NAME_REVERSED, behind, 0)
     name = data[position - lead : match.start(operator)]
     is_a_test_result = name == b"PASS" and operator != "equals"
     is_in_an_arn = name == b"secret" and compiled(r":\d{12}:").match(behind)
     is_a_type = operator == "colon" and behind.startswith(b"::", lead)
-    if is_a_test_result or is_in_an_arn or is_a_type or compiled(_NOT_A_SECRETS_NAME).search(name):
+    if is_a_test_result or is_in_an_arn or is_a_type or _is_no_secrets_name(name):
         return None
     if name in (b"PWD", b"OLDPWD") and data.startswith(b"/", match.end()):
         return None
     return Assignment(name, operator, match[operator], behind[lead:], match.end())
+
+
+@cache
+def _naming(names: str) -> re.Pattern[bytes]:
+    return compiled_by_name(f"(?:{names}){_SUFFIX}(?:{_ANY_OPERATOR}){_PADDING}")
+
+
+@lru_cache(maxsize=1024)
+def _is_no_secrets_name(name: bytes) -> bool:
+    return compiled(_NOT_A_SECRETS_NAME).search(name) is not None
 
 
 def _read_other_word(data: bytes, position: int) -> Iterator[Piece]:
@@ -157,7 +167,7 @@ def _column_rule(category: str, heading: str, judge: _Judge, form: Form) -> Rule
         is_parameter_or_note = compiled(r"[?:@%<]\w*+(?:$|[(> ])").match(text) or is_sentence(text)
         return (start, end) if not is_parameter_or_note and judge(b"secret", text, form) else None
 
-    columns = Columns(category, heads, check, strict=True)
+    columns = Columns(category, heads, check)
     return Rule(category, "", heading, _CELL_END, (lambda data, position: columns.read(data, position + 1),))
 
 

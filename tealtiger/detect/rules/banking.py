@@ -4,7 +4,7 @@ import re
 from functools import cache
 
 from tealtiger.detect.rule import Span, compiled, value_rule
-from tealtiger.detect.rules.context import digit_groups, is_named_as_id, leading_digits, text_before
+from tealtiger.detect.rules.context import digits_of, is_named_as_id, leading_digits, text_before
 from tealtiger.detect.rules.identity import IDENTIFIER, check_identifier
 from tealtiger.detect.rules.labels import Label
 from tealtiger.detect.syntax import DASH, FLOAT_END, NEWLINE, NUMBER_END, NUMBER_START, SEPARATOR, SPACE
@@ -23,6 +23,7 @@ _CARD_GAP = rf"({SEPARATOR}|\+| ?{NEWLINE})"
 _GROUPED_CARD = (
     rf"[2-68]\d{{3}}(({_CARD_GAP}\d{{4}}){{3}}({SEPARATOR}\d{{3}})?|{_CARD_GAP}\d{{6}}{_CARD_GAP}\d{{4,5}})"
 )
+_DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
 _ROW_BEFORE = r"(?:\d{4} ){3,4}$|[A-Z]{2}\d\d (?:\w{4} )*$"
 _ROW_AFTER = r"(?: \d{4}){3,4}"
 
@@ -44,9 +45,8 @@ _CLOUD = r"(?:(?<![a-zA-Z])|(?<=\\[nrt]))(?i:aws|amazon)(?![a-z])"
 
 
 def _passes_luhn(digits: bytes) -> bool:
-    from stdnum import luhn
-
-    return bool(luhn.checksum(digits.decode()) == 0)
+    """Not stdnum's, which takes as long as all else that is done for a card."""
+    return (sum(digits[-1::-2]) + sum(digits[-2::-2].translate(_DOUBLED)) - ord("0") * len(digits)) % 10 == 0
 
 
 def _is_card(digits: bytes) -> bool:
@@ -72,13 +72,13 @@ def _is_in_a_row(data: bytes, start: int, end: int) -> bool:
         compiled(_ROW_BEFORE).search(text_before(data, start, 20)),
         compiled(_ROW_AFTER).match(data, end),
     )
-    neighbours = [b"".join(digit_groups(side.string, *side.span())) for side in sides if side]
+    neighbours = [digits_of(side.string, *side.span()) for side in sides if side]
     return bool(neighbours) and not any(map(_is_card, neighbours))
 
 
 def _check_labelled_card(data: bytes, start: int, end: int) -> Span | None:
     """A number that is called a card needs no known issuer."""
-    digits = b"".join(digit_groups(data, start, end))
+    digits = digits_of(data, start, end)
     is_timestamp = len(digits) == 13 and digits.startswith(b"1")
     return (start, end) if int(digits) and not is_timestamp and _passes_luhn(digits) else None
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from tealtiger.detect.rule import compiled, end_of
 
 _DIGITS = r"%(?:25)?[0-9A-Fa-f]{2}|(\d+)"
+_NOT_DIGITS = bytes(range(256)).translate(None, b"0123456789")
+_PERCENT, _SPACE = b"% "  # As numbers, which `in` finds several times as fast.
 # Read backwards from a number. A key such as "invoices" names what holds the value, and not the value.
 _THINGS = (
     "order invoice tracking shipment part ticket transaction trace product item confirmation booking case"
@@ -52,6 +54,11 @@ def digit_groups(data: bytes, start: int, end: int) -> list[bytes]:
     return [group for group in compiled(_DIGITS).findall(data, start, end) if group]
 
 
+def digits_of(data: bytes, start: int, end: int) -> bytes:
+    text = data[start:end]
+    return b"".join(digit_groups(data, start, end)) if _PERCENT in text else text.translate(None, _NOT_DIGITS)
+
+
 def leading_digits(data: bytes, start: int, end: int) -> list[tuple[bytes, int]]:
     """The digits up to the end of each group, and where it ends, longest first: other numbers may follow."""
     digits = b""
@@ -70,7 +77,7 @@ def is_named_as_id(data: bytes, start: int) -> bool:
 
 def is_among_numbers(data: bytes, start: int, end: int) -> bool:
     """Whether a number written with spaces is only a stretch of a longer row of numbers."""
-    if b" " not in data[start:end]:
+    if data[end : end + 1] != b" " or _SPACE not in data[start:end]:
         return False
     return compiled(r"\d  \d").fullmatch(text_before(data, start, 2) + data[end : end + 2]) is not None
 

@@ -6,7 +6,7 @@ from importlib import import_module
 from tealtiger.detect.rule import Span, compiled, value_rule
 from tealtiger.detect.rules.context import (
     OTHER_NUMBER,
-    digit_groups,
+    digits_of,
     is_among_numbers,
     is_named_as_id,
     text_before,
@@ -110,21 +110,19 @@ _UNMISTAKABLE = {
 def _check_formatted_ssn(data: bytes, start: int, end: int) -> Span | None:
     if is_among_numbers(data, start, end) or is_named_as_id(data, start):
         return None
-    return (
-        (start, end) if compiled(_POSSIBLE_SSN).fullmatch(b"".join(digit_groups(data, start, end))) else None
-    )
+    return (start, end) if compiled(_POSSIBLE_SSN).fullmatch(digits_of(data, start, end)) else None
 
 
 def _check_labelled_ssn(data: bytes, start: int, end: int) -> Span | None:
     """The label is evidence enough, unless the number is a blank form's."""
-    digits = b"".join(digit_groups(data, start, end))
+    digits = digits_of(data, start, end)
     return (start, end) if int(digits[:3]) and int(digits[3:5]) and int(digits[5:]) else None
 
 
 def check_identifier(data: bytes, start: int, end: int) -> Span | None:
     """Whether what follows a label could be an id, and is not a date, an amount or a blank form's zeros."""
     value = data[start:end].removesuffix(b".0")
-    digits = b"".join(digit_groups(value, 0, len(value)))
+    digits = digits_of(value, 0, len(value))
     is_long_enough = len(digits) >= 6 or (len(digits) >= 3 and len(value) >= 8 and value.isupper())
     is_hash = len(value) >= 24 and compiled("[a-f]").search(value)
     if not is_long_enough or not int(digits) or is_hash or compiled(OTHER_NUMBER).match(value):

@@ -4,7 +4,16 @@ from collections.abc import Iterator
 from functools import cache, cached_property
 
 from tealtiger.detect.regex import Search, compile_search
-from tealtiger.detect.rule import LONGEST_TRIGGER, Check, Piece, Rule, Span, compiled, end_of
+from tealtiger.detect.rule import (
+    LONGEST_TRIGGER,
+    Check,
+    Piece,
+    Rule,
+    Span,
+    compiled,
+    compiled_by_name,
+    end_of,
+)
 from tealtiger.detect.rules.context import is_named_as_id, quoted_at
 from tealtiger.detect.rules.tables import SQL_TYPE, Columns
 from tealtiger.detect.syntax import BLANK, FLOAT_END, NEWLINE, QUOTE, WORD_START, any_of
@@ -43,6 +52,7 @@ _INITIALS = "[A-Z]{3,5} "
 _OWN_KEY = rf"\d+|{any_of(f'{_NUMBER_WORDS}, {_PLACE_WORDS}, mobile, cell')}"
 _MARKUP = r"(?:[ *`']|\\+[nrt]|<[^<>]*>)*+"
 _HEADING_REST = rf"{_NAME_REST}( ?{_REMARK})?{_MARKUP}"
+_OPENS_A_CONTAINER, _ENDS_A_CELL = _NAME_REST + _CONTAINER, _NAME_REST + _CELL_END
 _LONGEST_CELL = 256
 
 
@@ -60,9 +70,14 @@ class Label:
     def __init__(
         self, category: str, english: str, others: str, shape: str, check: Check, *, reaches: bool = True
     ) -> None:
-        self._category, self._shape, self._check = category, shape, check
-        self._gap = _NAME_REST + (f"{_WORDS}?,?" if reaches else "(?:,(?=[02-9]))?") + _LAZY_GAP
-        self._columns = Columns(category, self._heads, self._in_cell)
+        self._category, self._check = category, check
+        gap = _NAME_REST + (f"{_WORDS}?,?" if reaches else "(?:,(?=[02-9]))?") + _LAZY_GAP
+        value = f"(?P<value>{shape})(?={FLOAT_END}|(?i:x|ext))"
+        # A name that ends in capitals may touch its digits, as in SSN536228147.
+        self._first = rf"{gap}(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%..)|(?=\d)(?<!\d)){value}"
+        self._next, self._next_unlabelled = _NEXT_ITEM + value, f"{_NEXT_ITEM}(?!{_INITIALS}){value}"
+        self._cell = rf"{_MARKUP}(?P<value>{shape})(\.0)?{_MARKUP}"
+        self._columns = Columns(category, self._heads, self._in_cell, self._next_name)
         capitalised = (f"{name[0].upper()}(?i:{name[1:]})" for name in sorted(english.split(", ")) if name)
         starts = {
             WORD_START: any_of(f"{english}, {others}".strip(", ")),
@@ -79,6 +94,10 @@ class Label:
     def _name(self) -> Search:
         return compile_search("|".join(f"{rule.before}({rule.middle})" for rule in self.rules), longest=True)
 
+    def _next_name(self, data: bytes, start: int, end: int) -> int:
+        found = self._name(data, start, end)[0][0]
+        return end if found < 0 else found
+
     def _name_end(self, data: bytes, position: int) -> int:
         """Where the name that starts here ends, or -1 if no value or table can follow it."""
         end = self._name(data, position, min(position + _LONGEST_CELL, len(data)))[0][1]
@@ -86,14 +105,12 @@ class Label:
 
     def _read_values(self, data: bytes, position: int) -> Iterator[Piece]:
         if (end := self._name_end(data, position)) >= 0:
-            opened = end_of(_NAME_REST + _CONTAINER, data, end)
+            opened = end_of(_OPENS_A_CONTAINER, data, end)
             yield from self._read_container(data, opened) if opened > end else self._read_beside(data, end)
 
     def _read_beside(self, data: bytes, position: int) -> Iterator[Piece]:
-        value = f"(?P<value>{self._shape})(?={FLOAT_END}|(?i:x|ext))"
-        # A name that ends in capitals may touch its digits, as in SSN536228147.
-        lead = rf"{self._gap}(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%..)|(?=\d)(?<!\d))"
-        while match := compiled(lead + value).match(data, position, position + LONGEST_TRIGGER):
+        pattern = self._first
+        while match := compiled_by_name(pattern).match(data, position, position + LONGEST_TRIGGER):
             start, position = match.span("value")
             span = None if is_named_as_id(data, start) else self._check(data, start, position)
             yield "", start, position
@@ -101,8 +118,7 @@ class Label:
                 return
             yield self._category, *span
             # Initials such as SSN are the next value's own label, unless this one starts with some too.
-            has_initials = compiled(_INITIALS).match(data, start)
-            lead = _NEXT_ITEM if has_initials else f"{_NEXT_ITEM}(?!{_INITIALS})"
+            pattern = self._next if compiled(_INITIALS).match(data, start) else self._next_unlabelled
 
     def _read_container(self, data: bytes, position: int) -> Iterator[Piece]:
         """A list under the label, or an object whose keys are a data frame's index or words like `number`."""
@@ -122,7 +138,7 @@ class Label:
 
     def _read_column(self, data: bytes, position: int) -> Iterator[Piece]:
         name_end = self._name_end(data, position)
-        if name_end >= 0 and compiled(_NAME_REST + _CELL_END).match(data, name_end):
+        if name_end >= 0 and compiled_by_name(_ENDS_A_CELL).match(data, name_end):
             yield from self._columns.read(data, name_end)
 
     def _heads(self, cell: bytes) -> bool:
@@ -136,5 +152,5 @@ class Label:
     def _in_cell(self, data: bytes, start: int, end: int) -> Span | None:
         if end - start > _LONGEST_CELL:
             return None
-        match = compiled(rf"{_MARKUP}(?P<value>{self._shape})(\.0)?{_MARKUP}").fullmatch(data, start, end)
+        match = compiled_by_name(self._cell).fullmatch(data, start, end)
         return match and self._check(data, *match.span("value"))

@@ -6,6 +6,7 @@ from tealtiger.detect.rule import Span, compiled, value_rule
 from tealtiger.detect.rules.context import (
     OTHER_NUMBER,
     digit_groups,
+    digits_of,
     is_among_numbers,
     is_named_as_id,
     leading_digits,
@@ -107,7 +108,7 @@ def _check_national(data: bytes, start: int, end: int) -> Span | None:
 
 
 def _check_labelled(data: bytes, start: int, end: int) -> Span | None:
-    digits = b"".join(digit_groups(data, start, end))
+    digits = digits_of(data, start, end)
     return (
         None
         if len(digits) < 7 or not int(digits) or compiled(_OTHER_NUMBER).match(data[start:end])

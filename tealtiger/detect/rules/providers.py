@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
-from tealtiger.detect.rule import Piece, Rule, Span, compiled, end_of, value_rule
+from tealtiger.detect.rule import Piece, Rule, Span, compiled, compiled_by_name, end_of, value_rule
 from tealtiger.detect.rules.context import text_before
 from tealtiger.detect.rules.credentials import is_dummy_token
 from tealtiger.detect.syntax import WORD_START
@@ -206,7 +206,7 @@ _LONGEST_HEAD = 256
 
 
 def _read(category: str, formats: str, data: bytes, position: int) -> Iterator[Piece]:
-    match = compiled(f"{WORD_START}(?P<token>{formats})").match(data, position)
+    match = compiled_by_name(formats).match(data, position)
     if match is None:
         yield "", position, end_of(r"[^ \"]*+", data, position + 1, position + _LONGEST_HEAD)
         return
@@ -236,7 +236,7 @@ def _rules() -> Iterator[Rule]:
         whole = "|".join(
             f"(?:{prefix}){alphabet}{{{least},}}+" for prefix, alphabet, least in providers.values()
         )
-        readers = (partial(_read, category, whole),)
+        readers = (partial(_read, category, f"{WORD_START}(?P<token>{whole})"),)
         prefixes = defaultdict(list)
         for prefix, alphabet, _ in providers.values():
             prefixes[alphabet].append(prefix)

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, lru_cache
+from itertools import count, groupby
 from typing import NamedTuple
 
 from tealtiger.detect.rule import LOOKBEHIND, Check, Piece, Span, compiled, end_of
@@ -11,6 +12,7 @@ from tealtiger.detect.syntax import BLANK, QUOTE
 
 _LONGEST_HEADER = 2 * LOOKBEHIND
 _BLANKS = f"{BLANK}*+"
+_BETWEEN_ROWS = f"{_BLANKS},?{_BLANKS}"
 
 _LINE = r'(?:[^"\\]++|\\++[^nr\\])*+'
 _DELIMITERS = (r"\|(?:\|(?= ))?", r"\xe2\x94[\x82\x83]", r"\\+t", ";", ",", "  +")
@@ -30,26 +32,39 @@ _INSERT = r"(?i)insert into (?P<name>[^ (]++) values"
 
 _TAG = r"(?i)<(/?)(t[dhr]|table)\b[^<>]*+>"
 
+_ROWS_BEFORE_SKIPPING, _ROWS_BETWEEN_SKIPS, _LONGEST_SKIP = 256, 32, 32 * 1024
+_NO_NUMBER = r"[\w.-]{0,5}|[A-Za-z*/_.-]*+"  # The shortest that a label's check accepts has six digits.
+_NO_SECRET = r"[\w.-]{0,3}"
+
 
 class _Layout(NamedTuple):
     delimiter: str
     unquoted: str
     quotes: tuple[bytes, ...]
+    padding: str
+    row_start: str
+    row_end: str
 
 
-_BRACKETS = _Layout(",", _IN_BRACKETS, (b'"', b"'", b"\\", b"`"))
+_BRACKETS = _Layout(",", _IN_BRACKETS, (b'"', b"'", b"\\", b"`"), _BLANKS, rf"{_BETWEEN_ROWS}[\[(]", r"[\])]")
 
 
 class Columns:
     """Finds one category in the columns whose heading `heads` accepts.
 
-    A `strict` reader is for values that could be any text, and takes only rows that plainly are data.
+    A reader of numbers has `next_name`, the first place in a span where such a heading could be. Any other
+    is strict: its values could be any text, so it takes only rows that plainly are data.
     """
 
     def __init__(
-        self, category: str, heads: Callable[[bytes], bool], check: Check, strict: bool = False
+        self,
+        category: str,
+        heads: Callable[[bytes], bool],
+        check: Check,
+        next_name: Callable[[bytes, int, int], int] | None = None,
     ) -> None:
-        self._category, self._heads, self._check, self._strict = category, heads, check, strict
+        self._category, self._heads, self._check, self._next_name = category, heads, check, next_name
+        self._strict = next_name is None
 
     def read(self, data: bytes, position: int) -> Iterator[Piece]:
         """`position` is in a heading."""
@@ -88,7 +103,8 @@ class Columns:
             return
         if self._strict and (len(header) < 2 or not _is_data(delimiter, data[start:end])):
             return
-        while (start := end_of(rf"(?:\\{{{depth}}}r)?\\{{{depth}}}n", data, end)) > end:
+        rows = 0
+        while (start := end_of(layout.row_start, data, end)) > end:
             if (end := end_of(_RULED_LINE, data, start)) > start:
                 yield "", end, end
                 continue
@@ -98,6 +114,7 @@ class Columns:
             if not is_row or self._is_header(data, cells):
                 return
             yield from self._row(data, cells, columns, len(header), end)
+            end = self._past_idle_rows(data, end, rows := rows + 1, layout, columns, len(header))
 
     def _bracketed(self, data: bytes, start: int, end: int) -> Iterator[Piece]:
         """A list of lists, `{columns, rows}`, or an SQL insert."""
@@ -131,8 +148,8 @@ class Columns:
     def _bracketed_rows(
         self, data: bytes, end: int, columns: list[int], width: int | None
     ) -> Iterator[Piece]:
-        while True:
-            start = end_of(f"{_BLANKS},?{_BLANKS}", data, end)
+        for rows in count(1):
+            start = end_of(_BETWEEN_ROWS, data, end)
             yield "", start, start
             if not data.startswith((b"[", b"("), start):
                 return
@@ -143,7 +160,19 @@ class Columns:
             yield from self._row(data, cells, columns, width or len(cells), end)
             if not data.startswith((b"]", b")"), end):
                 return
-            end += 1
+            end = self._past_idle_rows(data, end + 1, rows, _BRACKETS, columns, width or len(cells))
+
+    def _past_idle_rows(
+        self, data: bytes, end: int, rows: int, layout: _Layout, columns: list[int], width: int
+    ) -> int:
+        """In a long table, passes over rows that hold no heading and nothing that a check could accept."""
+        if rows < _ROWS_BEFORE_SKIPPING or rows % _ROWS_BETWEEN_SKIPS:
+            return end
+        limit = min(end + _LONGEST_SKIP, len(data))
+        if self._next_name:
+            limit = self._next_name(data, end, limit)
+        idle = _idle_rows(layout, tuple(columns), width, _NO_SECRET if self._strict else _NO_NUMBER)
+        return match.end() if (match := idle.match(data, end, limit)) else end
 
     def _html(self, data: bytes, position: int) -> Iterator[Piece]:
         columns: set[int] = set()
@@ -233,15 +262,29 @@ def _line_layout(delimiter: str, depth: int) -> _Layout:
     quote = b"\\" * (2 * depth - 1) + b'"'
     character = rf'[^"\\]|{re.escape(quote.decode())}|\\{{{2 * depth}}}|\\++[^"\\]'
     unquoted = rf"(?:(?!{delimiter}|\\{{{depth}}}[rn])(?:{character}))*+"
-    return _Layout(delimiter, unquoted, (quote,))
+    line_break = rf"(?:\\{{{depth}}}r)?\\{{{depth}}}n"
+    return _Layout(delimiter, unquoted, (quote,), " *+", line_break, f"(?={line_break})")
+
+
+@lru_cache(maxsize=64)
+def _idle_rows(layout: _Layout, columns: tuple[int, ...], width: int, no_value: str) -> re.Pattern[bytes]:
+    """Rows of `width` simple cells, with `no_value` in each of `columns`. `_cells` would cut them alike."""
+    quotes = [re.escape(quote.decode()) for quote in layout.quotes]
+    quote, unquoted, delimiter = quotes[0], f"(?!{'|'.join(quotes)})", f"(?>{layout.delimiter})"
+    other = rf'{layout.padding}(?:{quote}[^"\\]*+{quote}(?!{quote})|{unquoted}){layout.unquoted}'
+    watched = rf"{layout.padding}(?:{quote}(?:{no_value}){quote}|{no_value})(?:(?!{delimiter}) )*+"
+    runs = groupby(watched if index in columns else other for index in range(width - 1))
+    cells = "".join(f"(?:{cell}{delimiter}){{{len(list(run))}}}" for cell, run in runs)
+    last = watched if width - 1 in columns else other
+    has_digit = r'(?=[^"\\]*?\d)' if width == 1 else ""  # A line without one ends a table of one column.
+    return re.compile(f"(?:{layout.row_start}{has_digit}{cells}{last}{layout.row_end})*+".encode())
 
 
 def _cells(data: bytes, position: int, layout: _Layout) -> tuple[list[Span], int]:
     """The cells of the row at `position`, without their quotes, and where it ends."""
     cells = []
-    padding = _BLANKS if layout is _BRACKETS else " *+"
     while True:
-        start = end_of(padding, data, position)
+        start = end_of(layout.padding, data, position)
         text = quoted_at(data, start) if data.startswith(layout.quotes, start) else None
         end = end_of(layout.unquoted, data, text.after if text else start)
         if layout is _BRACKETS and data.startswith((b"(", b"[", b"{"), end):
