@@ -3,11 +3,13 @@
 import json
 import random
 import re
+import string
 import uuid
 from functools import cache
 from pydoc_data.topics import topics
 
 from ag2.extensions.tealtiger.types import PII_PATTERNS
+from stdnum import luhn
 
 from ag2_tealtiger import TealTigerGuard
 from tealtiger import TealEngine
@@ -67,6 +69,23 @@ def number():
 def finding():
     n = RANDOM.randint(1000, 9999)
     return RANDOM.choice((f"user{n}@example.com,", f"536-22-{n},", f"(415) 555-{n},", f"10.0.0.{n % 256},"))
+
+
+def _noise(length, alphabet=string.ascii_letters + string.digits):
+    return "".join(RANDOM.choices(alphabet, k=length))
+
+
+def email():
+    return f"{_noise(8)}@{_noise(6)}.example"
+
+
+def card():
+    digits = f"4{_noise(14, string.digits)}"
+    return digits + luhn.calc_check_digit(digits)
+
+
+def token():
+    return f"ghp_{_noise(36)}"
 
 
 def text(size, piece=sentence):

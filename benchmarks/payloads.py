@@ -9,7 +9,7 @@ from functools import partial
 
 from ag2_tealtiger import TealTigerGuard
 from benchmarks import inputs, seams
-from benchmarks.figures import Figure
+from benchmarks.figures import NO_TARGET, Figure, within
 from benchmarks.inputs import batch, search_arguments, sizes, usual_guard
 from benchmarks.timing import best_times
 from tealtiger import TealEngine
@@ -21,6 +21,13 @@ SHAPES = {
     "Wide": inputs.wide_arguments,
     "Deep": inputs.deep_arguments,
 }
+DENSE = {
+    "different emails": partial(search_arguments, piece=inputs.email),
+    "different cards": partial(search_arguments, piece=inputs.card),
+    "different tokens": partial(search_arguments, piece=inputs.token),
+    "a list of findings": lambda size: {"found": inputs.text(size * 9 // 10, inputs.finding).split(", ")},
+}
+REDACTION = within(30)
 
 
 def measure(run):
@@ -31,11 +38,22 @@ def measure(run):
     sides = seams.ours(usual_guard()), seams.bundled()
     dotted = partial(search_arguments, piece=lambda: "a." * 5000)
     yield Figure("`a.a.a.`, 10 KB", *times(run, sides, dotted, 10_000))
-    redacting = TealTigerGuard(TealEngine([{"type": "pii_block", "action": "redact"}]))
-    sides = seams.ours(redacting), seams.ours(usual_guard())
+    yield from redactions(run)
+
+
+def redactions(run):
+    policies = [{"type": kind, "action": "redact"} for kind in ("pii_block", "secret_detection")]
+    sides = (
+        seams.ours(TealTigerGuard(TealEngine(policies)), seams.any_tool),
+        seams.ours(usual_guard(), seams.any_tool),
+    )
     for shape, build in (("one finding", with_one_finding), ("text full of findings", full_of_findings)):
         for label, size in sizes(run):
-            yield Figure(f"Redacting {shape}, {label}", *times(run, sides, build, size))
+            target = REDACTION if (build, label) == (full_of_findings, "1 MB") else NO_TARGET
+            yield Figure(f"Redacting {shape}, {label}", *times(run, sides, build, size), target)
+    label, size = sizes(run)[-1]
+    for shape, build in DENSE.items():
+        yield Figure(f"Redacting {shape}, {label}", *times(run, sides, build, size, rounds=1), REDACTION)
 
 
 def with_one_finding(size):
@@ -43,6 +61,6 @@ def with_one_finding(size):
     return {**arguments, "query": f"{arguments['query']} {inputs.finding()}"}
 
 
-def times(run, sides, build, size):
+def times(run, sides, build, size, rounds=3):
     calls = seams.searches(batch(build, size, run)[: 100_000 // size + 1])
-    return best_times([side.unchecked_job(calls) for side in sides], run.count(3), per=len(calls))
+    return best_times([side.unchecked_job(calls) for side in sides], run.count(rounds), per=len(calls))
