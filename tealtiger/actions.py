@@ -32,7 +32,7 @@ class GovernanceMode(StrEnum):
     """Whether a guard acts on its policies. A freeze blocks in every mode. Members equal their names."""
 
     OBSERVE = "OBSERVE"
-    """Record actions, their cost and the kinds of sensitive data in them. Policies are not evaluated."""
+    """Record actions, their cost and the kinds of sensitive data in them. Nothing is judged."""
     MONITOR = "MONITOR"
     """Also record the verdict that ENFORCE would act on, but let the action go on unchanged."""
     ENFORCE = "ENFORCE"

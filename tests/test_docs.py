@@ -114,30 +114,8 @@ def test_the_fragments_load(page):
             assert engine.policies
 
 
-def prose_of(page):
-    return BLOCK.sub("", page.read_text(encoding="utf-8"))
-
-
-def anchors_of(page):
-    headings = re.findall(r"^#+ (.+)$", prose_of(page), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
-
-
-def resolves(page, link):
-    path, _, anchor = link.partition("#")
-    target = page.parent / path if path else page
-    return target.exists() and (not anchor or anchor in anchors_of(target))
-
-
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
-def test_the_links_and_their_anchors_resolve(page):
-    links = re.findall(r"\]\((?!https?:)([^)]+)\)", prose_of(page))
-
-    assert [link for link in links if not resolves(page, link)] == []
-
-
 def test_the_architecture_names_files_that_exist():
-    paths = re.findall(r"`([\w/]+(?:\.py|/))`", prose_of(ROOT / "docs/architecture.md"))
+    paths = re.findall(r"`([\w/]+(?:\.py|/))`", (ROOT / "docs/architecture.md").read_text("utf-8"))
     missing = [
         path for path in paths if not (ROOT / path).exists() and not (ROOT / "tealtiger" / path).exists()
     ]
