@@ -3,8 +3,13 @@
 import logging
 import re
 from collections.abc import Mapping
+from datetime import UTC, datetime
+from decimal import Decimal
+from fractions import Fraction
 from functools import cache, lru_cache
 from ipaddress import ip_address
+from itertools import repeat
+from operator import is_, mul
 from types import ModuleType
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -17,11 +22,15 @@ from tealtiger.money import NANOS_PER_DOLLAR, to_nanos
 from tealtiger.settings import Price
 
 if TYPE_CHECKING:
-    from genai_prices.types import PriceCalculation
+    from genai_prices.types import ModelPrice, PriceCalculation
 
 _LOCAL_SERVER_PORTS = (11434, 1234)
 """Those of Ollama and LM Studio."""
 _OLLAMA_TAG = re.compile(r"(?!ft:)[^:]+:(latest|[\d.x]+[bm])\b")
+_TOTALS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+_DIGITS = 24
+"""How many decimals of a billionth of a dollar a rate keeps."""
+_FINE: int = 10**_DIGITS
 
 logger = logging.getLogger("tealtiger")
 
@@ -86,15 +95,18 @@ def _is_on_this_machine(provider: str | None, endpoint: str | None) -> bool:
 
 
 def _at_list_price(listed: "PriceCalculation", usage: Usage, tier: str | None) -> int:
-    totals = {
-        "input_tokens": max(usage.input_tokens, usage.cache_read_tokens + usage.cache_write_tokens),
-        "output_tokens": usage.output_tokens,
-        "cache_read_tokens": usage.cache_read_tokens,
-        "cache_write_tokens": usage.cache_write_tokens,
-    }
-    context = {"service_tier": tier} if tier else None
+    context = {"service_tier": tier} if tier and _has_service_tiers(listed) else None
+    prices = listed.model.get_prices(datetime.now(UTC), context)
+    read, written = usage.cache_read_tokens, usage.cache_write_tokens
+    sent = max(usage.input_tokens, read + written)
+    counts = sent - read - written, usage.output_tokens, read, written
+    if min(counts) >= 0 and _depends_only_on_totals(prices, usage.details):
+        call, *rates = _rates(_for_input(prices, sent))
+        exact: int = call + sum(map(mul, rates, counts))
+        return round(exact, -_DIGITS) // _FINE
+    totals = zip(_TOTALS, (sent, *counts[1:]), strict=True)
     try:
-        tokens = _library().Usage(**usage.details | {name: count for name, count in totals.items() if count})
+        tokens = _library().Usage(**usage.details | {name: count for name, count in totals if count})
         price = listed.model.calc_price(tokens, listed.provider, price_context=context)
     except ValueError:
         if not usage.details:
@@ -102,6 +114,46 @@ def _at_list_price(listed: "PriceCalculation", usage: Usage, tier: str | None) -
         # The provider's details contradict its totals, and the totals must still be charged.
         return _at_list_price(listed, replace(usage, details={}), tier)
     return round(price.total_price * NANOS_PER_DOLLAR)
+
+
+def _has_service_tiers(listed: "PriceCalculation") -> bool:
+    """A reseller's entry may be the maker's, whose tiers it does not offer."""
+    return bool(listed.model.price_variants) and any(map(is_, listed.provider.models, repeat(listed.model)))
+
+
+def _depends_only_on_totals(prices: "ModelPrice", details: dict[str, int]) -> bool:
+    """Most models charge for thinking, sound and images as for any other tokens."""
+    return type(prices) is _library().types.ModelPrice and all(
+        name.endswith("_tokens") and getattr(prices, name.replace("_tokens", "_mtok"), "unknown") is None
+        for name, count in details.items()
+        if count
+    )
+
+
+def _for_input(prices: "ModelPrice", tokens: int) -> tuple[tuple[str, Decimal], ...]:
+    """The prices of a call with so much input. A long one can have dearer ones."""
+    at_size = _library().types.calc_unit_price
+    return tuple(
+        (name, price if isinstance(price, Decimal) else at_size(price, 1, tokens, 1))
+        for name, price in vars(prices).items()
+        if price is not None and not name.startswith("_")
+    )
+
+
+@lru_cache(maxsize=1024)
+def _rates(prices: tuple[tuple[str, Decimal], ...]) -> tuple[int, ...]:
+    """What genai-prices charges for a call, and then for one token of each of `_TOTALS`.
+
+    Asking it for each call's price would take several percent of a turn.
+    """
+
+    def cost(*kinds: str) -> int:
+        tokens = _library().Usage(**dict.fromkeys(kinds, 1))
+        dollars = _library().types.ModelPrice(**dict(prices)).calc_price(tokens)["total_price"]
+        return round(Fraction(dollars) * NANOS_PER_DOLLAR * _FINE)
+
+    call = cost()
+    return call, *(cost(kind, "input_tokens" if "cache" in kind else kind) - call for kind in _TOTALS)
 
 
 def _at_price(price: Price, usage: Usage) -> int:

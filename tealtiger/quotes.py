@@ -3,7 +3,6 @@
 import re
 import time
 from collections.abc import Mapping
-from fractions import Fraction
 from math import ceil
 
 from msgspec import Struct
@@ -25,6 +24,8 @@ _CLAUDE_MARGIN, _CLAUDE_TOOL_PROMPT = 1.5, 600
 _ROUGH_BYTES_PER_TOKEN = 4
 _RATES_SECONDS = 900
 """How long rates are remembered. Off-peak prices start and end on such boundaries."""
+_PARTS = 1 << 40
+"""A rate for one token is in so many parts of a billionth of a dollar, which keeps it a whole number."""
 
 _LARGEST_OUTPUTS = (
     ("gpt-3.5|gpt-4-turbo", 4096),
@@ -52,27 +53,33 @@ class Quote(Struct, frozen=True):
     """A request's cost, by the length of its reply. Amounts are in billionths of a dollar."""
 
     input_cost: int
-    token_cost: Fraction
+    token_rate: int
     most_tokens: int
     """The caller's cap, or else the most that the model can write."""
     window: int
     """What the model could write if it is not held to that."""
 
     def cost(self, output_tokens: int) -> int:
-        return self.input_cost + ceil(self.token_cost * output_tokens)
+        return self.input_cost + _at_rate(self.token_rate, output_tokens)
 
     def tokens_within(self, amount: int) -> int:
         """The longest reply that an amount covers. It is negative if the input alone costs more."""
         if amount < self.input_cost:
             return -1
-        affordable = (amount - self.input_cost) // self.token_cost if self.token_cost else self.most_tokens
-        return min(affordable, self.most_tokens)
+        if not self.token_rate:
+            return self.most_tokens
+        return min((amount - self.input_cost) * _PARTS // self.token_rate, self.most_tokens)
+
+
+def _at_rate(rate: int, tokens: int) -> int:
+    """Rounded up."""
+    return -(-rate * tokens // _PARTS)
 
 
 class _Rates(Struct, frozen=True):
     call: int
-    input: Fraction
-    output: Fraction
+    input: int
+    output: int
     largest_output: int
     window: int | None
 
@@ -101,7 +108,7 @@ class Quoter:
             return None
         if rates.window and (request.media or request.stored_tokens is None):  # Those are counted loosely.
             tokens = min(tokens, rates.window)
-        input_cost = rates.call + ceil(rates.input * tokens)
+        input_cost = rates.call + _at_rate(rates.input, tokens)
         own_cap, window = request.max_output_tokens, rates.window or _UNKNOWN_WINDOW
         return Quote(input_cost, rates.output, own_cap or rates.largest_output, own_cap or window)
 
@@ -136,9 +143,8 @@ class Quoter:
         name = request.model.rpartition("/")[2]
         known = (tokens for pattern, tokens in _LARGEST_OUTPUTS if re.match(pattern, name))
         largest_output = next(known, window or _UNKNOWN_WINDOW)
-        return _Rates(
-            call, Fraction(dearest - call, size), Fraction(both - reading, size), largest_output, window
-        )
+        reads, writes = (-(-amount * _PARTS // size) for amount in (dearest - call, both - reading))
+        return _Rates(call, reads, writes, largest_output, window)
 
 
 def measure_text(request: ModelRequest, *, rough: bool = False) -> TextSize:

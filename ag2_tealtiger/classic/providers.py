@@ -1,6 +1,6 @@
 """A request to a provider: what it could cost, what it did cost, and the tools that the provider runs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -23,7 +23,7 @@ RUN_ON_THIS_MACHINE = ("shell", "apply_patch", "apply_patch_async")
 def request_for(client: Any, config: Params, params: Params) -> ModelRequest:
     """`config` is the entry of the `config_list` that `params` were made from."""
     price, tier = config.get("price"), params.get("service_tier")
-    contents = (field_of(message, "content") for message in params.get("messages") or ())
+    contents = _fields(params.get("messages") or (), "content")
     media: list[Media] = []
     without_media([content for content in contents if type(content) is list], media)
     return ModelRequest(
@@ -44,17 +44,25 @@ def schema_texts(params: Params) -> list[str]:
     return list(map(str, [*(params.get("tools") or ()), *(params.get("functions") or ())]))
 
 
-def _input_parts(params: Params) -> Iterator[str]:
+def _input_parts(params: Params) -> list[str]:
     """AG2's own strings where possible, since their token counts are remembered by their cached hashes."""
-    for message in params.get("messages") or [{"content": params.get("prompt")}]:
-        yield text_of(field_of(message, "content"))
-        for call, _ in calls_with_ids(message):
-            yield str(call.get("arguments"))
-    yield from schema_texts(params)
+    messages = params.get("messages") or [{"content": params.get("prompt")}]
+    parts = [each if type(each) is str else text_of(each) for each in _fields(messages, "content")]
+    for message in messages:
+        if isinstance(message, dict) and ("tool_calls" in message or "function_call" in message):
+            for call, _ in calls_with_ids(message):
+                parts.append(str(call.get("arguments")))
+    parts += schema_texts(params)
     if schema := params.get("response_format"):
         with suppress(Exception):  # It may be a dict already, or a model that only AG2 can convert.
             schema = schema.model_json_schema()
-        yield str(schema)
+        parts.append(str(schema))
+    return parts
+
+
+def _fields(messages: Iterable[Any], name: str) -> list[Any]:
+    """A history is long, so its plain messages are read without a call."""
+    return [each.get(name) if type(each) is dict else field_of(each, name) for each in messages]
 
 
 def usage_of(client: Any, model: str, response: Any) -> Usage | None:

@@ -39,7 +39,7 @@ def request_for(model: Model, items: list[Item], options: dict[str, Any]) -> act
         unbilled=name is None and module.startswith(_UNBILLED),
         endpoint=endpoint(settings, settings.get("_client")),
         tier=tier if isinstance(tier, str) else None,
-        media=list(chain.from_iterable(map(attrgetter("media"), items))),
+        media=list(chain.from_iterable(filter(None, map(attrgetter("media"), items)))),
         can_cap=module.startswith(_WATCHED),
     )
 

@@ -26,20 +26,29 @@ def encode(value: Any) -> bytes:
 
 def find(document: Any, *paths: str) -> list[Any]:
     """Every value at these paths, except nulls."""
-    return [value for path in paths for value in find_in_each([document], path)]
+    return find_in_each([document], *paths)
 
 
-def find_in_each(documents: list[Any], path: str) -> list[Any]:
-    for key in path.split("."):
-        if key == "*":
-            documents = [item for each in documents if isinstance(each, list) for item in each]
-        else:
-            documents = [each[key] for each in documents if isinstance(each, dict) and key in each]
-    return [each for each in documents if each is not None]
+def find_in_each(documents: list[Any], *paths: str) -> list[Any]:
+    found = []
+    for path in paths:
+        level = documents
+        for key in path.split("."):
+            above, level = level, []
+            for each in above:
+                if key == "*" and isinstance(each, list):
+                    level += [item for item in each if item is not None]
+                elif key != "*" and isinstance(each, dict) and (value := each.get(key)) is not None:
+                    level.append(value)
+        found += level
+    return found
 
 
 def first_text(document: Any, *paths: str) -> str | None:
-    return next((value for value in find(document, *paths) if value and isinstance(value, str)), None)
+    for value in find_in_each([document], *paths):
+        if value and isinstance(value, str):
+            return value
+    return None
 
 
 def replaced(document: Any, path: str, value: Any) -> dict[str, Any]:

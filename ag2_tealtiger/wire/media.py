@@ -24,13 +24,24 @@ _BASE64 = ("data", "source.data", "source.bytes", "file_data", "result", "input_
 _URLS = ("url", "image_url", "document_url")
 # Only these lead to more parts. A tool's arguments may have a key such as `image` and be plain text.
 _CONTAINERS = ("content", "parts", "output", "source", "toolResult", "functionResponse")
+_PLAIN = {str, NoneType}
 
 
 def without_media(value: Any, found: list[Media]) -> Any:
     """A copy of a message or of a part of one. What it leaves out is added to `found`."""
     if isinstance(value, list):
-        return [without_media(item, found) for item in value]
-    if not isinstance(value, dict) or ("role" in value and _is_plain_message(value)):
+        # Most of a long history is plain messages, so they are passed over without a call.
+        return [
+            item
+            if type(item) is dict
+            and type(item.get("content")) in _PLAIN
+            and "role" in item
+            and "parts" not in item
+            and "images" not in item
+            else without_media(item, found)
+            for item in value
+        ]
+    if not isinstance(value, dict):
         return value
     if "role" not in value and (media := _media_in(value)):
         found.append(media)
@@ -42,15 +53,10 @@ def without_media(value: Any, found: list[Media]) -> Any:
     return copy
 
 
-def _is_plain_message(message: dict[str, Any]) -> bool:
-    """Most of a long history is, so it is worth not copying."""
-    return (
-        type(message.get("content")) in (str, NoneType) and "parts" not in message and "images" not in message
-    )
-
-
 def _media_in(part: dict[str, Any]) -> Media | None:
-    name = first_text(part, "type") or next((key for key in part if key in _KINDS), "")
+    name = part.get("type")
+    if not (name and isinstance(name, str)):
+        name = next(filter(_KINDS.__contains__, part), "")
     inner = part.get(name, part)
     if name not in _KINDS or _is_text(inner) or find(part, "document.data"):  # the last is Cohere's text
         return None

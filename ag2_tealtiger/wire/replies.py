@@ -30,12 +30,12 @@ def read_reply(call: Call, body: bytes, is_stream: bool, is_whole: bool) -> Repl
     model = _last_text(events, *_MODELS) or call.model
     tier = _last_text(events, *TIERS, "response.service_tier") or first_text(report, *TIERS)
     usage = read_usage(call, report, model, tier) if report else None
-    stops = {str(reason).lower() for reason in _all(events, *call.api.stop)} - _STILL_GOING
+    stops = {str(reason).lower() for reason in find_in_each(events, *call.api.stop)} - _STILL_GOING
     if not is_stream and (document is not None or not events):
         is_answered = is_whole or document is not None
     else:
         has_ended = body.rstrip().endswith(b"[DONE]") or bool(stops and (usage or is_whole))
-        is_answered = has_ended and not any(_all(events, *_ERRORS)) and "error" not in stops
+        is_answered = has_ended and not any(find_in_each(events, *_ERRORS)) and "error" not in stops
     if usage and call.api.stored:
         _note_stored(call, events, usage.input_tokens + usage.output_tokens)
     seen = "" if is_answered and usage else "".join(text for _, text in _output(events))
@@ -57,19 +57,15 @@ def _is_plain_text(events: list[Any]) -> bool:
     return bool(keys & _SAID) and not keys & _CALLED
 
 
-def _all(events: list[Any], *paths: str) -> list[Any]:
-    return [value for path in paths for value in find_in_each(events, path)]
-
-
 def _last_text(events: list[Any], *paths: str) -> str | None:
-    return next((text for text in reversed(_all(events, *paths)) if text and isinstance(text, str)), None)
+    return first_text(find_in_each(events, *paths)[::-1], "*")
 
 
 def _usage_report(call: Call, events: list[Any]) -> dict[str, Any]:
     """Counts in a stream are running totals, and an event may give only some of them."""
-    if call.api is OLLAMA and (outputs := _all(events, "eval_count")):
-        return {"input_tokens": sum(_all(events, "prompt_eval_count")), "output_tokens": outputs[-1]}
-    reports = [report for report in _all(events, *call.api.usage) if isinstance(report, dict)]
+    if call.api is OLLAMA and (outputs := find_in_each(events, "eval_count")):
+        return {"input_tokens": sum(find_in_each(events, "prompt_eval_count")), "output_tokens": outputs[-1]}
+    reports = [report for report in find_in_each(events, *call.api.usage) if isinstance(report, dict)]
     return {name: count for report in reports for name, count in report.items() if count is not None}
 
 
