@@ -28,8 +28,8 @@ _NAMES = {"code_interpreter": "code_execution", "mcp": MCP_SERVER, "mcp_toolset"
 def tools_in(settings: Mapping[str, Any]) -> list[str]:
     """The tools that the provider may run with no call that AG2 could judge."""
     names = list(settings.get("built_in_tools") or ())
-    for fields in (settings, _extra_body(settings)):
-        names += [tool for switch, tool in _SWITCHES.items() if _is_on(fields.get(switch))]
+    for fields in filter(None, (settings, _extra_body(settings))):
+        names += [tool for switch, tool in _SWITCHES.items() if switch in fields and _is_on(fields[switch])]
         names += filter(None, map(_hosted_name, fields.get("tools") or ()))
         names += ["web_search" for plugin in fields.get("plugins") or () if _field(plugin, "id") == "web"]
     if isinstance(model := settings.get("model"), str) and _SEARCHING_MODEL.search(model):
@@ -78,7 +78,7 @@ def names_a_server_may_have(guard: Enforcer, agents: Sequence[str]) -> list[str]
 
 def _extra_body(settings: Mapping[str, Any]) -> Mapping[str, Any]:
     extra = settings.get("extra_body")
-    return extra if isinstance(extra, Mapping) else {}
+    return extra if extra and isinstance(extra, Mapping) else {}
 
 
 def _is_on(value: object) -> bool:
@@ -95,4 +95,4 @@ def _hosted_name(tool: object) -> str | None:
 
 
 def _field(holder: object, name: str) -> object:
-    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
+    return holder.get(name) if isinstance(holder, (dict, Mapping)) else getattr(holder, name, None)

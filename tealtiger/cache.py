@@ -1,6 +1,8 @@
 """The one way in which a process remembers things without growing for ever."""
 
+import pickle
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import TypeVar
 
 K = TypeVar("K")
@@ -26,3 +28,17 @@ class BoundedCache(OrderedDict[K, V]):
         except KeyError:  # another thread has just dropped it
             pass
         return value
+
+
+def by_content(function: Callable[[K], V]) -> Callable[[K], V]:
+    """Remembers results for values that may be edited in place, such as a tool's schema."""
+    results: BoundedCache[bytes, V] = BoundedCache(4096)
+
+    def remembering(value: K) -> V:
+        try:
+            key = pickle.dumps(value)
+        except Exception:  # A user's object may raise anything.
+            return function(value)
+        return results.get(key) or results.put(key, function(value))
+
+    return remembering

@@ -1,11 +1,11 @@
 """Takes the tools that a guard withholds out of a request."""
 
 from collections.abc import Sequence
-from copy import deepcopy
 from typing import Any
 
 from ag2_tealtiger.classic.chats import Identity
 from ag2_tealtiger.classic.messages import field_of
+from ag2_tealtiger.schemas import copied
 from tealtiger.policies.tools import ToolSpec
 
 _NEED_TOOLS = {"tools": ("tool_choice", "parallel_tool_calls"), "functions": ("function_call",)}
@@ -24,7 +24,7 @@ def screened(identities: Sequence[Identity], config: dict[str, Any]) -> dict[str
 
 def _permitted(identity: Identity, offers: list[Any]) -> list[Any]:
     # Some clients rewrite a schema in place, which must not count as a change.
-    pairs = [(offer, field_of(offer, "function") or offer) for offer in deepcopy(offers)]
+    pairs = [(offer, field_of(offer, "function") or offer) for offer in copied(offers)]
     specs = [
         ToolSpec(name, str(field_of(part, "description") or ""), field_of(part, "parameters") or {})
         for _, part in pairs

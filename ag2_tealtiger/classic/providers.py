@@ -10,6 +10,7 @@ from ag2_tealtiger.billing import endpoint, output_cap, price_list_name
 from ag2_tealtiger.classic.chats import Identity
 from ag2_tealtiger.classic.judging import Refused
 from ag2_tealtiger.classic.messages import calls_with_ids, field_of, text_of
+from ag2_tealtiger.schemas import schema_text
 from ag2_tealtiger.wire.media import without_media
 from tealtiger.actions import Media, ModelRequest, Usage
 
@@ -41,7 +42,7 @@ def request_for(client: Any, config: Params, params: Params) -> ModelRequest:
 
 def schema_texts(params: Params) -> list[str]:
     """The tools, which the model reads too."""
-    return list(map(str, [*(params.get("tools") or ()), *(params.get("functions") or ())]))
+    return list(map(schema_text, [*(params.get("tools") or ()), *(params.get("functions") or ())]))
 
 
 def _input_parts(params: Params) -> list[str]:

@@ -9,6 +9,7 @@ from ag2.events import ModelResponse
 from ag2.tools.final import FunctionToolSchema
 
 from ag2_tealtiger.billing import ENDPOINTS, OUTPUT_CAPS, endpoint, output_cap, price_list_name
+from ag2_tealtiger.schemas import schema_text
 from tealtiger import actions
 from tealtiger.items import Item
 
@@ -53,7 +54,7 @@ def schema_texts(options: dict[str, Any]) -> list[str]:
         for tool in options.get("tools", ())
     ]
     reply = options.get("response_schema")
-    return list(map(str, tools if reply is None else [*tools, reply.json_schema]))
+    return list(map(schema_text, tools if reply is None else [*tools, reply.json_schema]))
 
 
 def _settings_of(model: Model) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tealtiger.actions import Action, Violation
+from tealtiger.cache import by_content
 from tealtiger.store.tables import Table
 from tealtiger.store.transaction import Transaction
 
@@ -48,6 +49,7 @@ class Pin(Struct, frozen=True):
 PINS = Table("tealpins", Pin, restored=(("pinned_ms", "pinned", "agent", "tool"),))
 
 
+@by_content
 def _hash(value: object) -> str:
     return sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()
 
