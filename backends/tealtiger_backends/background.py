@@ -1,9 +1,7 @@
 """Work that must never hold up the program's exit, as an executor's threads would."""
 
 import _thread
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
@@ -40,20 +38,3 @@ def within(seconds: float, work: Callable[[], T], if_late: Callable[[T], object]
     if isinstance(outcome, Exception):
         raise outcome
     return outcome
-
-
-def in_background(work: Callable[[], T]) -> Future[T]:
-    future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    future.set_running_or_notify_cancel()
-    try:
-        threading.Thread(target=run, name="tealtiger-storage", daemon=True).start()
-    except RuntimeError:  # Some versions of Python start no thread from an exit handler.
-        run()
-    return future

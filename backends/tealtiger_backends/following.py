@@ -17,3 +17,12 @@ async def follow(read_page: ReadPage, start: int) -> AsyncIterator[tuple[int, by
             yield position, entry
             start = position + 1
         await asyncio.sleep(0 if len(page) == PAGE_SIZE else POLL_INTERVAL)
+
+
+def follow_blocking(
+    read_log: Callable[[int, int], list[tuple[int, bytes]]], start: int
+) -> AsyncIterator[tuple[int, bytes]]:
+    """Each page is read on a thread, so that the event loop goes on."""
+    from asyncio import to_thread
+
+    return follow(lambda start, limit: to_thread(read_log, start, limit), start)

@@ -9,7 +9,7 @@ import psycopg
 from psycopg import errors
 
 from tealtiger.storage import BackendUnavailable, Batch, Commit, Key, Record
-from tealtiger_backends.following import follow
+from tealtiger_backends.following import follow_blocking
 from tealtiger_backends.postgres.connection import Argument, Rows
 from tealtiger_backends.postgres.pool import deadline_from_now, shared_pool
 from tealtiger_backends.postgres.url import place_of, read_url
@@ -117,9 +117,7 @@ class PostgresBackend:
             self._pool.run(vacuum, (), deadline_from_now())
 
     def follow_log(self, start: int) -> AsyncIterator[tuple[int, bytes]]:
-        from asyncio import to_thread
-
-        return follow(lambda start, limit: to_thread(self.read_log, start, limit), start)
+        return follow_blocking(self.read_log, start)
 
     def close(self) -> None:
         self._pool.close()

@@ -6,6 +6,7 @@ from sqlite3 import Connection
 from typing import TypeVar
 
 from tealtiger.storage import Batch, Commit, Key, Record
+from tealtiger_backends.following import follow_blocking
 from tealtiger_backends.rules import check_at_start, to_bytes
 from tealtiger_backends.sqlite.file import READ, RETRY_INTERVAL, WRITE, NoRoom, StoreFile
 from tealtiger_backends.sqlite.namespace import Namespace
@@ -92,9 +93,7 @@ class SQLiteBackend:
             time.sleep(RETRY_INTERVAL)
 
     def follow_log(self, start: int) -> AsyncIterator[tuple[int, bytes]]:
-        from tealtiger_backends.sqlite.follower import follow_file
-
-        return follow_file(self._url, self._name, start)
+        return follow_blocking(self.read_log, start)
 
     def close(self) -> None:
         self._file.close()
