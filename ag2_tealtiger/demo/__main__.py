@@ -45,7 +45,8 @@ def run(backend: str | None, model: str | None) -> None:
     if model is not None:
         check_openai()
     budget = budget_for(model, load_settings().prices)
-    with tempfile.TemporaryDirectory(prefix="tealtiger-demo-") as folder:
+    # Windows cannot delete a file that a killed process has yet to let go of.
+    with tempfile.TemporaryDirectory(prefix="tealtiger-demo-", ignore_cleanup_errors=True) as folder:
         url = f"sqlite:///{folder}/store.db" if backend is None else backend
         setup = Setup(url, f"demo-{uuid.uuid4().hex[:8]}", budget, model, backend is None, folder)
         with setup.guard() as guard:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -24,6 +24,9 @@ from tealtiger.cli.exits import ExitCode
 from tealtiger.cli.invocation import BackendOption, Invocation, JsonOption, NamespaceOption
 from tealtiger.cli.output import tell, tell_error_as_json
 from tealtiger.storage import BackendMisconfigured, BackendUnavailable
+
+_UsageError: Any = typer.BadParameter.__base__
+"""Typer does not export it, and takes it from click in some releases and from a private copy in others."""
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
 app.add_typer(status.app)
@@ -65,7 +68,7 @@ def run(arguments: Sequence[str]) -> int:
     fail = partial(_fail, as_json="--json" in arguments)
     try:
         return app(arguments, prog_name="tealtiger", standalone_mode=False) or ExitCode.DONE
-    except typer.TyperException as error:
+    except _UsageError as error:
         problem = error.format_message().replace("Value error, ", "")  # empty when the help was shown instead
         return fail(ExitCode.BAD_INPUT, f"{problem} Try --help.") if problem else ExitCode.BAD_INPUT
     except typer.Abort:

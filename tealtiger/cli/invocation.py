@@ -28,8 +28,8 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for script
 def _signed_in_user() -> str:
     try:
         return os.environ.get("SUDO_USER") or getpass.getuser()
-    except (KeyError, OSError):  # A container's user may have no name.
-        return f"uid {os.getuid()}"
+    except (ImportError, KeyError, OSError):  # A container's user may have no name.
+        return "unknown" if sys.platform == "win32" else f"uid {os.getuid()}"
 
 
 By = Annotated[

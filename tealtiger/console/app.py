@@ -1,5 +1,6 @@
 """The console's routes. The page asks for each panel that it shows again every few seconds."""
 
+import mimetypes
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -9,6 +10,7 @@ from typing import Any
 import msgspec
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
@@ -79,10 +81,14 @@ def build_app(controls: Controls, namespace: str, token: str) -> Starlette:
 
     def posting(path: str, shape: Any, work: Callable[[Any], Any]) -> Route:
         async def answer(request: Request) -> Response:
-            body = msgspec.json.decode(await request.body(), type=shape)
+            body = msgspec.json.decode(await _body_of(request), type=shape)
             return _as_response(await indexer.ahead(lambda: work(body)))
 
-        return Route(path, answer, methods=["POST"], max_body_size=MAX_REQUEST_BYTES)
+        return Route(path, answer, methods=["POST"])
+
+    # Windows' registry may call these plain text, which a browser would then refuse.
+    mimetypes.add_type("text/javascript", ".js")
+    mimetypes.add_type("text/css", ".css")
 
     return Starlette(
         routes=[
@@ -94,10 +100,19 @@ def build_app(controls: Controls, namespace: str, token: str) -> Starlette:
             posting("/api/doubt", Sent, lambda sent: {"applied": did_apply(sent, controls.store.backend)}),
             Mount("/static", StaticFiles(directory=Path(__file__).parent / "static")),
         ],
-        middleware=[Middleware(TrustedHostMiddleware, HOSTS), Middleware(Gate, token)],
+        middleware=[Middleware(TrustedHostMiddleware, allowed_hosts=HOSTS), Middleware(Gate, token=token)],
         exception_handlers=dict.fromkeys((ValueError, msgspec.DecodeError, BackendUnavailable), _refusal),
         lifespan=indexer.running,
     )
+
+
+async def _body_of(request: Request) -> bytearray:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_REQUEST_BYTES:
+            raise HTTPException(413)
+    return body
 
 
 def _as_response(answer: object) -> Response:

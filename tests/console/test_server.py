@@ -1,3 +1,4 @@
+import mimetypes
 import re
 import socket
 
@@ -46,6 +47,15 @@ def test_the_open_page_is_empty_and_loads_only_its_own_files(stranger):
     assets = re.findall(r'(?:src|href)="([^#].*?)"', page.text)
     assert assets
     assert all(asset.startswith("/static/") and stranger.get(asset).is_success for asset in assets)
+
+
+def test_files_have_their_types_whatever_the_system_calls_them(local_guard):
+    for suffix in (".js", ".css"):
+        mimetypes.add_type("text/plain", suffix)
+    client = TestClient(app.build_app(local_guard, "shop", TOKEN), "http://127.0.0.1")
+    assets = re.findall(r'"(/static/.*?\.(?:js|css))"', client.get("/").text)
+    types = {client.get(asset).headers["content-type"].partition(";")[0] for asset in assets}
+    assert types == {"text/javascript", "text/css"}
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """A store in Redis, which any number of machines share. The work is done in store.lua."""
 
-import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any
@@ -9,7 +8,7 @@ from urllib.parse import quote
 from redis import RedisCluster
 
 from tealtiger.storage import BackendMisconfigured, Batch, Commit, Key, Record
-from tealtiger_backends.following import follow
+from tealtiger_backends.following import follow_blocking
 from tealtiger_backends.redis.link import Link
 from tealtiger_backends.redis.primary import Client, Finder, connect_like
 from tealtiger_backends.redis.url import read_url
@@ -91,7 +90,7 @@ class RedisBackend:
         self._run(b"trim", b"%d" % before)
 
     def follow_log(self, start: int) -> AsyncIterator[tuple[int, bytes]]:
-        return follow(lambda start, limit: asyncio.to_thread(self.read_log, start, limit), start)
+        return follow_blocking(self.read_log, start)
 
     def close(self) -> None:
         self._link.close()
@@ -149,7 +148,9 @@ def _place(service: str, addresses: Sequence[tuple[str, int]], database: int) ->
 
 def _place_of(client: Client) -> str:
     if isinstance(client, RedisCluster):
-        return _place("", [(node.host, node.port) for node in client.startup_nodes], 0)
+        # Older clients forget which nodes they were given.
+        nodes = getattr(client, "startup_nodes", None) or client.nodes_manager.startup_nodes.values()
+        return _place("", [(node.host, node.port) for node in nodes], 0)
     pool = client.connection_pool
     named = pool.connection_kwargs
     address = (named.get("path") or named.get("host", ""), named.get("port", 6379))

@@ -8,7 +8,7 @@ from typing import Any
 
 import redis
 from redis.backoff import NoBackoff
-from redis.exceptions import AuthenticationError, ResponseError
+from redis.exceptions import AskError, AuthenticationError, MovedError, ResponseError, TryAgainError
 from redis.retry import Retry
 
 from tealtiger_backends.rules import PATIENCE, Unusable
@@ -16,6 +16,9 @@ from tealtiger_backends.rules import PATIENCE, Unusable
 CONNECT_SECONDS = 1.0
 SILENCE_SECONDS = PATIENCE / 2
 """A reply is taken as lost after this long, which leaves as long again for the second try."""
+
+_REDIRECTIONS = {"MOVED": MovedError, "ASK": AskError, "TRYAGAIN": TryAgainError}
+"""redis-py 5 tells these from other errors only in its Cluster client."""
 
 
 class _TimedSocket:
@@ -62,6 +65,8 @@ class Connection:
             "health_check_interval": 0,
         }
         self._redis = _timed(kind)(**settings | ours)
+        # With no name to announce, it sends no CLIENT SETINFO, which costs two round trips and a permission.
+        self._redis.driver_info = self._redis.lib_name = self._redis.lib_version = None
         try:
             self._redis.connect()
         except (AuthenticationError, ResponseError) as error:
@@ -76,7 +81,13 @@ class Connection:
         # redis-py's own packing takes several times as long, since it allows for every type.
         words = b"".join([b"$%d\r\n%b\r\n" % (len(word), word) for word in command])
         self._redis.send_packed_command([b"*%d\r\n%b" % (len(command), words)], check_health=False)
-        return self._redis.read_response()
+        try:
+            return self._redis.read_response()
+        except ResponseError as error:
+            code, _, detail = str(error).partition(" ")
+            if code in _REDIRECTIONS:
+                raise _REDIRECTIONS[code](detail) from None
+            raise
 
     def ask(self, *command: str) -> Any:
         """A quick question, while connecting."""
@@ -99,5 +110,7 @@ def connect(
     address: tuple[str, int], login: dict[str, Any], tls: dict[str, str] | None, db: int = 0
 ) -> Connection:
     kind = redis.Connection if tls is None else redis.SSLConnection
-    settings = {"host": address[0], "port": address[1], "db": db, "protocol": 2, "driver_info": None}
-    return Connection(kind, settings | login | (tls or {}))
+    settings = {"host": address[0], "port": address[1], "db": db, "protocol": 2}
+    if tls is not None:
+        settings |= {"ssl_check_hostname": True, **tls}  # redis-py 5 would take any host's certificate.
+    return Connection(kind, settings | login)

@@ -91,10 +91,9 @@ class Link(ForkAware):
                 time.sleep(0.01)  # The slot is moving between nodes. The deadline ends this loop.
 
     def _take(self, deadline: float) -> Connection:
-        try:
+        with suppress(IndexError):
             return self._idle.pop()
-        except IndexError:
-            return self._open(deadline)
+        return self._open(deadline)
 
     def _open(self, deadline: float) -> Connection:
         # No socket timeout covers a name lookup or a round of Sentinels, but a wait for a thread does.
@@ -126,8 +125,8 @@ def _explain(error: Exception) -> BackendUnavailable:
         return Unusable(f"The store needs the command {unknown[1].upper()}, which this server does not have.")
     unusable = (
         isinstance(error, exceptions.NoPermissionError)
-        or getattr(error, "status_code", None) in ("LAYOUT", "WRONGTYPE")
+        or str(error).startswith(("LAYOUT ", "WRONGTYPE "))
         or REFUSALS.search(str(error))
-        or type(error.__cause__) in (ssl.SSLError, ssl.SSLCertVerificationError)
+        or type(error.__cause__ or error.__context__) in (ssl.SSLError, ssl.SSLCertVerificationError)
     )
     return (Unusable if unusable else BackendUnavailable)(f"Redis: {error}")

@@ -89,7 +89,7 @@ def _checked(connection: Connection) -> Connection:
     try:
         report = connection.ask("INFO").decode(errors="replace")
     except ResponseError as error:
-        if error.status_code == "BUSY":
+        if str(error).startswith("BUSY "):
             raise
         _warn_once("Redis refused INFO, so its eviction policy could not be checked.")
         return connection

@@ -43,7 +43,9 @@ Verdict = Annotated[
 ]
 OfKind = Annotated[
     EntryKind | None,
-    typer.Option(case_sensitive=False, metavar="KIND", help="Only this kind, such as tool_call or freeze."),
+    typer.Option(
+        "--kind", case_sensitive=False, metavar="KIND", help="Only this kind, such as tool_call or freeze."
+    ),
 ]
 Code = Annotated[str | None, typer.Option(help="Only with this reason code.")]
 Policy = Annotated[str | None, typer.Option(help="Only where the policy with this id objected.")]
