@@ -53,6 +53,8 @@ def encode(value: Any) -> bytes:
 def fields_of(value: Any) -> dict[str, Any] | None:
     """The fields of a Pydantic model, dataclass, struct or named tuple; None for anything else."""
     kind = type(value)
+    if kind in _JSON_TYPES:
+        return None
     if hasattr(kind, "model_computed_fields"):
         return _model_fields(value)
     if dataclasses.is_dataclass(kind):
@@ -66,6 +68,8 @@ def fields_of(value: Any) -> dict[str, Any] | None:
 
 def text_of(value: Any) -> str:
     """A single value, or a key, as the text that stands for it."""
+    if type(value) is str and value.isascii():
+        return value
     if isinstance(value, Enum):
         return text_of(value.value)
     if isinstance(value, BINARY):

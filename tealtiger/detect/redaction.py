@@ -1,7 +1,7 @@
 """Puts redacted text back into a value of any shape."""
 
 import copy
-from collections import Counter, OrderedDict, defaultdict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Mapping
 from operator import is_
 from typing import Any
@@ -15,7 +15,7 @@ def substitute(value: Any, replacements: Mapping[str, str]) -> Any:
     """A copy of `value` with each leaf replaced whose text is listed. Untouched parts are shared."""
     if type(value) is str and value.isascii():
         return replacements.get(value, value)
-    if isinstance(value, Mapping):
+    if type(value) is dict or isinstance(value, Mapping):
         return _substitute_entries(value, replacements)
     if (fields := fields_of(value)) is not None:
         return _substitute_fields(value, fields, replacements)
@@ -32,13 +32,13 @@ def substitute(value: Any, replacements: Mapping[str, str]) -> Any:
 
 def _substitute_entries(value: Mapping[Any, Any], replacements: Mapping[str, str]) -> Any:
     entries = {}
-    seen: Counter[str] = Counter()
+    seen: dict[str, int] = {}
     for key, item in value.items():
         if (text := replacements.get(text_of(key))) is not None:
             key = text
             while key in entries or key in value:  # Two addresses as keys must stay two entries.
-                seen[text] += 1
-                key = f"{text} ({seen[text] + 1})"
+                seen[text] = seen.get(text, 1) + 1
+                key = f"{text} ({seen[text]})"
         entries[key] = substitute(item, replacements)
     if all(map(is_, entries, value)) and all(map(is_, entries.values(), value.values())):
         return value
