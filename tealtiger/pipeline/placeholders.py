@@ -77,6 +77,8 @@ def exchange(policies: PolicySet, action: Action, verdict: Verdict, tx: Transact
         return result
     with result.denying_on_error():
         plan, result.values = policies.engine.plan_for(action), records.load(tx, action.actor)
+        if not (policies.reveals or result.values.by_id):
+            return result
         is_call = action.kind == "tool_call" and isinstance(action.payload, dict)
         if is_call and not (action.plumbing or action.delegates):
             _reveal(result, result.values, plan, policies)

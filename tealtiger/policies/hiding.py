@@ -74,7 +74,7 @@ class Hiding:
         ]
 
     def refusal(self, kinds: Iterable[str], reason: str) -> Violation:
-        return _in_call(self._owner(kinds), reason)
+        return _in_call(self._owner(kinds) if self._everywhere else None, reason)
 
     def recurrence(self, kinds: Iterable[str]) -> Violation:
         return self._owner(kinds).found(["a value that was hidden earlier"], "tokenize")
@@ -132,6 +132,8 @@ def _kinds(policies: Iterable[ContentPolicy]) -> frozenset[str]:
     return frozenset(kind for policy in policies for kind in policy.kinds_hidden)
 
 
-def _in_call(policy: ContentPolicy, reason: str) -> Violation:
+def _in_call(policy: ContentPolicy | None, reason: str) -> Violation:
+    """With no policy, the one that made the placeholder has been removed."""
     advice = "List the tool in allow_placeholders, or use action: tokenize and list it in reveal_to."
-    return Violation(policy.id or policy.type, "deny", "PLACEHOLDER_IN_CALL", reason, 70, advice=advice)
+    name = policy.id or policy.type if policy else "placeholders"
+    return Violation(name, "deny", "PLACEHOLDER_IN_CALL", reason, 70, advice=advice)

@@ -125,6 +125,8 @@ class Namespace(Struct, frozen=True):
     """What has been frozen besides agents, and when that last grew. Decisions look up nothing else."""
     overrides_ms: int = 0
     """When a limit was first overridden. Until then, decisions look up no override."""
+    has_hidden: bool = False
+    """A value has got a placeholder. From then on calls are read for them, even with no `tokenize` policy."""
 
     @classmethod
     def new(cls, hasher: ChainHasher) -> "Namespace":

@@ -260,3 +260,12 @@ def test_a_new_value_extends_the_search_for_the_known_ones(monkeypatch):
     shown = read(guard, "Ana Maria Lima, ana li, Ana%20Souza/Reis, Ana+Maria").payload
 
     assert shown == ", ".join(hidden) and prepared[0] == "Ana Maria"
+
+
+def test_a_process_that_never_had_the_policy_denies_a_conversations_placeholders(shared_url):
+    after = guard_with(backend=shared_url, mode="ENFORCE")
+    assert send(after, "hello") == "hello"
+    hidden = read(guard_with(SUPPORT, backend=shared_url), EMAIL).payload
+    assert send(after, hidden) == "PLACEHOLDER_IN_CALL" and send(after, EMAIL) == EMAIL
+    with after.scope(conversation="another"):
+        assert send(after, "[NAME_bcdfgh]") == "[NAME_bcdfgh]"

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from pydantic_core import core_schema
 
 from ag2_tealtiger.testing import Call, ScriptedModel
+from tealtiger import TealEngine
 from tests.policies.support import EMAIL, SSN, TOKEN
 from tests.support.core import entries_with, guard_with, race, stored_bytes
 
@@ -204,6 +205,20 @@ async def test_a_tool_gets_the_real_value_after_the_guard_has_left_enforce(desk,
     guard.mode = mode
     await clerk.ask("Go on.")
     assert shop.sent == [placeholder("EMAIL", model.requests) if "allow_placeholders" in listed else EMAIL]
+
+
+@pytest.mark.parametrize("mode", ["ENFORCE", "MONITOR", "OBSERVE"])
+async def test_no_tool_gets_a_placeholder_after_the_last_policy_is_removed(desk, mode):
+    shop, guard = Shop(), guard_with({"type": "pii_block", "action": "tokenize", "reveal_to": ["search"]})
+    model = steps(
+        Call("look_up"), "ok", lambda request: Call("search", {"query": placeholder("EMAIL", request)})
+    )
+    clerk = desk(guard, model, *shop.tools)
+    await clerk.ask("Look it up.")
+    guard.engine, guard.mode = TealEngine([]), mode
+    await clerk.ask("Go on.")
+    denials = guard.search_audit_trail(code="PLACEHOLDER_IN_CALL")
+    assert (shop.sent, len(denials)) == (([], 1) if mode == "ENFORCE" else ([EMAIL], 0))
 
 
 async def test_a_users_address_arrives_and_the_reply_is_restored_in_a_scope_with_no_name(desk):

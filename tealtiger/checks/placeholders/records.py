@@ -10,11 +10,12 @@ from functools import cached_property
 from os.path import commonprefix
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tealtiger.actions import Actor, Labels
 from tealtiger.checks.context.records import IDLE_MS
 from tealtiger.checks.placeholders.recurring import Recurring
-from tealtiger.store.tables import DAY_MS, Table
+from tealtiger.store.tables import DAY_MS, NAMESPACE, NAMESPACE_KEY, Table
 from tealtiger.store.transaction import Transaction, forget_by_labels
 
 _CONTEXT = 24
@@ -104,6 +105,8 @@ def save(tx: Transaction, actor: Actor, values: HiddenValues) -> None:
         return
     if stored is None:
         tx.expire(HIDDEN, key, tx.now + IDLE_MS)
+    if not tx.namespace.has_hidden:
+        tx.put(NAMESPACE, NAMESPACE_KEY, replace(tx.namespace, has_hidden=True))
     saved = HiddenValues(values.by_id, values.size, actor.labels, tx.now + IDLE_MS)
     vars(saved).update(vars(values))  # the cached properties
     tx.put(HIDDEN, key, saved)
