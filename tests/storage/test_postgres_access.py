@@ -21,7 +21,7 @@ GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA tealtiger TO {role}
 """
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def role(postgres):
     with postgres.client() as client:
         client.execute(f"CREATE ROLE agents LOGIN PASSWORD '{PASSWORD}'")
