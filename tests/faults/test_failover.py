@@ -52,7 +52,7 @@ def fail_over(group, open_guard):
         confirming.freeze("confirmed")
         # With the link cut, what follows reaches the primary alone.
         replica.pause()
-        primary.client(password="pair-password" if "@" in url else None).client_kill_filter(_type="replica")
+        primary.client(password="pair-password" if "@" in url else None).client_kill_filter(_type="slave")
         guard.freeze("unconfirmed")
         spend(confirming, 2)
         primary.kill()
