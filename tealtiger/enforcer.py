@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -61,6 +61,8 @@ class Enforcer:
         self._in_process = store.backend.in_process
         self._threads = Threads()
         self._batcher = Batcher(store, self._threads)
+        self._settling: dict[Hashable, asyncio.Future[None]] = {}
+        """By loop and conversation: the last settlement that was deferred, which decisions there follow."""
         self._pipeline = Pipeline(store, settings, engine, mode)
         self._offers = OfferPipeline(store)
         self.tools = self._pipeline.tools
@@ -155,11 +157,15 @@ class Enforcer:
     async def _begin_off_loop(self, action: Action, is_small: bool) -> Attempt:
         for hook in self.events.hooks:
             hook.expect_loop()
-        if is_small:
+        # A long scan must hold up no other decision. In an outage, there is no commit to share.
+        is_batched = is_small and not self.store.backlog.waiting
+        settling = self._settling.get(_place_of(action))
+        if settling is not None and not (is_batched and self._batcher.is_coming(settling)):
+            self._batcher.hurry()
+            await asyncio.wait([settling])
+        if is_batched:
             work = self._batcher.add(partial(self._pipeline.first_attempt, action))
-        else:  # A long scan must hold up no other decision.
-            if settling := self._batcher.deferred():
-                await asyncio.wait([settling])
+        else:
             work = self._threads.start(self._pipeline.begin, action)
         return await self._threads.finish(work, self._pipeline.abandon)
 
@@ -210,18 +216,26 @@ class Enforcer:
         reply, settler = _as_reply(usage, outcome), self._pipeline.settler
         settlement = partial(settler.settlement, call, reply, outcome)
         is_reported = reply.state == "answered" and reply.usage is not None
-        if not (is_reported or reply.state == "free" or call.subject.request is None):  # It counts tokens.
-            await self.off_loop(self.settle, call, reply, outcome)
-        elif self._in_process and (settler.has_priced or not is_reported):
+        is_quick = (
+            is_reported or reply.state == "free" or call.subject.request is None
+        )  # No token is counted.
+        if self._in_process and is_quick and (settler.has_priced or not is_reported):
             self.store.run(settlement())
-        elif unsettled is not None and is_reported and not self._in_process:
-            unsettled.append(self._batcher.add(settlement, is_deferred=True))
-        else:
+        elif self._in_process or not is_quick or self.store.backlog.waiting:
+            await self.off_loop(self.settle, call, reply, outcome)
+        elif unsettled is None:
             await self._threads.finish(self._batcher.add(settlement))
+        else:
+            place = _place_of(call.subject)
+            unsettled.append(future := self._batcher.add(settlement, is_deferred=True))
+            self._settling[place] = future
+            future.add_done_callback(
+                lambda _: self._settling.get(place) is future and self._settling.pop(place)
+            )
 
     async def finish_settling(self, unsettled: Unsettled) -> None:
-        if unsettled and not unsettled[-1].done():
-            self._batcher.deferred()
+        if unsettled and self._batcher.is_coming(unsettled[-1]):
+            self._batcher.hurry()
         while unsettled:
             await self._threads.finish(unsettled.pop())
 
@@ -289,6 +303,10 @@ class Enforcer:
         if telemetry.active():
             telemetry.report(decision.row)
         return self.events.decided(decision, decision.row) if self.events.hooks else ()
+
+
+def _place_of(action: Action) -> Hashable:
+    return asyncio.get_running_loop(), action.actor.session, action.actor.conversation
 
 
 def _reported(refusal: Decision) -> Decision:

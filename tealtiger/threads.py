@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
+from functools import partial
 from typing import Any, TypeVar
 
 from tealtiger.forks import ForkAware
@@ -42,17 +43,19 @@ class Threads(ForkAware):
 
     def start(self, blocking: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
         # A future, not a task: a loop that is shutting down cancels all tasks, and this work must finish.
-        loop, context = asyncio.get_running_loop(), copy_context()
+        return asyncio.wrap_future(self.submit(partial(copy_context().run, blocking, *arguments)))
+
+    def submit(self, blocking: Callable[[], T]) -> Future[T]:
         try:
-            return loop.run_in_executor(self._pool, context.run, blocking, *arguments)
+            return self._pool.submit(blocking)
         except RuntimeError as error:
             # After any other failure, such as a thread that cannot start, the work is still queued.
             if "cannot schedule new futures" not in str(error):
                 raise
         # Pools take no work once the main thread has ended, but other threads and atexit hooks go on.
-        done: asyncio.Future[T] = loop.create_future()
+        done: Future[T] = Future()
         try:
-            done.set_result(context.run(blocking, *arguments))
+            done.set_result(blocking())
         except Exception as error:
             done.set_exception(error)
         return done

@@ -6,13 +6,13 @@ the holds of calls in flight.
 
 import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from tealtiger.actions import Actor, Charge, Labels, Limit, event, has_labels
+from tealtiger.cache import BoundedCache
 from tealtiger.checks.account_names import (
     OwnAccount,
     agent_account,
@@ -24,7 +24,7 @@ from tealtiger.checks.account_names import (
 from tealtiger.checks.agents import AGENTS, LAST_QUOTES, AgentState
 from tealtiger.checks.published import DEFINITIONS, PUBLISHED, part_of
 from tealtiger.money import dollar_text
-from tealtiger.storage import BackendUnavailable, Key
+from tealtiger.storage import Key
 from tealtiger.store.last_seen import Count
 from tealtiger.store.recovery import CounterRestorer
 from tealtiger.store.store import Store
@@ -74,28 +74,40 @@ def note_use(tx: Transaction, account: str) -> None:
         tx.expire(ACCOUNTS, account, expires_at)
 
 
-def warn_if_near(store: Store, actor: Actor, charge: Charge, cost: int) -> None:
-    """BUDGET_WARNING, once for each limit across all processes. Call it after `cost` has been settled."""
-    for limit, account in charge.limits:
-        spent, threshold = store.counters.get(SPENT + account, 0), limit.most * WARNING_PERCENT // 100
-        if not account or spent < threshold:
-            continue
-        # Whoever crosses the line asks the store, since a reset may have made the cache stale.
-        if limit.most not in (store.last_seen(WARNED, account) or ()) or spent - cost < threshold:
-            with suppress(BackendUnavailable):  # the next settlement tries again
-                if reason := store.transact(partial(_warn, actor, limit, account, spent)):
-                    logger.warning("BUDGET_WARNING for %r: %s", actor.agent, reason)
+class Warnings:
+    """BUDGET_WARNING, once for each limit across all processes."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._asked: BoundedCache[tuple[str, int], int] = BoundedCache(50_000)
+        """For each account and limit, the time of the last reset when the store was asked about it."""
+
+    def warn_if_near(self, actor: Actor, charge: Charge, cost: int) -> None:
+        """Call it after `cost` has been settled. In an outage, it is left to the next settlement."""
+        store = self._store
+        for limit, account in charge.limits:
+            spent, threshold = store.counters.get(SPENT + account, 0), limit.most * WARNING_PERCENT // 100
+            if not account or spent < threshold or store.backlog.waiting:
+                continue
+            reset_ms = getattr(store.last_seen(NAMESPACE, NAMESPACE_KEY), "reset_ms", 0)
+            if self._asked.get((account, limit.most)) != reset_ms or spent - cost < threshold:
+                self._asked.put((account, limit.most), reset_ms)
+                reasons: list[str] = []
+                store.eventually(partial(_warn, actor, limit, account, spent, reasons))
+                if reasons:
+                    logger.warning("BUDGET_WARNING for %r: %s", actor.agent, reasons[0])
 
 
-def _warn(actor: Actor, limit: Limit, account: str, spent: int, tx: Transaction) -> str | None:
+def _warn(actor: Actor, limit: Limit, account: str, spent: int, reasons: list[str], tx: Transaction) -> None:
+    """`reasons` ends up with the warning's text, if this is the one that gives it."""
+    reasons.clear()
     warned = tx.get(WARNED, account) or ()
     if limit.most in warned:
-        return None
+        return
     tx.put(WARNED, account, (*warned, limit.most))
     whose = sharer_text(own.sharer) if (own := OwnAccount.read(account)) else ""
-    reason = f"{dollar_text(spent)} of the {limit_name(limit)}{whose} is spent."
+    reasons.append(reason := f"{dollar_text(spent)} of the {limit_name(limit)}{whose} is spent.")
     tx.log(event("budget", actor, "BUDGET_WARNING", reason, source="budget", policy_ids=(limit.policy_id,)))
-    return reason
 
 
 def with_parts(store: Reader, whole: str) -> list[str]:

@@ -29,16 +29,20 @@ class LastQuote(Struct, frozen=True):
 
     conversation: str
     amount: int
+    noted_ms: int = 0
 
 
 LAST_QUOTES = Table("quotes", LastQuote)
+_QUOTE_MS = 10_000
 
 
 def note_quote(actor: Actor, amount: int, passed: bool, tx: Transaction) -> None:
-    """Outside a group chat only reports read it, so a somewhat larger call that passes writes nothing."""
+    """Outside a group chat only reports read it, so calls that pass need not each write it."""
     last = tx.store.last_seen(LAST_QUOTES, actor.agent)
-    if actor.group_chat or not (passed and last and last.amount <= amount <= 2 * last.amount):
-        tx.put(LAST_QUOTES, actor.agent, LastQuote(_conversation_of(actor, tx), amount))
+    if actor.group_chat or not (
+        passed and last and last.amount <= amount and tx.now < last.noted_ms + _QUOTE_MS
+    ):
+        tx.put(LAST_QUOTES, actor.agent, LastQuote(_conversation_of(actor, tx), amount, tx.now))
 
 
 def last_quote(actor: Actor, tx: Transaction) -> int:

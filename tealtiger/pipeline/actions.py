@@ -136,8 +136,8 @@ class Pipeline:
             with harmless_twice():
                 self.store.transact(partial(define, policies.engine.digest, policies.limits))
             self._defined = policies, restores
-        if sweep(self.store):
-            self.next_sweep = 0.0
+        if sweep(self.store):  # There is more, for a request that starts after this one.
+            self.next_sweep = monotonic()
 
     def note(self, row: Row) -> None:
         """Record something that is not a judged action."""

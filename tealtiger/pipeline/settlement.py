@@ -20,7 +20,7 @@ from tealtiger.actions import (
 from tealtiger.audit import telemetry
 from tealtiger.checks import holds, sequences, statuses
 from tealtiger.checks.account_names import limit_name
-from tealtiger.checks.accounts import warn_if_near
+from tealtiger.checks.accounts import Warnings
 from tealtiger.checks.caps import NO_USABLE_REPLY
 from tealtiger.checks.holds import HoldKeeper
 from tealtiger.pricing import cost_of, warn_unpriced
@@ -43,6 +43,7 @@ class Settler:
         self._store = store
         self._quoter = quoter
         self._keeper = keeper
+        self._warnings = Warnings(store)
         self._prices = settings.prices
 
     def as_sent(self, call: Decision, request: ModelRequest) -> Decision | None:
@@ -120,7 +121,7 @@ class Settler:
         """Once the row that ends a call is written, or is waiting for the store."""
         self._keeper.drop(call.decision_id)
         if row.cost and call.charge is not None:
-            warn_if_near(self._store, row.actor, call.charge, row.cost)
+            self._warnings.warn_if_near(row.actor, call.charge, row.cost)
 
     def _price(self, row: Row, request: ModelRequest, charge: Charge, reply: Reply) -> None:
         usage, remarks = reply.usage, {}

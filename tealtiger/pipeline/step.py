@@ -88,7 +88,9 @@ class DecisionStep:
         self._asked = request
         """As it came. Only this one leaves the step, since the other may hold revealed values."""
         self._exchange: Exchange | None = None
-        may_hold_placeholders = tx.namespace.has_hidden and request.action.kind == "tool_call"
+        may_hold_placeholders = (
+            tx.namespace.has_hidden and request.policies.enforcing and request.action.kind == "tool_call"
+        )
         if (request.policies.reveals or may_hold_placeholders) and request.verdict.encoded:
             self._exchange = exchanged = exchange(request.policies, request.action, request.verdict, tx)
             request = replace(request, action=exchanged.action, verdict=exchanged.verdict)

@@ -5,6 +5,7 @@ import threading
 import time
 from _thread import LockType
 from collections.abc import Callable, Iterator
+from contextvars import copy_context
 from copy import copy
 from functools import partial
 from time import monotonic
@@ -231,7 +232,7 @@ class Store(Reader, ForkAware):
                 self._recovery.note(tx, commit)
             self._idle_writers.append(writer)
             if self.on_written is not None and lines:
-                self.on_written(lines)
+                _tell_each_caller(self.on_written, tx)
         return commit
 
     def _refresh(self, conflict: Commit) -> None:
@@ -242,6 +243,11 @@ class Store(Reader, ForkAware):
                 # What a restore would put back leaves the cache only for something later.
                 if not is_behind(table, versioned[1], self.last_seen(table, where[1])):
                     self.remember(where, versioned)
+
+
+def _tell_each_caller(on_written: Callable[[list[bytes]], None], tx: Transaction) -> None:
+    for context, lines in tx.joined or [(copy_context(), tx.entries)]:
+        context.run(on_written, lines)
 
 
 def _release(locks: list[LockType]) -> None:

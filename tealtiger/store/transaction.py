@@ -6,6 +6,7 @@ read, so the usual transaction is one round trip and is never stale. On a confli
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import Context, copy_context
 from functools import partial
 from time import monotonic
 from typing import Any, TypeVar
@@ -129,6 +130,8 @@ class Transaction(Batch, kw_only=True, gc=False):
     """It has been sent, and not refused."""
     earlier: "Transaction | None" = None
     """The steps that go before this one in the same commit. See `join`."""
+    joined: tuple[tuple[Context, list[bytes]], ...] = ()
+    """The entries of each step that has joined, with the context of its caller."""
 
     def begin(self) -> None:
         namespace, hasher = self.get(NAMESPACE, NAMESPACE_KEY), self.store.hasher
@@ -284,6 +287,7 @@ class Transaction(Batch, kw_only=True, gc=False):
                 self.limits[name] += amount
         for name, limit in own.limits.items():
             self.limits[name] = min(limit, self.limits.get(name, limit))
+        self.joined += ((copy_context(), own.entries[len(self.entries) :]),)
         self.entries = own.entries
         self.retire += own.retire
         self.erase |= own.erase

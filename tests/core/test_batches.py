@@ -1,12 +1,14 @@
 """Decisions of one event loop share a commit, and are decided as if each had one of its own."""
 
 import asyncio
+import threading
 from contextvars import ContextVar
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tealtiger import batching
 from tealtiger.actions import Action, GovernanceMode
 from tealtiger.checks.holds import HOLDS
 from tealtiger.policies.base import Policy
@@ -14,10 +16,16 @@ from tealtiger.policies.tables import Table
 from tealtiger.storage import open_backend
 from tealtiger.store.store import Store
 from tests.faults.support import BUDGET, Recording, Tripwire, lose_answer, money
-from tests.support.core import SSN, guard_with, model_call, usage_of
+from tests.support.core import SSN, entries_with, guard_with, model_call, spend, usage_of
 
 NOTES = Table("batchnotes", int)
 CALLER = ContextVar("caller")
+
+
+@pytest.fixture(autouse=True)
+def patient_stages(monkeypatch):
+    """So that a busy machine splits no batch."""
+    monkeypatch.setattr(batching, "_STAGE_SECONDS", 60)
 
 
 def search(guard, **arguments):
@@ -32,7 +40,7 @@ async def test_decisions_that_come_together_share_a_commit(shared_url):
     decisions = await asyncio.gather(*(search(guard, q=SSN if n % 3 else "tides") for n in range(150)))
 
     assert [each.allowed for each in decisions] == [n % 3 == 0 for n in range(150)]
-    assert len(store.batches) < 100  # It is 2, unless the machine is too busy to run 100 steps in time.
+    assert len(store.batches) == 1
     assert {entry.decision_id for entry in guard.audit_trail[1:]} == {each.decision_id for each in decisions}
     assert len(guard.audit_trail) == 151 and guard.verify_audit_trail()
 
@@ -112,6 +120,55 @@ async def test_a_settlement_that_no_decision_follows_is_sent_by_itself(shared_ur
     await guard.a_settle(await guard.a_decide(model_call(guard)), usage_of(1), unsettled=unsettled)
     await unsettled[0]
     assert money(guard) == (1, 0)
+
+
+async def test_a_slow_policy_holds_up_no_other_decision_for_long(shared_url, monkeypatch):
+    class Meets(Policy):
+        type: str = "meets"
+
+        def check(self, action):
+            if "n" in action.payload:
+                everyone.wait(30)
+
+    async def late():
+        await asyncio.sleep(0.01)
+        return await search(guard, n=0)
+
+    monkeypatch.setattr(batching, "_STAGE_SECONDS", 0.01)
+    everyone, guard = threading.Barrier(2), guard_with(Meets(), backend=shared_url)
+    decisions = await asyncio.gather(late(), *(search(guard, n=n) for n in range(3)))
+    assert all(each.allowed for each in decisions)
+
+
+async def test_a_hook_hears_each_decision_in_the_context_of_its_caller(shared_url):
+    async def call(name):
+        CALLER.set(name)
+        await guard.a_decide(Action("tool_call", guard.actor(name), "search", {}))
+
+    heard, guard = [], guard_with(BUDGET, backend=shared_url)
+    guard.check_tool("coder", "search")
+    guard.on_decision(lambda entry: heard.append((entry.agent_id, CALLER.get())))
+    await asyncio.gather(*map(call, ["ann", "bo", "cy"]))
+    guard.flush()
+    assert heard == [("ann", "ann"), ("bo", "bo"), ("cy", "cy")]
+
+
+async def test_a_batch_that_passes_the_warning_line_after_a_reset_warns_again(shared_url):
+    guard, other = (guard_with(BUDGET, backend=shared_url) for _ in range(2))
+    spend(guard, 9), other.reset_budget("coder"), spend(other, 7)
+    calls = [guard.decide(model_call(guard, cap=0.9)) for _ in range(3)]
+    await asyncio.gather(*(guard.a_settle(call, usage_of(0.9)) for call in calls))
+    assert len(entries_with(guard, "BUDGET_WARNING")) == 2
+
+
+async def test_a_decision_waits_for_a_settlement_that_left_with_another_chat(shared_url):
+    guard, unsettled = guard_with(BUDGET, backend=(store := Tripwire(shared_url))), []
+    await guard.a_settle(await guard.a_decide(model_call(guard, cap=10)), usage_of(10), unsettled=unsettled)
+    store.before = lambda: threading.Event().wait(2 * batching._BATCH_SECONDS)
+    with guard.scope(conversation="another"):
+        other = asyncio.create_task(search(guard))
+    await asyncio.sleep(0.01)
+    assert (await search(guard)).reason_codes == (await other).reason_codes == ["BUDGET_EXCEEDED"]
 
 
 def test_a_hold_is_one_record(shared_url):

@@ -208,7 +208,7 @@ async def test_a_tool_gets_the_real_value_after_the_guard_has_left_enforce(desk,
 
 
 @pytest.mark.parametrize("mode", ["ENFORCE", "MONITOR", "OBSERVE"])
-async def test_no_tool_gets_a_placeholder_after_the_last_policy_is_removed(desk, mode):
+async def test_only_enforce_acts_on_placeholders_after_the_last_policy_is_removed(desk, mode):
     shop, guard = Shop(), guard_with({"type": "pii_block", "action": "tokenize", "reveal_to": ["search"]})
     model = steps(
         Call("look_up"), "ok", lambda request: Call("search", {"query": placeholder("EMAIL", request)})
@@ -218,7 +218,8 @@ async def test_no_tool_gets_a_placeholder_after_the_last_policy_is_removed(desk,
     guard.engine, guard.mode = TealEngine([]), mode
     await clerk.ask("Go on.")
     denials = guard.search_audit_trail(code="PLACEHOLDER_IN_CALL")
-    assert (shop.sent, len(denials)) == (([], 1) if mode == "ENFORCE" else ([EMAIL], 0))
+    assert (len(shop.sent), len(denials)) == ((0, 1) if mode == "ENFORCE" else (1, 0))
+    assert EMAIL not in shop.sent
 
 
 async def test_a_users_address_arrives_and_the_reply_is_restored_in_a_scope_with_no_name(desk):
