@@ -41,6 +41,7 @@ from tealtiger.store.store import Store
 from tealtiger.store.tables import DAY_MS
 from tealtiger.switching import PolicySwitch
 from tealtiger.threads import Threads
+from tealtiger.tokens import has_tokeniser
 
 T = TypeVar("T")
 Unsettled = list[asyncio.Future[None]]
@@ -134,7 +135,11 @@ class Enforcer:
     async def a_decide(self, action: Action) -> Decision:
         is_small = _is_small(action.payload)
         # In memory, a hop to a thread costs more than the decision, unless there is much to scan or count.
-        if is_small and self._in_process and action.request is None:
+        if (
+            is_small
+            and self._in_process
+            and (action.request is None or self._is_quick_to_quote(action.request))
+        ):
             attempt = self._pipeline.begin(action)
         else:
             attempt = await self._begin_off_loop(action, is_small)
@@ -153,6 +158,10 @@ class Enforcer:
                 return _reported(attempt.request.pending)
             await asyncio.sleep(attempt.seconds)
             attempt = await self._threads.run(self._pipeline.retry, attempt, undo=self._pipeline.abandon)
+
+    def _is_quick_to_quote(self, request: ModelRequest) -> bool:
+        is_loaded = self._pipeline.settler.has_priced and has_tokeniser()
+        return is_loaded and not request.media and _is_small(list(request.input_parts()))
 
     async def _begin_off_loop(self, action: Action, is_small: bool) -> Attempt:
         for hook in self.events.hooks:

@@ -41,6 +41,11 @@ def count_all_tokens(texts: Sequence[str]) -> int:
     return sum(filter(None, counts)) + sum(map(count_tokens, new))
 
 
+def has_tokeniser() -> bool:
+    """Whether a count would not have to wait for it."""
+    return _loader.has_answered
+
+
 def _count(text: str) -> int:
     encoding = _loader.encoding or _loader.wait()
     if encoding is None:
@@ -94,6 +99,10 @@ class _Loader(ForkAware):
                 ENCODING,
             )
         return self.encoding
+
+    @property
+    def has_answered(self) -> bool:
+        return self.encoding is not None or self._warned
 
     def after_fork(self, in_child: bool) -> None:
         if in_child:

@@ -8,15 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tealtiger.actions import Action
+from tealtiger.actions import Action, ModelRequest
 from tests.state.support import Chat, add, governor
-from tests.support.core import guard_with, model_call
+from tests.support.core import guard_with, model_call, usage_of
 
 
 @pytest.mark.parametrize(
     ("text", "on_loop"), [("short", True), ("long " * 20_000, False)], ids=["short", "long"]
 )
-async def test_in_memory_only_a_large_payload_or_a_model_call_takes_a_thread(monkeypatch, text, on_loop):
+async def test_in_memory_only_much_text_or_a_first_model_call_takes_a_thread(monkeypatch, text, on_loop):
     guard = guard_with({"type": "cost_limit", "max_per_session": 100})
     seen, evaluate = [], guard.engine.evaluate
 
@@ -26,8 +26,10 @@ async def test_in_memory_only_a_large_payload_or_a_model_call_takes_a_thread(mon
 
     monkeypatch.setattr(guard.engine, "evaluate", watched)
     await guard.a_decide(Action("message", guard.actor("coder"), payload=text))
-    await guard.a_decide(model_call(guard))
-    assert seen == [on_loop, False]
+    await guard.a_settle(await guard.a_decide(model_call(guard)), usage_of(1))
+    request = ModelRequest("metered", lambda: [text], 10)
+    await guard.a_decide(Action("model_call", guard.actor("coder"), request=request))
+    assert seen == [on_loop, False, on_loop]
 
 
 async def test_the_loop_runs_while_an_approved_message_is_delivered():

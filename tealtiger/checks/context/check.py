@@ -33,7 +33,7 @@ class TrustCheck:
         taint = taint_below(tx, action.actor, TRUST_LEVELS.index(least))
         if taint is None:
             return None
-        reason = f"This tool needs {least} context, which holds or derives from {taint.describe()}."
+        reason = f"This tool needs all context to be {least}, but some comes from {taint.describe()}."
         return self._policy.violation("TRUST_TOO_LOW", reason, 85)
 
     def record(self, action: Action, fingerprint: str, tx: Transaction, passed: bool) -> None:
