@@ -51,8 +51,9 @@ def test_the_guard_goes_on_and_spend_equals_the_trail(open_guard, store_url, wor
 
     assert number > 100 and guard.check_tool("coder", "free").allowed
     assert not {"BACKEND_UNAVAILABLE", "STORE_RESET", "AUDIT_GAP"} & set(codes(guard))
-    entries = list(guard.audit_trail)
-    assert money(guard)[0] == pytest.approx(sum(entry.cost_tracked for entry in entries))
+    # In this order, since reading the spend also charges any hold that has run out.
+    spent, entries = money(guard)[0], list(guard.audit_trail)
+    assert spent == pytest.approx(sum(entry.cost_tracked for entry in entries))
     ended = [entry.correlation_id for entry in entries if entry.action_kind.endswith("_result")]
     assert len(ended) == len(set(ended)) and guard.verify_audit_trail().ok
     if store_url != "memory://":
