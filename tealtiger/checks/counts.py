@@ -9,7 +9,7 @@ from tealtiger.checks.account_names import Sharer, limit_name, own_account, peri
 from tealtiger.checks.accounts import SPENT, add_spend
 from tealtiger.checks.windows import Window, remove_call
 from tealtiger.money import MAX_TOTAL, UNITS
-from tealtiger.policies.arguments import steps_of, values_at
+from tealtiger.policies.arguments import argument_values
 from tealtiger.policies.numbers import exact
 from tealtiger.store.transaction import Transaction
 from tealtiger.store.waiting import storable
@@ -82,9 +82,8 @@ def when_it_ends(limit: Limit, now_ms: int) -> str:
 
 def _amount_in(arguments: object, path: str) -> int | None:
     """The sum of the values at a path, rounded up to whole units. None if any is no amount."""
-    is_a_name = isinstance(arguments, dict) and path in arguments  # A name may hold a dot.
     total = 0
-    for value in values_at(arguments, (path,) if is_a_name else steps_of(path)):
+    for value in argument_values(arguments, path):
         number = exact(value)
         if number is None or number < 0:
             return None

@@ -1,10 +1,17 @@
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
 from tealtiger.actions import Action, Violation
-from tealtiger.policies.arguments import MISSING, WRONG_SHAPE, steps_of, unwrap, values_at
+from tealtiger.policies.arguments import (
+    MISSING,
+    WRONG_SHAPE,
+    argument_values,
+    checked_path,
+    steps_of,
+    values_at,
+)
 from tealtiger.policies.base import ToolPolicy
 from tealtiger.policies.constraint import Constraint
 from tealtiger.policies.fields import NOT_EMPTY, Name
@@ -12,16 +19,11 @@ from tealtiger.policies.parsed.code_blocks import is_block
 from tealtiger.policies.tools import ArgumentUse
 
 
-def _valid_path(path: str) -> str:
-    steps_of(path)
-    return path
-
-
 class ArgValidation(ToolPolicy):
     """Checks a tool's arguments."""
 
     type: Literal["arg_validation"] = "arg_validation"
-    constraints: Annotated[dict[Annotated[Name, AfterValidator(_valid_path)], Constraint], NOT_EMPTY]
+    constraints: Annotated[dict[Annotated[Name, AfterValidator(checked_path)], Constraint], NOT_EMPTY]
     """The checks for each argument name or path."""
 
     def arguments_used(self) -> Iterator[ArgumentUse]:
@@ -38,7 +40,7 @@ class ArgValidation(ToolPolicy):
 
 
 def _first_broken(constraint: Constraint, path: str, action: Action) -> str | None:
-    values = _values(action.payload, path)
+    values = argument_values(action.payload, path)
     if any(value is None for value in values) and _nulls_are_defaults(action, path):
         values = [MISSING if value is None else value for value in values]
     for value in values:
@@ -57,19 +59,8 @@ def _first_broken(constraint: Constraint, path: str, action: Action) -> str | No
     return None
 
 
-def _values(arguments: dict[str, Any], path: str) -> list[Any]:
-    steps = steps_of(path)
-    if steps == (path,) or path not in arguments:
-        return list(values_at(arguments, steps))
-    # The name of an argument may itself hold a dot. Neither reading may hide the other.
-    return [
-        unwrap(arguments[path]),
-        *(value for value in values_at(arguments, steps) if value is not MISSING),
-    ]
-
-
 def _nulls_are_defaults(action: Action, path: str) -> bool:
     """AG2 fills in None for an optional argument that the model left out. That is still left out."""
     return isinstance(action.proposed, dict) and all(
-        value is not None for value in _values(action.proposed, path)
+        value is not None for value in argument_values(action.proposed, path)
     )

@@ -54,6 +54,16 @@ def values_at(value: Any, path: Sequence[str]) -> Iterator[Any]:
                 yield from values_at(child, path[1:])
 
 
+def argument_values(arguments: Any, path: str) -> list[Any]:
+    """Each unwrapped value that a policy's path could mean in a call."""
+    steps = steps_of(path)
+    found = list(values_at(arguments, steps))
+    if steps == (path,) or not isinstance(arguments, dict) or path not in arguments:
+        return found
+    # The name of an argument may itself hold a dot. Neither reading may hide the other.
+    return [unwrap(arguments[path]), *(value for value in found if value is not MISSING)]
+
+
 def _children(value: Any, step: str) -> list[Any]:
     if isinstance(value, Mapping):
         return list(value.values()) if step == "*" else [value.get(step, MISSING)]

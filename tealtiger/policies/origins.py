@@ -11,7 +11,16 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, model_validator
 
 from tealtiger.names import suggest
 from tealtiger.payload import text_of
-from tealtiger.policies.arguments import MISSING, WRONG_SHAPE, steps_of, texts_in, unwrap, values_at
+from tealtiger.policies.arguments import (
+    MISSING,
+    WRONG_SHAPE,
+    argument_values,
+    checked_path,
+    steps_of,
+    texts_in,
+    unwrap,
+    values_at,
+)
 from tealtiger.policies.base import Policy, SharedStatePolicy, ToolPolicy, short_hash
 from tealtiger.policies.context import parse
 from tealtiger.policies.errors import PolicyError
@@ -35,18 +44,13 @@ WHOLE_RESULT = "$"
 MAX_WORDS = 20
 
 
-def _path(path: str) -> str:
-    steps_of(path)
-    return path
-
-
 def _phrase(phrase: str) -> str:
     if "*" in phrase or all(map(is_mark, terms_of(phrase))):
         raise ValueError(f"{phrase!r} is not a word or a phrase. List each form in full, with no wildcard.")
     return phrase
 
 
-Path = Annotated[str, AfterValidator(_path)]
+Path = Annotated[str, AfterValidator(checked_path)]
 OriginNames = Annotated[tuple[Name, ...], NOT_EMPTY, ANY_ORDER]
 
 
@@ -55,7 +59,7 @@ class Selector(BaseModel):
 
     model_config = SETTINGS
 
-    path: Annotated[str, AfterValidator(lambda path: path if path == WHOLE_RESULT else _path(path))]
+    path: Annotated[str, AfterValidator(lambda path: path if path == WHOLE_RESULT else checked_path(path))]
     """Such as `*.email`. `$` is the whole result."""
     take: Annotated[Literal["values", "keys", "links"], ANY_CASE] = "values"
     """The values at the path, the keys of the object there, or the links in its text."""
@@ -183,8 +187,7 @@ class RequireOrigin(ToolPolicy, SharedStatePolicy):
 
 def _values(arguments: Any, path: str) -> Iterator[Any]:
     """Each single value under a path, and each key that is more than a field's name."""
-    is_name = isinstance(arguments, dict) and path in arguments
-    pending = [arguments[path]] if is_name else list(values_at(arguments, steps_of(path)))
+    pending = argument_values(arguments, path)
     while pending:
         value = pending.pop()
         if value is WRONG_SHAPE:

@@ -187,6 +187,13 @@ def test_a_total_sums_a_path_and_one_that_flags_never_blocks():
     )
 
 
+def test_an_argument_named_like_a_path_hides_nothing_from_a_total():
+    guard = guard_with({**REFUNDS, "argument": "order.sum"})
+
+    assert refund(guard, {}, order={"sum": 5000}, **{"order.sum": 0}).reason_codes == ["TOTAL_EXCEEDED"]
+    assert refund(guard, {}, **{"order.sum": 7}).allowed and guard.limit_state("refunds").used == 7
+
+
 def test_a_referred_call_counts_once_it_is_approved():
     guard = guard_with({**REFUNDS, "action": "refer"})
     pending = refund(guard, {}, 1500)

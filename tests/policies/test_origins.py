@@ -45,6 +45,15 @@ def test_only_the_users_and_the_origins_values_pass_and_only_in_their_conversati
     assert reachable(other) == []
 
 
+@pytest.mark.parametrize(
+    ("path", "nested"), [("mail.to", {"mail": {"to": EVE}}), ("to[0]", {"to": [EVE]}), ("*", {"cc": EVE})]
+)
+def test_an_argument_named_like_a_path_hides_no_value_at_that_path(path, nested):
+    chat = hijacked(origin_guard(arguments={path: ["user"]}))
+    assert chat.call("send", **{path: ANA}, **nested).reason_codes == ["ORIGIN_UNKNOWN"]
+    assert [chat.call("send", **{path: to}).allowed for to in (ANA, EVE)] == [True, False]
+
+
 def test_another_guard_on_the_store_knows_the_origins_from_hashes_alone(shared_url):
     hijacked(origin_guard(arguments=TO, backend=shared_url))
     other = origin_guard(arguments=TO, backend=shared_url)
