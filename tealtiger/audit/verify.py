@@ -104,7 +104,7 @@ def check_end(cut: Cut, stop: int) -> None:
 def _readable(position: int, line: bytes) -> Row:
     try:
         return read_row(line)
-    except (ValueError, msgspec.DecodeError, RecursionError):
+    except (ValueError, RecursionError):
         raise Broken(position, "The entry cannot be read.") from None
 
 
@@ -236,15 +236,7 @@ def _exported_fields(
                 line = fields["sealed"].encode()
                 own = {name: fields[name] for name in ("filter", "last", "proof") if "filter" in fields}
                 unchanged = fields == exported(int(fields["position"]), line) | own
-            except (
-                ValueError,
-                msgspec.DecodeError,
-                LookupError,
-                TypeError,
-                AttributeError,
-                ArithmeticError,
-                RecursionError,
-            ):
+            except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
                 raise Broken(position + 1, f"Line {number} is not an exported entry in UTF-8.") from None
             position = fields["position"] = int(fields["position"])
             if not unchanged:

@@ -15,6 +15,7 @@ SECRET_CATEGORIES = (
     *("private_key", "jwt", "url_password", "password", "generic_secret"),
 )
 """The names of all built-in categories of secrets."""
+BUILT_IN_CATEGORIES = (*PII_CATEGORIES, *SECRET_CATEGORIES)
 
 
 def rules_of(categories: frozenset[str]) -> list[Rule]:

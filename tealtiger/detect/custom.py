@@ -7,7 +7,7 @@ from functools import cached_property
 
 import re2
 
-from tealtiger.detect.catalog import PII_CATEGORIES, SECRET_CATEGORIES
+from tealtiger.detect.catalog import BUILT_IN_CATEGORIES
 from tealtiger.detect.folding import UNFINISHED_SPELLING, folded
 from tealtiger.detect.placeholders import ANY_PLACEHOLDER, BARE_PLACEHOLDER
 from tealtiger.detect.regex import Search, Unfinished, compile_search, compile_unfinished
@@ -17,14 +17,13 @@ from tealtiger.detect.rule import Piece, Span, compiled
 Detector = Callable[[str], Iterable[tuple[int, int]]]
 """Gives the start and end, in characters, of each value that it finds in a text."""
 
-_BUILT_IN = (*PII_CATEGORIES, *SECRET_CATEGORIES)
 _LOOKAHEAD_BYTES = 2048
 _detectors: dict[str, Detector] = {}
 
 
 def register_detector(name: str, detector: Detector) -> None:
     """Let scanners and policies that are made from now on list `name` in their `detectors`."""
-    if not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name) or name in _BUILT_IN:
+    if not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name) or name in BUILT_IN_CATEGORIES:
         raise ValueError(f"A detector needs a lower-case name that no built-in category has, not {name!r}")
     if not callable(detector):
         raise TypeError(f"Detector {name!r} must be a function from a text to the spans that it finds")
@@ -38,13 +37,14 @@ class CustomCategories:
         if isinstance(detectors, str):
             raise ValueError(f"Detectors are a list of names, such as [{detectors!r}]")
         self._detectors = {name.lower(): _registered(name) for name in detectors}
-        if taken := sorted(patterns.keys() & {*_BUILT_IN, *self._detectors}):
+        if taken := sorted(patterns.keys() & {*BUILT_IN_CATEGORIES, *self._detectors}):
             raise ValueError(f"Pattern {taken[0]!r} has the name of a built-in category or a detector")
         self._patterns = dict(patterns)
         self._searches = {name: _compile(name, pattern) for name, pattern in patterns.items()}
         self.names = frozenset((*patterns, *self._detectors))
-        redactions = (re.escape(placeholder(name)) for name in (*_BUILT_IN, *self.names))
-        in_urls = f"REDACTED-(?:{'|'.join(map(re.escape, (*_BUILT_IN, *self.names)))})"
+        every = (*BUILT_IN_CATEGORIES, *self.names)
+        redactions = (re.escape(placeholder(name)) for name in every)
+        in_urls = f"REDACTED-(?:{'|'.join(map(re.escape, every))})"
         self._placeholders = "|".join((*redactions, ANY_PLACEHOLDER, BARE_PLACEHOLDER, in_urls))
 
     def find(self, data: bytes, names: Iterable[str], start: int = 0) -> Iterator[Piece]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from tealtiger.detect.catalog import PII_CATEGORIES, SECRET_CATEGORIES
+from tealtiger.detect.catalog import BUILT_IN_CATEGORIES
 from tealtiger.detect.custom import CustomCategories
 from tealtiger.detect.leaves import by_leaf, in_text, leaves_of
 from tealtiger.detect.matcher import ROUNDS, matcher_for
@@ -17,7 +17,6 @@ from tealtiger.detect.rule import Finding, Piece
 from tealtiger.forks import no_fork
 from tealtiger.payload import encode, is_json
 
-_BUILT_IN = (*PII_CATEGORIES, *SECRET_CATEGORIES)
 _PLAIN_NAME = re.compile(r"[A-Za-z_*-]{0,16}\d{0,2}")  # Too short, and with too few digits, for any rule.
 
 
@@ -26,11 +25,11 @@ class Scanner:
 
     def __init__(
         self,
-        categories: Iterable[str] = _BUILT_IN,
+        categories: Iterable[str] = BUILT_IN_CATEGORIES,
         patterns: Mapping[str, str] | None = None,
         detectors: Iterable[str] = (),
     ) -> None:
-        built_in = _known(categories, _BUILT_IN)
+        built_in = _known(categories, BUILT_IN_CATEGORIES)
         self.custom = CustomCategories(patterns or {}, detectors)
         """Internal: the user's patterns and detectors."""
         self.categories = built_in | self.custom.names
@@ -83,7 +82,9 @@ class Scanner:
 
     def select(self, categories: Iterable[str] | None) -> frozenset[str]:
         """Internal: the named categories, checked. None means all of this scanner's."""
-        return self.categories if categories is None else _known(categories, (*_BUILT_IN, *self.custom.names))
+        if categories is None:
+            return self.categories
+        return _known(categories, (*BUILT_IN_CATEGORIES, *self.custom.names))
 
     def _findings_by_leaf(self, encoded: bytes, wanted: frozenset[str]) -> dict[bytes, list[Piece]]:
         leaves: dict[bytes, list[Piece]] = defaultdict(list)

@@ -216,6 +216,12 @@ class StatefulPolicy(SharedStatePolicy):
         """
 
 
+def globs_in(policy: Policy, field: str) -> tuple[str, ...]:
+    """What one of its `name_fields` holds, which may be one glob, several or None."""
+    written = getattr(policy, field) or ()
+    return (written,) if isinstance(written, str) else written
+
+
 def short_hash(data: object) -> str:
     return hashlib.sha256(encode(data)).hexdigest()[:16]
 

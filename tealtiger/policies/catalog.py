@@ -12,7 +12,7 @@ from tealtiger.actions import Action, Actor, Violation
 from tealtiger.cache import BoundedCache
 from tealtiger.forks import new_lock
 from tealtiger.names import suggest
-from tealtiger.policies.base import Policy
+from tealtiger.policies.base import Policy, globs_in
 from tealtiger.policies.errors import PolicyError
 from tealtiger.policies.fields import WILDCARD, covers, fixed_start, folded, matches
 from tealtiger.policies.tools import ArgumentUse, Mismatch, ToolSpec
@@ -168,8 +168,7 @@ def _near_misses(
     known = {"agent": set(agents), "tool": {name for tools in agents.values() for name in tools}}
     for policy in policies:
         for field, what in policy.name_fields.items():
-            written = getattr(policy, field) or ()
-            globs = (written,) if isinstance(written, str) else written
+            globs = globs_in(policy, field)
             is_match = matches if field in policy.granting_fields else covers
             unlisted = [name for name in new[what] if globs and not is_match(globs, name)]
             for glob in globs if unlisted else ():

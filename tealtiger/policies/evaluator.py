@@ -7,22 +7,22 @@ from typing import TYPE_CHECKING
 
 from tealtiger.actions import Action, Actor, Kind, Limit, Verdict
 from tealtiger.cache import BoundedCache
-from tealtiger.detect import PII_CATEGORIES, SECRET_CATEGORIES, Scanner, scrub
+from tealtiger.detect import Scanner, scrub
+from tealtiger.detect.catalog import BUILT_IN_CATEGORIES
 from tealtiger.forks import no_fork
 from tealtiger.names import MAX_NAME_LENGTH
 from tealtiger.payload import encode
-from tealtiger.policies.base import STAGES, Policy
+from tealtiger.policies.base import STAGES, Policy, globs_in, policy_fields, short_hash
 from tealtiger.policies.content import ContentPolicy
 from tealtiger.policies.errors import PolicyError
 from tealtiger.policies.fields import fixed_start, folded
-from tealtiger.policies.loading import policy_fields, short_hash
 from tealtiger.policies.plan import ENGINE, Plan, failure
 
 if TYPE_CHECKING:
     from tealtiger.policies.context import Sections
 
 MAX_PLANS = 16_384
-BUILT_IN_CATEGORIES = frozenset((*PII_CATEGORIES, *SECRET_CATEGORIES))
+_BUILT_IN = frozenset(BUILT_IN_CATEGORIES)
 
 
 class Evaluator:
@@ -36,7 +36,7 @@ class Evaluator:
         self.digest = short_hash([ordered, self.context_rules and self.context_rules.as_data()])
         self._patterns = _user_patterns(policies)
         self._hiders = sorted((p for p in _content(policies) if p.hides), key=lambda policy: policy.id or "")
-        self._all_categories = BUILT_IN_CATEGORIES.union(self._patterns)
+        self._all_categories = _BUILT_IN.union(self._patterns)
         self._scanner = lru_cache(maxsize=256)(self._build_scanner)
         self._plans: BoundedCache[tuple[object, ...], Plan] = BoundedCache(MAX_PLANS)
         self._by_tool_start: dict[str, list[Policy]] = defaultdict(list)
@@ -49,7 +49,7 @@ class Evaluator:
     def evaluate(self, action: Action) -> Verdict:
         """Never raises: whatever goes wrong is a denial."""
         try:
-            plan = self._plan(action.kind, action.actor.agent, action.tool, action.plumbing, action.bound_by)
+            plan = self.plan_for(action)
         except Exception as error:
             return Verdict(violations=(failure(ENGINE, error),))
         with no_fork.lock:
@@ -72,7 +72,7 @@ class Evaluator:
 
     def limits_for(self, action: Action) -> tuple[Limit, ...]:
         """The limits that `evaluate` would list, without judging the action."""
-        return self._plan(action.kind, action.actor.agent, action.tool, action.plumbing).limits
+        return self.plan_for(action).limits
 
     def scanner_for(self, categories: frozenset[str]) -> Scanner:
         """For built-in categories and those that the policies define."""
@@ -106,8 +106,7 @@ class Evaluator:
         for policy in self.policies:
             for field, what in policy.name_fields.items() if policy.action != "flag" else ():
                 if what == "tool" and field not in policy.granting_fields and policy.binds(agent):
-                    written = getattr(policy, field) or ()
-                    globs.update([written] if isinstance(written, str) else written)
+                    globs.update(globs_in(policy, field))
         return globs
 
     def follows_history(self, agent: str) -> bool:
@@ -144,11 +143,11 @@ class Evaluator:
         policies = [each for each in candidates if any(each.applies(kind, agent, tool) for agent in agents)]
         watchers = [each for each in candidates if any(each.watches(kind, agent, tool) for agent in agents)]
         sought = frozenset(name for policy in _content(policies) for name in policy.sought)
-        return Plan(policies, watchers, self._hiders, self._scanner(sought or BUILT_IN_CATEGORIES), sample)
+        return Plan(policies, watchers, self._hiders, self._scanner(sought or _BUILT_IN), sample)
 
     def _build_scanner(self, categories: frozenset[str]) -> Scanner:
         patterns = {name: pattern for name, pattern in sorted(self._patterns.items()) if name in categories}
-        return Scanner(sorted(categories & BUILT_IN_CATEGORIES), patterns, categories - self._all_categories)
+        return Scanner(sorted(categories & _BUILT_IN), patterns, categories - self._all_categories)
 
 
 def _content(policies: Iterable[Policy]) -> list[ContentPolicy]:

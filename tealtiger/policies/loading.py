@@ -9,8 +9,6 @@ from pydantic import ValidationError
 from tealtiger.actions import Kind
 from tealtiger.names import suggest
 from tealtiger.policies.base import Policy, SharedStatePolicy, default_id
-from tealtiger.policies.base import policy_fields as policy_fields
-from tealtiger.policies.base import short_hash as short_hash
 from tealtiger.policies.content import ContentPolicy
 from tealtiger.policies.errors import PolicyError, explain
 from tealtiger.policies.limits import LimitPolicy

@@ -5,7 +5,7 @@ from functools import partial
 
 from tealtiger.detect.rule import LONGEST_TRIGGER, Piece, Rule, Span, compiled, end_of, value_rule
 from tealtiger.detect.rules.context import quoted_at, text_before
-from tealtiger.detect.rules.credentials import is_dummy_token, is_random, is_stand_in
+from tealtiger.detect.rules.credentials import JUDGED, is_dummy_token, is_random, is_stand_in
 from tealtiger.detect.syntax import BLANK, QUOTE, WORD_END, WORD_START
 
 _BASE64 = "[A-Za-z0-9+/=]"
@@ -65,7 +65,7 @@ def _check_jwt(data: bytes, start: int, end: int) -> Span | None:
 
 
 def _check_password(data: bytes, start: int, end: int) -> Span | None:
-    password = data[start : min(end, start + 256)]
+    password = data[start : min(end, start + JUDGED)]
     is_port_or_code = compiled(r"\d+[?#,]|[a-z_.]+[(\[]|[a-z_]+_key$").match(password)
     return None if is_port_or_code or is_stand_in(password) else (start, end)
 
