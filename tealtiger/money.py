@@ -32,7 +32,7 @@ def check_dollars(what: str, dollars: object) -> int:
 
 
 def to_units(measure: str, amount: object) -> int:
-    """The bound of a limit on calls or on a total, as its counter holds it."""
+    """A limit's bound, as its counter holds it."""
     if measure == "dollars":
         return check_dollars("A limit", amount)
     if isinstance(amount, int | float | Decimal) and not isinstance(amount, bool):
@@ -44,7 +44,7 @@ def to_units(measure: str, amount: object) -> int:
 
 
 def amount_text(measure: str, units: int, argument: str = "") -> str:
-    """Such as "$5", "3 calls" or "1,000 in 'amount'"."""
+    """Such as "$5.00", "3 calls" or "1,000 in 'amount'"."""
     if measure == "dollars":
         return dollar_text(units)
     number = f"{(Decimal(units) / UNITS[measure]).normalize():,f}"

@@ -78,9 +78,8 @@ class Describer:
         )
         recorded = {}
         for path in sorted(set(paths)):
-            with suppress(
-                Exception
-            ):  # Arguments that cannot be read must not keep a decision off the record.
+            # Arguments that cannot be read must not keep a decision off the record.
+            with suppress(Exception):
                 steps = steps_of(path)
                 found = values_at(action.payload, steps)
                 present = (value for value in found if value is not MISSING and value is not WRONG_SHAPE)

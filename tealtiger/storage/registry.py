@@ -11,11 +11,11 @@ from tealtiger.storage.protocol import Backend, BackendMisconfigured
 
 
 def open_backend(url: str, namespace: str = "default", *, create: bool = True) -> Backend:
-    # Only the scheme is ever quoted: the rest of a URL may hold a password.
     """Open a namespace of the store at `url`, with the backend that is registered for its scheme.
 
     Raises `BackendMisconfigured` for a bad URL, or for a store that does not exist if `create` is false.
     """
+    # Only the scheme is ever quoted: the rest of a URL may hold a password.
     start = re.match(r"([A-Za-z][A-Za-z0-9+.-]*)://", url)
     if start is None:
         raise BackendMisconfigured("A backend URL starts with a scheme, such as sqlite:/// or redis://.")
@@ -25,7 +25,7 @@ def open_backend(url: str, namespace: str = "default", *, create: bool = True) -
 
 @cache
 def _opener(scheme: str, _searched: tuple[str, ...]) -> Callable[[str, str, bool], Backend]:
-    """Finding it reads a file of every installed package."""
+    """Cached for each `sys.path`, since finding it reads a file of every installed package."""
     registered = entry_points(group="tealtiger.backends")
     if scheme not in registered.names:
         raise BackendMisconfigured(f"Unknown backend scheme {scheme!r}. {suggest(scheme, registered.names)}")

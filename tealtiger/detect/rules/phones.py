@@ -96,9 +96,8 @@ def _check_national(data: bytes, start: int, end: int) -> Span | None:
     groups = digit_groups(data, start, end)
     if sum(map(len, groups)) < 10 or compiled(_OTHER_NUMBER).match(number):
         return None
-    if b" " in number and compiled(_GROUP_BEFORE).match(
-        text_before(data, start, 5)
-    ):  # Part of a card or an IBAN.
+    is_in_a_card_or_iban = b" " in number and compiled(_GROUP_BEFORE).match(text_before(data, start, 5))
+    if is_in_a_card_or_iban:
         return None
     has_mixed_separators = b"(" not in number and len(set(compiled(r"\D+").findall(number))) > 1
     is_in_hex_dump = len(groups) == 5 and (
