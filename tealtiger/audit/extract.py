@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from tealtiger.actions import HASH_LENGTH, Row
+from tealtiger.audit.export import exported
 from tealtiger.audit.filter import Filter
-from tealtiger.audit.trail import Page, exported
+from tealtiger.audit.trail import Page
 from tealtiger.store.chain import ChainHasher
 from tealtiger.store.store import Store
 

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import msgspec
 
 from tealtiger.actions import HASH_LENGTH, Row, read_row
+from tealtiger.audit.export import exported
 from tealtiger.audit.extract import proof_of
-from tealtiger.audit.trail import PAGE, Progress, exported, missing
+from tealtiger.audit.trail import PAGE, Progress, missing
 from tealtiger.store.chain import ChainHasher
 
 PRUNED = "AUDIT_PRUNED"

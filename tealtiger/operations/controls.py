@@ -7,13 +7,13 @@ from functools import partial
 from typing import Any, Self, Unpack
 
 from tealtiger.actions import EVERYONE, Actor, operators_act
-from tealtiger.audit import trail
 from tealtiger.audit.entry import AuditEntry
+from tealtiger.audit.export import everything, export
 from tealtiger.audit.extract import extract
 from tealtiger.audit.filter import Filter, Question
 from tealtiger.audit.prune import prune
 from tealtiger.audit.search import search
-from tealtiger.audit.trail import AuditTrail, Progress, read_lines, unpruned
+from tealtiger.audit.trail import AuditTrail, Progress, read_lines, summarize, unpruned
 from tealtiger.audit.verify import Verification, verify
 from tealtiger.checks import accounts, agents, freezes, pushed
 from tealtiger.checks.account_names import agent_account, day_account, session_account
@@ -164,7 +164,7 @@ class Controls(PinControls, LimitControls, ReferralControls):
         `tools` maps each tool to its `calls` and `cost`. `total_calls` counts the tool calls that were let
         through, and `total_cost` is in dollars and includes model calls.
         """
-        return trail.summarize(self.audit_trail)
+        return summarize(self.audit_trail)
 
     def search_audit_trail(
         self, *, limit: int | None = None, **question: Unpack[Question]
@@ -195,8 +195,8 @@ class Controls(PinControls, LimitControls, ReferralControls):
         """
         wanted = Filter(exact_ids=True, **question)
         self.store.backlog.flush()
-        select = partial(extract, self.store, wanted) if wanted.question else trail.everything
-        return trail.export(self.store.backend, path, select, progress)
+        select = partial(extract, self.store, wanted) if wanted.question else everything
+        return export(self.store.backend, path, select, progress)
 
     def verify_audit_trail(
         self, checkpoint: str | None = None, *, progress: Progress | None = None
