@@ -1,14 +1,13 @@
 """A store in this process's memory. Each one that is opened is new and private."""
 
 import threading
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from time import time_ns
 
 from sortedcontainers import SortedList
 
 from tealtiger.storage import ABSENT, BackendMisconfigured, Batch, Commit, ForkAware, Key, Record
-from tealtiger_backends.following import follow
 from tealtiger_backends.rules import adds_fit
 
 
@@ -122,12 +121,6 @@ class MemoryBackend(ForkAware):
             self._finish()
             count = min(max(0, before - 1 - self._trimmed), len(self._log))
             self._log, self._trimmed = self._log[count:], self._trimmed + count
-
-    def follow_log(self, start: int) -> AsyncIterator[tuple[int, bytes]]:
-        async def read_page(start: int, limit: int) -> list[tuple[int, bytes]]:
-            return self.read_log(start, limit)
-
-        return follow(read_page, start)
 
     def close(self) -> None:
         pass

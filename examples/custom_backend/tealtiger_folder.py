@@ -3,12 +3,11 @@
 That keeps the protocol in plain view. It is too slow for a store of any size.
 """
 
-import asyncio
 import fcntl
 import json
 import os
 import time
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from hashlib import sha256
@@ -144,13 +143,6 @@ class FolderBackend:
             del contents.log[:count]
             contents.first += count
             self._save(contents)
-
-    async def follow_log(self, start: int) -> AsyncIterator[tuple[int, bytes]]:
-        while True:
-            for position, entry in await asyncio.to_thread(self.read_log, start, 1000):
-                yield position, entry
-                start = position + 1
-            await asyncio.sleep(0.05)
 
     def close(self) -> None:
         pass

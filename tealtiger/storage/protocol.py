@@ -1,6 +1,6 @@
 """What a backend provides: versioned records, bounded counters and a log, changed by atomic batches."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -135,9 +135,6 @@ class Backend(Protocol):
 
     def trim_log(self, before: int) -> None:
         """Drop all entries below a position, at once. The others keep their positions."""
-
-    def follow_log(self, start: int) -> AsyncIterator[tuple[int, bytes]]:
-        """Like `read_log`, but waits for new entries for ever."""
 
     def close(self) -> None:
         """Release connections, threads and files."""

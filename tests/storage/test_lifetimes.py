@@ -14,8 +14,7 @@ from tealtiger.storage import Batch, open_backend
 
 store = open_backend(*sys.argv[1:])
 store.commit(Batch("w", 1, adds={"spent": 1}, entries=[b"e"]))
-entries = store.follow_log(1)
-asyncio.new_event_loop().run_until_complete(anext(entries))
+asyncio.new_event_loop().run_until_complete(asyncio.to_thread(store.read_log, 1, 1))
 atexit.register(store.commit, Batch("w", 2, adds={"spent": 1}, entries=[b"e"]))
 atexit.register(store.close)
 """

@@ -132,9 +132,8 @@ def test_a_file_that_is_taken_away_stops_the_store_until_it_is_back(store, name,
 @pytest.mark.parametrize("following", [False, True])
 async def test_a_childs_writes_survive_its_parent_closing_the_store(store, following):
     """With an inherited connection the child would hold no lock, and the parent would delete its WAL."""
-    entries = store.follow_log(1)
     if following:
-        await anext(entries)
+        await asyncio.to_thread(store.read_log, 1, 1)
     open_backend(URL).log_span()  # Dropped without a close.
     wrote, closed = FORK.Event(), FORK.Event()
 
@@ -148,8 +147,7 @@ async def test_a_childs_writes_survive_its_parent_closing_the_store(store, follo
     assert await asyncio.to_thread(wrote.wait, 30)
     assert spent(store) == 2
     if following:
-        assert await anext(entries) == (2, b"entry")
-    await entries.aclose()
+        assert await asyncio.to_thread(store.read_log, 2, 1) == [(2, b"entry")]
     store.close()
     closed.set()
     assert succeeded(child)

@@ -1,6 +1,6 @@
 """A store in PostgreSQL, which any number of machines share. The work is done in schema.sql."""
 
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from hashlib import sha256
 from importlib.resources import files
@@ -9,7 +9,6 @@ import psycopg
 from psycopg import errors
 
 from tealtiger.storage import BackendUnavailable, Batch, Commit, Key, Record
-from tealtiger_backends.following import follow_blocking
 from tealtiger_backends.postgres.connection import Argument, Rows
 from tealtiger_backends.postgres.pool import deadline_from_now, shared_pool
 from tealtiger_backends.postgres.url import place_of, read_url
@@ -115,9 +114,6 @@ class PostgresBackend:
         with suppress(psycopg.Error, BackendUnavailable):
             vacuum = b"VACUUM (SKIP_LOCKED, TRUNCATE false, INDEX_CLEANUP true) tealtiger.log"
             self._pool.run(vacuum, (), deadline_from_now())
-
-    def follow_log(self, start: int) -> AsyncIterator[tuple[int, bytes]]:
-        return follow_blocking(self.read_log, start)
 
     def close(self) -> None:
         self._pool.close()

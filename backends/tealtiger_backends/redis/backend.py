@@ -1,6 +1,6 @@
 """A store in Redis, which any number of machines share. The work is done in store.lua."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import quote
@@ -8,7 +8,6 @@ from urllib.parse import quote
 from redis import RedisCluster
 
 from tealtiger.storage import BackendMisconfigured, Batch, Commit, Key, Record
-from tealtiger_backends.following import follow_blocking
 from tealtiger_backends.redis.link import Link
 from tealtiger_backends.redis.primary import Client, Finder, connect_like
 from tealtiger_backends.redis.url import read_url
@@ -88,9 +87,6 @@ class RedisBackend:
 
     def trim_log(self, before: int) -> None:
         self._run(b"trim", b"%d" % before)
-
-    def follow_log(self, start: int) -> AsyncIterator[tuple[int, bytes]]:
-        return follow_blocking(self.read_log, start)
 
     def close(self) -> None:
         self._link.close()

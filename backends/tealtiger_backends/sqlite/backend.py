@@ -1,12 +1,11 @@
 """A store in one SQLite file, which the processes of one machine share."""
 
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from sqlite3 import Connection
 from typing import TypeVar
 
 from tealtiger.storage import Batch, Commit, Key, Record
-from tealtiger_backends.following import follow_blocking
 from tealtiger_backends.rules import check_at_start, to_bytes
 from tealtiger_backends.sqlite.file import READ, RETRY_INTERVAL, WRITE, NoRoom, StoreFile
 from tealtiger_backends.sqlite.namespace import Namespace
@@ -91,9 +90,6 @@ class SQLiteBackend:
                     raise
                 rows //= 2  # Each page that a step frees passes through the WAL.
             time.sleep(RETRY_INTERVAL)
-
-    def follow_log(self, start: int) -> AsyncIterator[tuple[int, bytes]]:
-        return follow_blocking(self.read_log, start)
 
     def close(self) -> None:
         self._file.close()

@@ -1,6 +1,3 @@
-import asyncio
-from collections.abc import AsyncIterator
-
 from tealtiger.storage import Backend
 from tealtiger.storage.conformance.base import StoreTests, commit
 
@@ -9,11 +6,6 @@ def bounds(store: Backend) -> tuple[int, int]:
     """All empty ranges are equal, so compare the ends."""
     span = store.log_span()
     return span.start, span.stop
-
-
-async def take(entries: AsyncIterator[tuple[int, bytes]], count: int) -> list[tuple[int, bytes]]:
-    async with asyncio.timeout(20):
-        return [await anext(entries) for _ in range(count)]
 
 
 class LogTests(StoreTests):
@@ -46,34 +38,3 @@ class LogTests(StoreTests):
         assert (bounds(store), store.read_log(1, 10)) == ((3, 3), [])
         assert commit(store, entries=[b"c"]).position == 3
         assert store.read_log(1, 10) == [(3, b"c")]
-
-    def test_following_yields_old_entries_and_then_new_ones(self, store: Backend) -> None:
-        old = [b"%d" % position for position in range(1, 1201)]
-        commit(store, entries=old)
-
-        async def follow() -> None:
-            entries = store.follow_log(2)
-            assert await take(entries, 1199) == list(enumerate(old, 1))[1:]
-            waiting = asyncio.create_task(take(entries, 1))
-            await asyncio.sleep(0.1)
-            assert not waiting.done()
-            commit(store, entries=[b"new"])
-            assert await waiting == [(1201, b"new")]
-
-        asyncio.run(follow())
-
-    def test_following_can_be_cancelled_and_works_in_successive_event_loops(self, store: Backend) -> None:
-        commit(store, entries=[b"a", b"b"])
-        store.trim_log(2)
-
-        async def follow() -> None:
-            entries = store.follow_log(1)
-            assert await take(entries, 1) == [(2, b"b")]
-            waiting = asyncio.create_task(take(entries, 1))
-            await asyncio.sleep(0.01)
-            waiting.cancel()
-            await asyncio.wait([waiting], timeout=10)
-            assert waiting.cancelled()
-
-        for _ in range(2):
-            asyncio.run(follow())
