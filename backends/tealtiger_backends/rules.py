@@ -1,4 +1,4 @@
-"""The rules that all three backends keep."""
+"""The rules that the backends share."""
 
 from collections.abc import Callable
 

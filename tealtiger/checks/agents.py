@@ -17,7 +17,7 @@ class AgentState(Struct, frozen=True, omit_defaults=True):
     seen: bool = False
     """A guard has governed this agent. A name that only operators have used may be a typo."""
     inbox: dict[str, tuple[str, str]] = {}
-    """Resolved referrals that await this agent's next turn, each with its session and conversation."""
+    """Only from format 1: the answers that await this agent, each with its session and conversation."""
 
 
 AGENTS = Table("agents", AgentState, restored=(("freeze_ms", "freeze"), ("budget_ms", "budget")))

@@ -126,7 +126,7 @@ class Store(Reader, ForkAware):
         return tx
 
     def _commit(self, step: Step, restoring: bool = False) -> None:
-        """Ahead of the backlog."""
+        """Like `transact`, but it does not wait for the backlog. The backlog and a restore use it."""
         if restoring:
             self._idle_writers.clear()
         for tx in self._until_applied(restoring):

@@ -164,9 +164,9 @@ class Contents(Struct):
                     yield unit
 
     def _in_order(self, live: dict[int, Entry], by_priority: bool) -> list[Entry]:
-        """A long chat must not crowd out the entries that every request is meant to hold, nor they the chat.
+        """The order of eviction. Other contexts' entries may use up to half of `max_tokens`.
 
-        So, as far as half the limit holds them, they count as newer than any message.
+        Those within that half count as newer than any message, so a long chat cannot crowd them out.
         """
         key = _BY_PRIORITY if by_priority else _BY_AGE
         best_first = sorted(self.outside, key=key, reverse=True)
