@@ -6,7 +6,17 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tealtiger.actions import Actor, EscalationReceipt, GovernanceAction, Kind, Labels, Row, event, has_labels
+from tealtiger.actions import (
+    Action,
+    Actor,
+    EscalationReceipt,
+    GovernanceAction,
+    Kind,
+    Labels,
+    Row,
+    event,
+    has_labels,
+)
 from tealtiger.checks import inboxes, statuses
 from tealtiger.checks.placeholders.edits import AsWritten
 from tealtiger.checks.placeholders.hider import without_known_values
@@ -84,6 +94,18 @@ class Referral(Struct, frozen=True):
     def for_model(self) -> str:
         """The payload as a conversation may hold it."""
         return self.payload if self.as_written is None else exact_text(self.as_written.arguments)
+
+    def action(self, payload: Any) -> Action:
+        """With the other agents whose freezes and limits bind it, which a later turn does not know."""
+        return Action(
+            self.kind,
+            self.actor,
+            self.tool,
+            payload,
+            executor=self.executor,
+            works_for=self.works_for,
+            bound_by=self.bound_by,
+        )
 
     def receipt(self) -> EscalationReceipt:
         request, actor, payload = self.request, self.actor, json.loads(self.payload)

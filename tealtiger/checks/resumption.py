@@ -117,8 +117,7 @@ def claim(referral_id: str, agent: str, tx: Transaction) -> Claim:
         referrals.tell(tx, referral)
         return Claim(referral)
     inboxes.withdraw(tx, referral.actor, agent, referral_id)
-    # The new turn has neither the call's executor nor the agents above it, whose freezes bind it too.
-    action = replace(_approved_action(referral), executor=referral.executor, works_for=referral.works_for)
+    action = referral.action(json.loads(referral.payload))
     if frozen := FreezeCheck().check_state(action, "", tx):
         referrals.end_unused(tx, referral, "blocked", frozen.code, frozen.reason)
         decision = Decision(referral_id, action, row=referral.request)

@@ -13,7 +13,7 @@ from tealtiger.audit.index import TrailIndex
 from tealtiger.checks.referrals import ReferralError
 from tealtiger.console.rendering import render
 from tealtiger.operations.controls import Controls
-from tealtiger.operations.queue import Queue, Story, matching, stories
+from tealtiger.operations.queue import Queue, Story, matching, search_text, stories
 from tealtiger.operations.referrals import PAGE
 from tealtiger.operations.reviewing import review
 
@@ -67,9 +67,8 @@ class Cards:
         hits = self._index.search(Filter(action="REFER", agent=asked.agent), PAGE).hits
         words, ids = asked.search.casefold().split(), []
         for _, entry in hits:
-            labels = (f"{name}={value}" for name, value in entry.labels.items())
             names = (entry.correlation_id, entry.agent_id, entry.tool_name or "", entry.teec.conversation_id)
-            text = "\n".join([*names, *entry.policy_ids, *labels]).casefold()
+            text = search_text([*names, *entry.policy_ids], entry.labels.items())
             if entry.teec.execution_outcome == _PENDING and all(word in text for word in words):
                 ids.append(entry.correlation_id)
         return [each for each in dict.fromkeys(ids) if each not in still_open][: asked.size]

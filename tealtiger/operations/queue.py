@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 from time import monotonic
@@ -13,11 +13,10 @@ from tealtiger.checks import referrals
 from tealtiger.checks.referrals import REFERRALS, Referral, ReferralError
 from tealtiger.checks.statuses import STATUSES, ReferralStatus
 from tealtiger.operations.controls import Controls
-from tealtiger.operations.referrals import referral_ids
+from tealtiger.operations.referrals import READ_AT_ONCE, referral_ids
 from tealtiger.store.store import Store
 from tealtiger.store.transaction import Transaction
 
-_READ_AT_ONCE = 20
 _READING_SECONDS = 0.3
 
 
@@ -57,20 +56,24 @@ class Queue:
         )
         with self._lock:
             known = self._known = {i: self._known[i] for i in chain(pending, approved) if i in self._known}
-            new, deadline = [i for i in chain(pending, approved) if i not in known], monotonic()
-            while new and monotonic() < deadline + _READING_SECONDS:
-                page = self._controls.store.read(REFERRALS, new[-_READ_AT_ONCE:])
+            new = [i for i in chain(pending, approved) if i not in known]
+            deadline = monotonic() + _READING_SECONDS
+            while new and monotonic() < deadline:
+                page = self._controls.store.read(REFERRALS, new[-READ_AT_ONCE:])
                 known |= {referral.id: _waiting(referral) for referral in page}
-                del new[-_READ_AT_ONCE:]
+                del new[-READ_AT_ONCE:]
             lists = ([known[i] for i in ids if i in known] for ids in (pending, approved))
             return Open(next(lists), next(lists), len(new))
 
 
 def _waiting(referral: Referral) -> Waiting:
     actor, request = referral.actor, referral.request
-    labels = (f"{name}={value}" for name, value in actor.labels)
-    words = (referral.id, actor.agent, request.tool or "", actor.conversation, *request.policy_ids, *labels)
-    return Waiting(referral.id, actor.agent, "\n".join(words).casefold())
+    names = (referral.id, actor.agent, request.tool or "", actor.conversation, *request.policy_ids)
+    return Waiting(referral.id, actor.agent, search_text(names, actor.labels))
+
+
+def search_text(names: Iterable[str], labels: Iterable[tuple[str, str]]) -> str:
+    return "\n".join([*names, *(f"{name}={value}" for name, value in labels)]).casefold()
 
 
 def matching(waiting: list[Waiting], agent: str | None, search: str) -> list[Waiting]:

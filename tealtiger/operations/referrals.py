@@ -5,7 +5,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from tealtiger.actions import Actor, EscalationReceipt
+from tealtiger.actions import EscalationReceipt, has_labels
 from tealtiger.checks import referrals
 from tealtiger.checks.referrals import APPROVED, FORMAT_1_COUNT, PENDING, REFERRALS
 from tealtiger.checks.statuses import ReferralStatus
@@ -16,7 +16,7 @@ from tealtiger.payload import encode
 from tealtiger.store.store import Store
 
 PAGE = 1000
-_READ_AT_ONCE = 20
+READ_AT_ONCE = 20
 """A referral may hold megabytes."""
 
 LabelFilter = Mapping[str, str] | None
@@ -110,10 +110,11 @@ class ReferralControls:
     def _receipts(
         self, state: str, after: str, agent: str | None, labels: LabelFilter
     ) -> Iterator[EscalationReceipt]:
-        ids = referral_ids(self.store, state, after)
-        while page := list(islice(ids, _READ_AT_ONCE)):
+        ids, wanted = referral_ids(self.store, state, after), tuple((labels or {}).items())
+        while page := list(islice(ids, READ_AT_ONCE)):
             for referral in self.store.read(REFERRALS, page):
-                is_wanted = agent in (None, referral.actor.agent) and _has(referral.actor, labels or {})
+                actor = referral.actor
+                is_wanted = agent in (None, actor.agent) and has_labels(actor.labels, wanted)
                 if is_wanted and referral.status == state:
                     yield referral.receipt()
 
@@ -126,12 +127,8 @@ def referral_ids(store: Store, state: str, after: str = "") -> Iterator[str]:
     ids = (key for key, _ in store.scan(PENDING if state == "pending" else APPROVED, after=after))
     if state == "pending" or not store.backend.counters([FORMAT_1_COUNT])[0]:
         return ids
-    stored = store.scan(REFERRALS, after=after, page_size=_READ_AT_ONCE)
+    stored = store.scan(REFERRALS, after=after, page_size=READ_AT_ONCE)
     return (key for key, referral in stored if referral.status == state)
-
-
-def _has(actor: Actor, labels: Mapping[str, str]) -> bool:
-    return labels.items() <= dict(actor.labels).items()
 
 
 def _checked(limit: int) -> int:

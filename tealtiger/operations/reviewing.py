@@ -12,7 +12,7 @@ from tealtiger.checks.freezes import FreezeCheck
 from tealtiger.checks.holds import HoldKeeper
 from tealtiger.checks.limits import Budgets, LimitCheck
 from tealtiger.checks.published import PUBLISHED
-from tealtiger.checks.referrals import Referral, ReferralError
+from tealtiger.checks.referrals import ReferralError
 from tealtiger.checks.running import Rule, StoredSet
 from tealtiger.names import check_name
 from tealtiger.operations.controls import Controls
@@ -55,10 +55,10 @@ def review(
     is_judged = referral.kind == "tool_call" and last.mode is GovernanceMode.ENFORCE
     stored = stored or _UNKNOWN
     evaluator, unchecked = _load(stored.rules if is_judged else ())
-    action = _action(referral, json.loads(referral.payload))
+    action = referral.action(json.loads(referral.payload))
     verdict = evaluator.evaluate(action)
     if edit is not None:
-        before, verdict = verdict, evaluator.evaluate(action := _action(referral, edit))
+        before, verdict = verdict, evaluator.evaluate(action := referral.action(edit))
         if refusals := _blocking(set(verdict.violations) - set(before.violations)):
             raise ValueError(f"The edit was refused. {' '.join(refusals)}")
     shared = store.transact(partial(_from_the_store, store, action, verdict, digest, stored, is_judged))
@@ -80,18 +80,6 @@ def reject_many(controls: Controls, ids: Iterable[str], by: str, note: str) -> t
         except ReferralError as error:
             others.append(str(error))
     return rejected, others
-
-
-def _action(referral: Referral, payload: Any) -> Action:
-    return Action(
-        referral.kind,
-        referral.actor,
-        referral.tool,
-        payload,
-        executor=referral.executor,
-        works_for=referral.works_for,
-        bound_by=referral.bound_by,
-    )
 
 
 def _from_the_store(

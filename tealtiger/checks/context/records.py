@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 from msgspec import Struct
 
 from tealtiger.actions import TRUST_LEVELS, Labels
-from tealtiger.store.tables import NEVER
+from tealtiger.store.tables import DAY_MS, NEVER
 
 Priority = Literal["low", "medium", "high", "critical"]
 PRIORITIES: tuple[Priority, ...] = get_args(Priority)
@@ -14,7 +14,7 @@ PRIORITIES: tuple[Priority, ...] = get_args(Priority)
 MEDIUM = PRIORITIES.index("medium")
 VERIFIED = TRUST_LEVELS.index("verified")
 
-IDLE_MS = 30 * 86_400_000
+IDLE_MS = 30 * DAY_MS
 """How long a conversation is remembered after its last turn."""
 
 

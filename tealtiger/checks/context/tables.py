@@ -174,7 +174,7 @@ ENTRIES = Table(
 )
 SLOTS = Table("slots", Slot, cached=False)
 SEEN = Table("seen", dict[int, str], cached=False)
-"""The number and hash of each message that a turn brought. They are kept, so an evicted one is not new again."""
+"""The number and hash of each message that a turn brought, so that an evicted one is not taken for new."""
 LATEST = Table("latest", str, cached=False)
 """By `agent/session`, the context of the conversation that had the last model request."""
 ENDED = Table("ended", Ended, cached=False, on_forget=forget_by_labels("ended"))
