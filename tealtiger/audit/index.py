@@ -6,16 +6,16 @@ It lives in the operator's process, so a decision pays nothing for it.
 import threading
 from array import array
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
 
-from tealtiger.actions import Row, read_row
+from tealtiger.actions import Row
 from tealtiger.audit.filter import Filter, words_in
 from tealtiger.audit.search import Found, search
 from tealtiger.audit.totals import Totals
-from tealtiger.audit.trail import PAGE, Progress, read_lines
+from tealtiger.audit.trail import PAGE, Progress, read_lines, readable_rows
 from tealtiger.store.store import Store
 from tealtiger.store.tables import DAY_MS
 
@@ -102,7 +102,7 @@ class TrailIndex:
         self._read = range(min(positions.start, self._read.start), max(positions.stop, self._read.stop))
         if are_newer or not self._last_line:
             self._last_line = lines[-1:]
-        if not (rows := _rows(lines)):
+        if not (rows := list(readable_rows(lines))):
             return
         times = [row.timestamp_ms for row in rows]
         page = self._pages.setdefault(positions.start // PAGE, _Page(times[0], times[0]))
@@ -113,17 +113,6 @@ class TrailIndex:
             self._floor = self._read.start
         if rows := [row for row in rows if row.timestamp_ms >= self.since_ms]:
             self._totals.add(rows, self._store.now(), are_newer=are_newer)
-
-
-def _rows(lines: list[tuple[int, bytes]]) -> list[Row]:
-    try:
-        return [read_row(line) for _, line in lines]
-    except ValueError:
-        rows = []
-        for _, line in lines:
-            with suppress(ValueError):  # A damaged entry is for `verify` to report.
-                rows.append(read_row(line))
-        return rows
 
 
 def _hashes(words: Iterable[str]) -> bytes:

@@ -36,6 +36,16 @@ def read_lines(
     return chain.from_iterable(read_pages(backend, span, progress))
 
 
+def readable_rows(lines: Iterable[tuple[int, bytes]]) -> Iterator[Row]:
+    """Skips a damaged entry, which is for `verify` to report."""
+    for _, line in lines:
+        try:
+            row = read_row(line)
+        except ValueError:
+            continue
+        yield row
+
+
 def unpruned(backend: Backend, read: Callable[[range], T]) -> T:
     """Read the log's span, and read it again if a pruning took entries away meanwhile."""
     for _ in range(_READINGS):

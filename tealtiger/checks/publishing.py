@@ -1,10 +1,9 @@
 """Stores a policy set's limits, so that an operator can see and reset them without the policies."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 
-from tealtiger.actions import Limit, read_row
-from tealtiger.audit.trail import read_lines
+from tealtiger.actions import Limit
+from tealtiger.audit.trail import read_lines, readable_rows
 from tealtiger.checks.account_names import agent_account, day_account, part_account, session_account
 from tealtiger.checks.accounts import SPENT, USED, add_spend
 from tealtiger.checks.published import (
@@ -50,10 +49,8 @@ def _copy_spend(parts: list[Part], tx: Transaction) -> None:
     """Bring parts up to their whole accounts, so that a limit which is narrowed keeps its count."""
     backend, wholes = tx.store.backend, {day_account(tx.now)}
     # There may be millions of sessions and agents, so only the recent ones are copied.
-    for _, line in read_lines(backend, backend.log_span()[-RECENT_ENTRIES:]):
-        with suppress(ValueError):  # A damaged entry is for `verify` to report.
-            actor = read_row(line).actor
-            wholes |= {agent_account(actor.agent), session_account(actor.session)}
+    for row in readable_rows(read_lines(backend, backend.log_span()[-RECENT_ENTRIES:])):
+        wholes |= {agent_account(row.actor.agent), session_account(row.actor.session)}
     sources = {part_account(part, whole): whole for part in parts for whole in wholes}
     names = [*wholes, *sources]
     spent = dict(zip(names, backend.counters([SPENT + name for name in names]), strict=True))

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from tealtiger.actions import Actor, GovernanceMode, Limit, Row, read_row
-from tealtiger.audit.trail import read_lines
+from tealtiger.actions import Actor, GovernanceMode, Limit, Row
+from tealtiger.audit.trail import read_lines, readable_rows
 from tealtiger.checks.account_names import (
     charge_for,
     day_account,
@@ -75,8 +75,7 @@ def latest_decisions(store: Store, *, by_labels: bool = False) -> list[Row]:
     """The last one of each agent in each session, or also in each conversation and labels. Newest first."""
     lines = list(read_lines(store.backend, store.backend.log_span()[-RECENT_ENTRIES:]))
     latest: dict[object, Row] = {}
-    for _, line in reversed(lines):
-        row = read_row(line)
+    for row in readable_rows(reversed(lines)):
         if row.evaluation_us:  # an operator's act has none
             actor = row.actor
             more = (actor.conversation, actor.labels) if by_labels else ()

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from tealtiger.operations import spending
+from tealtiger.storage import Batch
 from tests.cli.support import HOSTILE, REFER_PAYMENTS, refer, tealtiger
 from tests.faults.support import Tripwire
 from tests.support.core import guard_with, spend
@@ -107,3 +108,17 @@ def test_a_guard_that_started_in_an_outage_shows_and_resets_its_limits(shared_ur
         assert tealtiger("budget", "reset", "--session", "default").code == 0
 
         assert spend(guard, 1).action == "ALLOW"
+
+
+def test_a_damaged_entry_is_left_for_verify_to_report():
+    with guard_with(CAPS, REFER_PAYMENTS) as guard:
+        spend(guard, 1)
+        assert guard.check_tool("clerk", "search", {}).allowed
+        waiting = refer(guard, {})
+        before = shown()
+        guard.store.backend.commit(Batch("damage", 1, entries=[b"not an entry"]))
+    assert shown() == before
+    for command in ("budget show", "limit list", "spending", "policy suggest"):
+        assert tealtiger(*command.split()).code == 0, command
+    assert tealtiger("referrals", "approve", waiting).code == 0
+    assert "breaks at position" in tealtiger("audit", "verify").out

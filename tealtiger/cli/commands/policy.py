@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tealtiger.actions import Action, Actor, GovernanceAction, Verdict, read_row
+from tealtiger.actions import Action, Actor, GovernanceAction, Verdict
 from tealtiger.audit.index import TrailIndex
-from tealtiger.audit.trail import read_lines
+from tealtiger.audit.trail import read_lines, readable_rows
 from tealtiger.checks.pushed import PushedPolicies
 from tealtiger.cli import output
 from tealtiger.cli.exits import ExitCode
@@ -122,7 +122,7 @@ def suggest(
     with invocation.controls() as controls, output.progress("Reading", len(controls.audit_trail)) as bar:
         start = 0 if since is None else read_time(since, controls.store.now()).timestamp() * 1000
         backend = controls.store.backend
-        rows = (read_row(line) for _, line in read_lines(backend, backend.log_span(), bar))
+        rows = readable_rows(read_lines(backend, backend.log_span(), bar))
         suggestion = Suggestion(row for row in rows if row.timestamp_ms >= start)
     if not suggestion.calls:
         raise ValueError("The trail holds no allowed tool call. Run your agents under a guard first.")
