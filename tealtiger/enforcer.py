@@ -225,9 +225,8 @@ class Enforcer:
         reply, settler = _as_reply(usage, outcome), self._pipeline.settler
         settlement = partial(settler.settlement, call, reply, outcome)
         is_reported = reply.state == "answered" and reply.usage is not None
-        is_quick = (
-            is_reported or reply.state == "free" or call.subject.request is None
-        )  # No token is counted.
+        # Any other needs an estimate, for which tokens are counted.
+        is_quick = is_reported or reply.state == "free" or call.subject.request is None
         if self._in_process and is_quick and (settler.has_priced or not is_reported):
             self.store.run(settlement())
         elif self._in_process or not is_quick or self.store.backlog.waiting:

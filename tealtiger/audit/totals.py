@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tealtiger.actions import GovernanceAction, GovernanceMode, Row
-from tealtiger.store.tables import DAY_MS
+from tealtiger.store.tables import DAY_MS, HOUR_MS
 
-MINUTE_MS, HOUR_MS = 60_000, 3_600_000
+MINUTE_MS = 60_000
 _KEPT_MS = {MINUTE_MS: 2 * HOUR_MS, HOUR_MS: 31 * DAY_MS}
 
 

@@ -12,9 +12,8 @@ from typing import NamedTuple
 from tealtiger.actions import Actor, Charge, Limit, Period
 from tealtiger.checks.published import Part, Published, named_parts
 from tealtiger.money import amount_text
-from tealtiger.store.tables import DAY_MS
+from tealtiger.store.tables import DAY_MS, HOUR_MS
 
-HOUR_MS = DAY_MS // 24
 OWN = "limit:"
 Sharer = dict[str, str]
 """Who shares one allowance, such as `{"user": "u-17"}`."""

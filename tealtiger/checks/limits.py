@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from tealtiger.actions import Action, Actor, Charge, Counted, GovernanceMode, Limit, ModelRequest, Violation
 from tealtiger.cache import BoundedCache
 from tealtiger.checks.account_names import (
-    HOUR_MS,
     OwnAccount,
     agent_account,
     charge_for,
@@ -30,6 +29,7 @@ from tealtiger.money import dollar_text
 from tealtiger.pricing import warn_unpriced
 from tealtiger.quotes import Quoter, measure_text, unseen_output_tokens
 from tealtiger.settings import Settings
+from tealtiger.store.tables import HOUR_MS
 from tealtiger.store.transaction import Step, Transaction
 
 PRICED_KINDS = ("tool_call", "model_call", "speaker")

@@ -5,8 +5,9 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tealtiger.audit.totals import HOUR_MS, MINUTE_MS, Totals
+from tealtiger.audit.totals import MINUTE_MS, Totals
 from tealtiger.money import to_dollars
+from tealtiger.store.tables import HOUR_MS
 
 HEIGHT = 100
 NAMED_AGENTS = 5

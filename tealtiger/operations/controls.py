@@ -247,7 +247,7 @@ class Controls(PinControls, LimitControls, ReferralControls):
     def close(self) -> None:
         """Wait for hooks, and close the store. `with guard:` calls it.
 
-        It is optional, since nothing is buffered while the store is up.
+        It is optional, since each turn has written all of its entries before it returns.
         """
         self.store.close()
 

@@ -20,7 +20,7 @@ from tealtiger.checks.placeholders.hider import without_known_values
 from tealtiger.items import Item, View
 from tealtiger.pipeline.placeholders import redacted_for_good
 from tealtiger.pipeline.policy_set import PolicySet
-from tealtiger.pipeline.step import UNAVAILABLE
+from tealtiger.pipeline.step import UNAVAILABLE, without_referrals
 from tealtiger.storage import BackendUnavailable
 from tealtiger.store.expiry import sweep_all
 from tealtiger.store.store import Store
@@ -101,7 +101,7 @@ def _screen(policies: PolicySet, actor: Actor, entry: EntryFields) -> Screening:
     if policies.tokenizes and verdict.encoded:  # An entry outlasts a conversation, and its placeholders.
         verdict = redacted_for_good(policies, action, verdict)
     # A mutation cannot wait for a reviewer.
-    objections = [replace(v, effect="deny") if v.effect == "refer" else v for v in verdict.violations]
+    objections = without_referrals(verdict.violations, "deny")
     if not policies.enforcing:
         return Screening(entry, verdict.findings, objections)
     if verdict.redacted is not UNSET:

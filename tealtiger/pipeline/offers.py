@@ -9,6 +9,7 @@ from tealtiger.actions import Action, Decision, GovernanceAction, Row, Violation
 from tealtiger.cache import BoundedCache
 from tealtiger.checks import pins
 from tealtiger.pipeline.policy_set import PolicySet
+from tealtiger.pipeline.step import without_referrals
 from tealtiger.policies.pinning import PinTools
 from tealtiger.policies.plan import failure
 from tealtiger.policies.tools import ToolSpec
@@ -95,6 +96,6 @@ def _row(policies: PolicySet, request: Action, spec: ToolSpec, violations: Seque
         new_id(), replace(request, kind="tool_description", tool=spec.name), policy_digest=digest
     )
     # Only calls are referred. The description is simply withheld.
-    decision.conclude([replace(v, effect="deny") if v.effect == "refer" else v for v in violations])
+    decision.conclude(without_referrals(violations, "deny"))
     decision.allowed = not (policies.enforcing and decision.action is GovernanceAction.DENY)
     return policies.describer.row(decision, (), None)

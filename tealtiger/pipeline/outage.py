@@ -8,13 +8,21 @@ from tealtiger.actions import (
     Decision,
     new_id,
 )
-from tealtiger.checks import approvals, holds, inboxes, sequences, statuses
+from tealtiger.checks import approvals, holds, inboxes, sequences
 from tealtiger.checks.context.check import ContextCheck
 from tealtiger.checks.counts import give_back
 from tealtiger.checks.holds import log_with_spend
 from tealtiger.checks.referrals import announce_again
 from tealtiger.checks.resumption import Resumption
-from tealtiger.pipeline.step import Attempt, DecisionStep, Request, Wait, closing_step, entry_step
+from tealtiger.pipeline.step import (
+    Attempt,
+    DecisionStep,
+    Request,
+    Wait,
+    closing_step,
+    ending_steps,
+    entry_step,
+)
 from tealtiger.storage import BackendUnavailable
 from tealtiger.store.store import Store
 from tealtiger.store.transaction import Step, Transaction
@@ -52,10 +60,8 @@ def _late_steps(request: Request, decision: Decision, offline: Transaction) -> l
     if charge is not None and charge.held:
         hold = holds.hold_for(action.actor, charge, offline)
         steps = [partial(holds.log_with_hold, row, hold, policies.budgets.lease_ms)]
-    if action.call is not None and action.call.is_in_sequence:
-        steps.append(sequences.ending(action.call, action.outcome == "executed"))
-    if action.call is not None and (referral_id := action.call.referral_id):
-        steps.append(partial(statuses.call_ended, referral_id, action.outcome))
+    if action.call is not None:
+        steps += ending_steps(action.call, action.outcome, has_result=True)
     steps += sequences.ran_elsewhere(policies.sequences, action)
     if inboxes.is_writing(action):
         steps.append(partial(inboxes.note_writing, action.actor))

@@ -18,11 +18,12 @@ from tealtiger.actions import (
     new_id,
 )
 from tealtiger.audit import telemetry
-from tealtiger.checks import holds, sequences, statuses
+from tealtiger.checks import holds
 from tealtiger.checks.account_names import limit_name
 from tealtiger.checks.accounts import Warnings
 from tealtiger.checks.caps import NO_USABLE_REPLY
 from tealtiger.checks.holds import HoldKeeper
+from tealtiger.pipeline.step import ending_steps
 from tealtiger.pricing import cost_of, warn_unpriced
 from tealtiger.quotes import Quoter, estimated_usage, measure_text
 from tealtiger.settings import Settings
@@ -76,10 +77,7 @@ class Settler:
         self._keeper.drop(call.decision_id)
         row = self._row(call, reply, outcome)
         steps = [holds.settlement(call.decision_id, call.charge or Charge((), ()), row, is_late=is_late)]
-        if call.referral_id:
-            steps.append(partial(statuses.call_ended, call.referral_id, outcome))
-        if call.is_in_sequence:  # With no result, it is not known to have finished.
-            steps.append(sequences.ending(call, False))
+        steps += ending_steps(call, outcome, has_result=False)
         return Write(self._store.backlog, steps, partial(self._report, call, row))
 
     def _report(self, call: Decision, row: Row) -> None:

@@ -13,7 +13,9 @@ from msgspec.structs import replace
 from tealtiger.actions import (
     Action,
     Decision,
+    Effect,
     GovernanceAction,
+    Outcome,
     Row,
     Verdict,
     Violation,
@@ -129,7 +131,9 @@ class DecisionStep:
             violations += denials
         if not request.is_evaluated and strongest(violations) is not _DENY:
             return Wait(0.0, self._asked)
-        violations = self._with_outage(_approved(violations) if action.approved else violations)
+        violations = self._with_outage(
+            without_referrals(violations, "flag") if action.approved else violations
+        )
         if enforcing and (violations or approvals.is_resumed(action)):
             if seconds := _worth_waiting(violations, monotonic() - request.began):
                 return Wait(seconds, self._asked)
@@ -203,7 +207,7 @@ class DecisionStep:
         answer, referral = self._each([approval]), approval.referral
         if referral is not None and answer == [approvals.APPROVED]:
             decision.approval_id = referral.approval_id
-            violations = _approved(violations) + answer
+            violations = without_referrals(violations, "flag") + answer
         elif answer:
             violations = answer
         elif self._request.pending is not None:
@@ -263,10 +267,8 @@ class DecisionStep:
             if type(checks[0]) is LimitCheck:
                 decision.counted = checks[0].counted
             entry_step(action, row)(tx)
-            if action.call is not None and action.call.is_in_sequence:
-                sequences.ending(action.call, action.outcome == "executed")(tx)
-            if action.call is not None and action.call.referral_id:
-                statuses.call_ended(action.call.referral_id, action.outcome, tx)
+            for step in ending_steps(action.call, action.outcome, has_result=True) if action.call else ():
+                step(tx)
         return decision
 
 
@@ -278,14 +280,20 @@ def entry_step(action: Action, row: Row) -> Step:
     return holds.settlement(call.decision_id, call.charge, row)
 
 
+def ending_steps(call: Decision, outcome: Outcome, *, has_result: bool) -> list[Step]:
+    """Tell a call's sequences and referral how it ended. With no result, it is not known to have finished."""
+    steps = [sequences.ending(call, has_result and outcome == "executed")] if call.is_in_sequence else []
+    return [*steps, partial(statuses.call_ended, call.referral_id, outcome)] if call.referral_id else steps
+
+
 def closing_step(action: Action) -> Step:
     """Ends the referral that an action waited for or resumes. It keeps no payload in memory."""
     referral_id = approvals.resumed_id(action)
     return partial(approvals.close_unused, referral_id, action.kind, action.actor.agent, action.tool)
 
 
-def _approved(violations: list[Violation]) -> list[Violation]:
-    return [replace(each, effect="flag") if each.effect == "refer" else each for each in violations]
+def without_referrals(violations: Sequence[Violation], instead: Effect) -> list[Violation]:
+    return [replace(each, effect=instead) if each.effect == "refer" else each for each in violations]
 
 
 def _worth_waiting(violations: list[Violation], waited: float) -> float:

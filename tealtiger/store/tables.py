@@ -17,7 +17,8 @@ from tealtiger.store.chain import ChainHasher
 T = TypeVar("T")
 
 FORMAT_VERSION = 2
-DAY_MS = 86_400_000
+HOUR_MS = 3_600_000
+DAY_MS = 24 * HOUR_MS
 NEVER = 10**14 - 1
 """The `expires_at` of what does not expire."""
 
