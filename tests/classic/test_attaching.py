@@ -2,6 +2,7 @@ import copy
 import gc
 import subprocess
 import sys
+import time
 import weakref
 
 import pytest
@@ -161,13 +162,19 @@ def test_a_deep_copy_is_governed_as_itself(lab):
 
 
 def test_a_guard_keeps_no_agent_alive(lab):
-    (assistant, user), guard = lab.pair([LOOKUP]), guard_with()
-    guard.attach(assistant)
-    chat(user, assistant)
-    references = weakref.ref(user), weakref.ref(assistant)
-    del user, assistant
-    gc.collect()
-    assert [reference() for reference in references] == [None, None]
+    guard = guard_with()
+
+    def chat_once():  # In a frame of its own, since AG2 reads `f_locals`, which keeps a copy after a `del`.
+        assistant, user = lab.pair([LOOKUP])
+        guard.attach(assistant)
+        chat(user, assistant)
+        return weakref.WeakSet([user, assistant])
+
+    agents, deadline = chat_once(), time.monotonic() + 10
+    while agents and time.monotonic() < deadline:
+        gc.collect()  # It does nothing while another thread is in a collection.
+        time.sleep(0.01)
+    assert (list(agents), len(entries(guard, "tool_call"))) == ([], 1)
 
 
 def test_a_common_call_id_does_not_draw_in_a_stranger(lab):
