@@ -53,6 +53,12 @@ def is_out_of_reach(guard: Enforcer, agents: Sequence[str], tool: str) -> bool:
     return any(guard.engine.needs_to_see(agent, tool) for agent in agents)
 
 
+def may_not_be_configured(guard: Enforcer, agents: Sequence[str], tool: str) -> bool:
+    """For a tool in a model's config: it is out of reach, or is a server that may have a tool which is."""
+    may_have_more = tool == MCP_SERVER and bool(names_a_server_may_have(guard, agents))
+    return may_have_more or is_out_of_reach(guard, agents, tool)
+
+
 def would_be_missed(guard: Enforcer, agents: Sequence[str], tool: str) -> bool:
     """For a tool that runs unseen on this machine: it is out of reach, or any policy reads its calls."""
     blocking = [policy for policy in guard.engine.policies if policy.action != "flag"]

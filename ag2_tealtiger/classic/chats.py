@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 from weakref import WeakValueDictionary
 
 from autogen import UserProxyAgent
@@ -19,6 +19,7 @@ from ag2_tealtiger.classic.call_style import ON_LOOP, SYNC, CallStyle
 from ag2_tealtiger.classic.messages import Message, text_in
 from ag2_tealtiger.names import valid_name
 from ag2_tealtiger.patching import Original, PatchTable
+from ag2_tealtiger.standing import Standing, standings_in
 from tealtiger.actions import Action, Actor, GovernanceMode, Kind, Resumed
 from tealtiger.cache import BoundedCache
 from tealtiger.enforcer import Enforcer
@@ -29,11 +30,8 @@ from tealtiger.scope import Run, Runs, Scope, current_runs, current_scope, insid
 Agent = Any
 """AG2 passes its `Agent` protocol around, and relies on ConversableAgent's other members."""
 
-Standing = Literal["approved", "ours"]
-
 NO_SCOPE = Scope()
 MAX_STANDINGS = 10_000
-_APPROVAL = "[GOVERNANCE APPROVED]"
 
 bound_agents: WeakValueDictionary[int, Agent] = WeakValueDictionary()
 current_turn: ContextVar["ClassicTurn | None"] = ContextVar("tealtiger_classic_turn", default=None)
@@ -176,10 +174,8 @@ class Verdicts:
             self.standings.put(hash(text), standing)
 
     def keep_resumed(self, resumed: Resumed) -> None:
-        for notice in resumed.notices:
-            self.keep(notice, "approved" if notice.startswith(_APPROVAL) else "ours")
-        if resumed.reply is not None:
-            self.keep(resumed.reply, "approved")
+        for text, standing in standings_in(resumed):
+            self.keep(text, standing)
 
     def standing_of(self, text: str) -> Standing | None:
         return self.standings.get(hash(text))

@@ -93,10 +93,8 @@ def refuse_unsafe_tools(identity: Identity, params: Params) -> None:
     guard, names = identity.guard, identity.enforced_names
     for tool in hosted.tools_in(params):
         is_local = tool in RUN_ON_THIS_MACHINE
-        if (
-            hosted.is_out_of_reach(guard, names, tool)
-            or (tool == hosted.MCP_SERVER and hosted.names_a_server_may_have(guard, names))
-            or (is_local and any(guard.engine.may_withhold("tool_call", name, tool) for name in names))
+        if hosted.may_not_be_configured(guard, names, tool) or (
+            is_local and any(guard.engine.may_withhold("tool_call", name, tool) for name in names)
         ):
             reason = "The model's client would run this out of a policy's reach. Remove it from llm_config."
             raise Refused(

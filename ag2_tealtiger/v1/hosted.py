@@ -78,8 +78,7 @@ async def refusal_of_config(turn: Turn, model: Model) -> Decision | None:
         return None
     guard, settings = turn.guard, options_of(model)
     for tool in hosted.tools_in(settings):
-        may_have_more = tool == hosted.MCP_SERVER and hosted.names_a_server_may_have(guard, turn.names)
-        if may_have_more or hosted.is_out_of_reach(guard, turn.names, tool):
+        if hosted.may_not_be_configured(guard, turn.names, tool):
             return await turn.refuse("TOOL_NOT_ALLOWED", _CONFIGURED, tool)
     if hosted.names_stored_history(settings) and any(map(guard.engine.follows_history, turn.names)):
         return await turn.refuse("HISTORY_NOT_VISIBLE", hosted.STORED_HISTORY)

@@ -21,9 +21,10 @@ from ag2.events import (
 from ag2.history import History
 from msgspec.structs import replace
 
+from ag2_tealtiger.standing import Standing
 from ag2_tealtiger.v1.memory import starts_with
 from ag2_tealtiger.v1.parts import Event, changed, going_on, payload_of, sendable, text_in, with_parts
-from ag2_tealtiger.v1.standing import Standing, keep, keep_decided, standing_of
+from ag2_tealtiger.v1.standing import keep, keep_decided, standing_of
 from ag2_tealtiger.v1.turn import Turn
 from tealtiger.actions import Action, Actor, Decision
 

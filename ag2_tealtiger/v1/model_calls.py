@@ -37,6 +37,7 @@ from ag2_tealtiger.v1.tools import spec_of
 from ag2_tealtiger.v1.turn import Turn, TurnMiddleware
 from ag2_tealtiger.v1.window import live_window
 from tealtiger.actions import ApprovedCall, Decision, Resumed
+from tealtiger.checks.notices import APPROVED
 
 MAX_REFUSED_ROUNDS = 10
 """AG2 puts no limit on a turn, so it ends after this many replies in a row with every call refused."""
@@ -185,7 +186,7 @@ def _within_reach(resumed: Resumed, tools: list[ToolSchema]) -> Resumed:
     offered = {tool.function.name if isinstance(tool, FunctionToolSchema) else tool.type for tool in tools}
     calls = [call for call in resumed.calls if call.tool in offered]
     notices = [
-        f"[GOVERNANCE APPROVED] Have {call.tool} called again, with exactly: {json.dumps(call.arguments)}"
+        f"{APPROVED} Have {call.tool} called again, with exactly: {json.dumps(call.arguments)}"
         for call in resumed.calls
         if call.tool not in offered
     ]

@@ -4,16 +4,13 @@ It is kept by conversation and not by agent, because the members of a channel re
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Literal
 
+from ag2_tealtiger.standing import Standing, standings_in
 from tealtiger.actions import Actor, Decision, Resumed
 from tealtiger.cache import BoundedCache
 from tealtiger.enforcer import Enforcer
 
-Standing = Literal["approved", "ours"]
-
 MAX_CONTENTS = 100_000
-_APPROVAL = "[GOVERNANCE APPROVED]"
 
 
 def standing_of(guard: Enforcer, actor: Actor, texts: Sequence[str], call_id: str | None) -> Standing | None:
@@ -31,10 +28,8 @@ def keep_decided(
 
 
 def keep_resumed(guard: Enforcer, actor: Actor, resumed: Resumed) -> None:
-    for notice in resumed.notices:
-        keep(guard, actor, "approved" if notice.startswith(_APPROVAL) else "ours", [notice])
-    if resumed.reply is not None:
-        keep(guard, actor, "approved", [resumed.reply])
+    for text, standing in standings_in(resumed):
+        keep(guard, actor, standing, [text])
 
 
 def keep(
