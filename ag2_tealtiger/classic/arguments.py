@@ -55,17 +55,33 @@ def as_they_will_run(function: Callable[..., Any], given: Arguments) -> Argument
 
 
 def converted(function: Callable[..., Any], given: Arguments) -> Arguments:
-    function = getattr(function, "_origin", function)
-    return (_converters.get(function) or _converters.put(function, _converter(function)))(given)
+    key = getattr(function, "_origin", function)
+    return (_converters.get(key) or _converters.put(key, _converter(function_behind(function))))(given)
+
+
+def function_behind(registered: Any) -> Any:
+    """The function inside AG2's wrapper or `Tool`."""
+    function = getattr(registered, "_origin", registered)
+    return function.func if isinstance(function, Tool) else function
+
+
+def is_converted(function: Callable[..., Any]) -> bool:
+    """A tool's arguments are. A bare function gets them as the model wrote them."""
+    return hasattr(function, "__signature__")
+
+
+def parameters_of(function: Callable[..., Any]) -> tuple[list[inspect.Parameter], str]:
+    """The named ones, and the name of `**kwargs`, which is empty if there is none."""
+    read_signature = get_typed_signature if is_converted(function) else inspect.signature
+    parameters = read_signature(function).parameters.values()
+    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    return named, next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), "")
 
 
 def _converter(function: Callable[..., Any]) -> Converter:
-    function = function.func if isinstance(function, Tool) else function
-    is_tool = hasattr(function, "__signature__")  # a bare function gets its arguments unconverted
-    parameters = (get_typed_signature if is_tool else inspect.signature)(function).parameters.values()
-    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    named, rest = parameters_of(function)
     opaque = [p.name for p in named if p.default is not p.empty and not _has_json_form(p.default)]
-    if not is_tool:
+    if not is_converted(function):
         defaults = {
             p.name: _plain(p.default) for p in named if p.default is not p.empty and p.name not in opaque
         }
@@ -76,13 +92,12 @@ def _converter(function: Callable[..., Any]) -> Converter:
     }
     config = ConfigDict(arbitrary_types_allowed=True, protected_namespaces=())
     validate = create_model("Arguments", __config__=config, **fields).__pydantic_validator__.validate_python
-    keeps_strays = any(p.kind is p.VAR_KEYWORD for p in parameters)
 
     def convert(given: Arguments) -> Arguments:
         values: Arguments = validate(given).__dict__
         if not _PLAIN.issuperset(map(type, values.values())):
             values = {name: _plain(values[name]) for name in values if name in given or name not in opaque}
-        return {**given, **values} if keeps_strays else values
+        return {**given, **values} if rest else values
 
     return convert
 

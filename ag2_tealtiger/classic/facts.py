@@ -6,9 +6,8 @@ from functools import partial
 from typing import Any
 
 from autogen.agentchat.group import ContextVariables
-from autogen.tools import Tool
 
-from ag2_tealtiger.classic.arguments import converted
+from ag2_tealtiger.classic.arguments import converted, function_behind, is_converted
 from ag2_tealtiger.validation import fault_in
 from tealtiger.actions import ToolFacts
 
@@ -20,8 +19,7 @@ def facts_of(function: Callable[..., Any] | None, arguments: Any) -> ToolFacts:
         return ToolFacts(exists=False)
     if type(arguments) is not dict:
         return ToolFacts(fault="The arguments must be a JSON object.", is_checked=True)
-    origin = getattr(function, "_origin", function)
-    origin = origin.func if isinstance(origin, Tool) else origin
+    origin = function_behind(function)
     injected: dict[str, dict[Any, Any]] = {"dependencies": {}}
     for name, provider in _providers(origin):
         value = _provided_by(provider)
@@ -29,8 +27,7 @@ def facts_of(function: Callable[..., Any] | None, arguments: Any) -> ToolFacts:
             injected.setdefault(VARIABLES, {}).update(value.data)
         else:
             injected["dependencies"][name] = value
-    is_validated = hasattr(origin, "__signature__")  # a bare function gets its arguments unconverted
-    return ToolFacts(True, fault_in(partial(converted, function), arguments), is_validated, injected)
+    return ToolFacts(True, fault_in(partial(converted, function), arguments), is_converted(origin), injected)
 
 
 def _providers(function: Any) -> Iterator[tuple[str, Any]]:

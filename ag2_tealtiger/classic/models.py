@@ -173,7 +173,7 @@ def _denied(wrapper: Any, denial: str) -> Any:
 
 def _approved(turn: ClassicTurn, resumed: Resumed) -> Any:
     """What a reviewer has approved, as the model's answer. None when there are only notices."""
-    proposal = proposal_of(resumed)
+    proposal = approved_proposal(resumed)
     turn.approved_code = proposal["content"] if proposal else None
     if proposal is not None and "tool_calls" in proposal:
         return _completion(proposal)
@@ -181,7 +181,7 @@ def _approved(turn: ClassicTurn, resumed: Resumed) -> Any:
     return None if text is None else _completion(text)
 
 
-def proposal_of(resumed: Resumed) -> Message | None:
+def approved_proposal(resumed: Resumed) -> Message | None:
     """The approved calls and code, as a message of their agent's."""
     calls, code = [], []
     for call in resumed.calls:

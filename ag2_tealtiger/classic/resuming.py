@@ -8,7 +8,7 @@ from ag2_tealtiger.classic.call_style import ASYNC, SYNC, CallStyle
 from ag2_tealtiger.classic.chats import Agent, Chat, ClassicTurn, during, guard_of, name_of
 from ag2_tealtiger.classic.facts import VARIABLES
 from ag2_tealtiger.classic.messages import Message, text_in
-from ag2_tealtiger.classic.models import proposal_of
+from ag2_tealtiger.classic.models import approved_proposal
 from ag2_tealtiger.classic.patches import wrapped
 from tealtiger.checks.resumption import Claim
 from tealtiger.enforcer import Enforcer
@@ -37,7 +37,7 @@ async def _resume(
         claim = await guard.a_claim_referral(referral_id, name_of(agent))
     try:
         executor = executor or _executor_for(agent, claim)
-        is_code = "tool_calls" not in (proposal_of(claim.opening) or {"tool_calls": ()})
+        is_code = "tool_calls" not in (approved_proposal(claim.opening) or {"tool_calls": ()})
         if is_code and executor.code_executor is None and not executor._code_execution_config:
             raise ValueError("The approved call is code. Give an `executor` that can run it.")
         with wrapped(executor):
@@ -76,7 +76,7 @@ async def _converse(
         turn.add_notice(notice)
     if claim.refusal is not None:
         return claim.refusal
-    reply, call_id = proposal_of(opening), next((call.call_id for call in opening.calls), None)
+    reply, call_id = approved_proposal(opening), next((call.call_id for call in opening.calls), None)
     for _ in range(agent.max_consecutive_auto_reply() + 1):
         if reply is not None:
             history.append(reply)

@@ -1,13 +1,11 @@
 """Describes an agent's tools to a guard: those that its model is offered, and those that it can run."""
 
-import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from autogen.tools import Tool
-from autogen.tools.function_utils import get_typed_signature
 from pydantic import TypeAdapter
 
+from ag2_tealtiger.classic.arguments import function_behind, is_converted, parameters_of
 from ag2_tealtiger.classic.chats import Agent
 from ag2_tealtiger.classic.messages import field_of
 from tealtiger.cache import BoundedCache
@@ -56,8 +54,7 @@ def _completed(offered: Any, function: Any) -> Schema:
 
 
 def _signature(function: Any) -> Schema:
-    function = getattr(function, "_origin", function)
-    function = function.func if isinstance(function, Tool) else function
+    function = function_behind(function)
     try:
         return _signatures.get(function) or _signatures.put(function, _read(function))
     except Exception:  # A callable need not have a signature, or annotations that can be resolved.
@@ -65,13 +62,10 @@ def _signature(function: Any) -> Schema:
 
 
 def _read(function: Callable[..., Any]) -> Schema:
-    is_tool = hasattr(function, "__signature__")  # a bare function gets its arguments unconverted
-    parameters = (get_typed_signature if is_tool else inspect.signature)(function).parameters.values()
-    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    rest = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), "")
+    named, rest = parameters_of(function)
     return {
         "type": "object",
-        "properties": {p.name: _schema_of(p.annotation) if is_tool else {} for p in named},
+        "properties": {p.name: _schema_of(p.annotation) if is_converted(function) else {} for p in named},
         "additionalProperties": bool(rest),
         "title": rest,
     }

@@ -12,8 +12,9 @@ _models: dict[str, ScriptedModel] = {}
 
 
 def scripted_config(model: ScriptedModel, /, **settings: Any) -> dict[str, Any]:
-    """Make a Classic `llm_config` that `model` answers, for an agent or a manager. `settings` are added to
-    it.
+    """Make a Classic `llm_config` that `model` answers, for an agent or a manager.
+
+    `settings` are added to it.
     """
     name = f"ScriptedClient{id(model)}"
     _models[name] = model

@@ -33,9 +33,9 @@ _CHUNK = 5
 
 @dataclass
 class ScriptedConfig(ModelConfig):
-    """An AG2 1.x model config that a `ScriptedModel` answers, as in `Agent("a",
-    config=ScriptedConfig(model))`.
+    """An AG2 1.x model config that a `ScriptedModel` answers.
 
+    Use it as in `Agent("a", config=ScriptedConfig(model))`.
     `max_tokens` defaults to the model's `output_tokens`. With `streaming`, text comes five characters at a
     time.
     """

@@ -46,13 +46,9 @@ def is_acp(model: Model) -> bool:
 
 
 async def refusal_of_agent(turn: Turn) -> Decision | None:
-    if turn.enforcing and _denies(turn, OWN_TOOL):
+    if turn.enforcing and turn.denies_name(OWN_TOOL):
         return await turn.refuse("TOOL_NOT_ALLOWED", _HAS_OWN_TOOLS, OWN_TOOL)
     return None
-
-
-def _denies(turn: Turn, tool: str) -> bool:
-    return any(turn.guard.engine.denies_name(agent, tool, False) for agent in turn.names)
 
 
 async def prompt(
@@ -190,7 +186,7 @@ class _Bridge:
         """The agent runs the tool as it proposed it, so a call that would be redacted is refused."""
         turn, call, schema = self.turn, asked["tool_call"], import_module("acp.schema")
         alike = _TOOLS_BY_KIND.get(call.kind)
-        tool = alike if alike and _denies(turn, alike) else OWN_TOOL
+        tool = alike if alike and turn.denies_name(alike) else OWN_TOOL
         arguments = {"kind": call.kind or "other", "title": call.title or "", "input": call.raw_input}
         with turn.running():
             decision = await turn.guard.a_decide(turn.action("tool_call", tool=tool, payload=arguments))

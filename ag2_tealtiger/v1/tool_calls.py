@@ -115,10 +115,7 @@ class ToolCallMiddleware(TurnMiddleware):
     def _denies(self, tool: ToolExecution, event: ToolCallEvent) -> bool:
         while layer := getattr(tool, _LAYER, None):
             tool = layer[1]
-        turn, plumbing = self._turn, profile_of(tool).plumbing
-        return turn.enforcing and any(
-            turn.guard.engine.denies_name(agent, event.name, plumbing) for agent in turn.names
-        )
+        return self._turn.enforcing and self._turn.denies_name(event.name, profile_of(tool).plumbing)
 
 
 class UnknownToolMiddleware(ToolCallMiddleware):

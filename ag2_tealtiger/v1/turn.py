@@ -107,6 +107,10 @@ class Turn:
     def policies_changed(self) -> bool:
         return self.memory.policy_set is not self.guard.policy_set
 
+    def denies_name(self, tool: str, plumbing: bool = False) -> bool:
+        """Whether a policy denies this tool by its name alone, whatever the mode."""
+        return any(self.guard.engine.denies_name(agent, tool, plumbing) for agent in self.names)
+
     def recall(self, context: Context) -> None:
         """Take up what is remembered of the conversation under the guard's present policies and mode."""
         self.memory = memory_of(self.guard, self.actor)
