@@ -2,7 +2,7 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import deepcopy
@@ -10,28 +10,23 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
 
-from autogen import UserProxyAgent
 from autogen.io.base import IOStream
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ag2_tealtiger.classic.agents import Agent, history_of, is_user, name_of
 from ag2_tealtiger.classic.call_style import ON_LOOP, SYNC, CallStyle
-from ag2_tealtiger.classic.messages import Message, text_in
-from ag2_tealtiger.names import valid_name
+from ag2_tealtiger.classic.identity import Identity
+from ag2_tealtiger.classic.messages import Message
+from ag2_tealtiger.classic.verdicts import Verdicts, distinct
 from ag2_tealtiger.patching import Original, PatchTable
-from ag2_tealtiger.standing import Standing, standings_in
-from tealtiger.actions import Action, Actor, GovernanceMode, Kind, Resumed
+from tealtiger.actions import Actor
 from tealtiger.cache import BoundedCache
 from tealtiger.enforcer import Enforcer
 from tealtiger.items import Item
-from tealtiger.policies.tools import ToolSpec
 from tealtiger.scope import Run, Runs, Scope, current_runs, current_scope, inside
 
-Agent = Any
-"""AG2 passes its `Agent` protocol around, and relies on ConversableAgent's other members."""
-
 NO_SCOPE = Scope()
-MAX_STANDINGS = 10_000
 
 bound_agents: WeakValueDictionary[int, Agent] = WeakValueDictionary()
 current_turn: ContextVar["ClassicTurn | None"] = ContextVar("tealtiger_classic_turn", default=None)
@@ -82,106 +77,6 @@ def binding_of(agent: Agent) -> Binding:
 def guard_of(agent: Agent) -> Enforcer | None:
     binding = binding_if_any(agent)
     return binding.guard if binding else None
-
-
-def name_of(agent: Agent | str) -> str:
-    """The name that it is judged under. A string stands for an author who is not in this process."""
-    return valid_name(getattr(agent, "name", agent))
-
-
-def history_of(agent: Agent, peer: Agent) -> list[Message] | None:
-    return getattr(agent, "chat_messages", {}).get(peer)
-
-
-def is_remote(agent: Agent) -> bool:
-    return hasattr(agent, "a_generate_remote_reply")
-
-
-def has_model(agent: Agent) -> bool:
-    return getattr(agent, "client", None) is not None or is_remote(agent)
-
-
-def is_user(agent: Agent | str) -> bool:
-    return isinstance(agent, UserProxyAgent) or (name_of(agent) == "user" and not has_model(agent))
-
-
-class Identity(Struct):
-    """A guard that judges an agent in a chat, and who the agent is to that guard."""
-
-    guard: Enforcer
-    actor: Actor
-    works_for: tuple[str, ...] = ()
-    bound_by: tuple[str, ...] = ()
-    outer: tuple[Actor, ...] = ()
-
-    @property
-    def enforced_names(self) -> tuple[str, ...]:
-        """The agents whose policies can block it. Outside ENFORCE there are none."""
-        return (self.actor.agent, *self.bound_by) if self.guard.mode is GovernanceMode.ENFORCE else ()
-
-    def declare(self, tools: list[ToolSpec]) -> None:
-        for agent in (self.actor.agent, *self.bound_by):
-            self.guard.tools.declare(agent, tools)
-
-    def action(self, kind: Kind, tool: str | None = None, payload: Any = None) -> Action:
-        return Action(
-            kind,
-            self.actor,
-            tool,
-            payload,
-            works_for=self.works_for,
-            bound_by=self.bound_by,
-            outer=self.outer,
-        )
-
-
-class Verdicts:
-    """What a chat's guards have decided. It is dropped when one of them gets a new engine or mode."""
-
-    def __init__(self, guards: Iterable[Enforcer], earlier: "Verdicts | None" = None) -> None:
-        self.policy_sets = {guard: guard.policy_set for guard in guards}
-        self.guards = distinct(self.policy_sets)
-        self.follow_a_change = earlier is not None
-        self.standings: BoundedCache[int, Standing] = (
-            earlier.standings if earlier else BoundedCache(MAX_STANDINGS)
-        )
-        """By its hash: each text that a reviewer approved or the guard wrote. It outlasts such a change."""
-        self.known: dict[str, str] = {"": "", "None": "None"}
-        """Each text that has been judged, and what stands for it. A group turns no content into "None"."""
-        self.checked: dict[object, list[Message]] = {}
-        """By the owner of a history: its start, as far as it has been checked."""
-        self.private_to: dict[tuple[str | None, str], Agent] = {}
-        """By a call's id and arguments: the only agent whose model may read them, or None if any may."""
-        self.judged_elsewhere = False
-        """The chat is served to a caller whose guard judges the messages by the same rules."""
-
-    def know(self, text: str) -> None:
-        """It has been judged, or the guard wrote it."""
-        self.known[text] = text
-
-    def forget_replacements(self) -> None:
-        """For a chat that goes on under other names, where its placeholders stand for nothing."""
-        self.known = {text: text for text, judged in self.known.items() if text == judged}
-
-    def know_results(self, reply: Message) -> None:
-        """These were judged as results, so they are not judged again in either form that AG2 gives them."""
-        for part in reply.get("tool_responses") or [reply]:
-            self.know(text_in(part))
-            self.know(str(part.get("content")))
-
-    def keep(self, text: str, standing: Standing | None) -> None:
-        if standing is not None:
-            self.standings.put(hash(text), standing)
-
-    def keep_resumed(self, resumed: Resumed) -> None:
-        for text, standing in standings_in(resumed):
-            self.keep(text, standing)
-
-    def standing_of(self, text: str) -> Standing | None:
-        return self.standings.get(hash(text))
-
-    def is_known(self, text: str) -> bool:
-        return self.known.get(text) == text
 
 
 class Chat:
@@ -404,19 +299,3 @@ def _conversation_id(parent: ClassicTurn | None, pair: list[Agent]) -> str:
     if parent is None:
         return str(uuid.uuid4())
     return str(uuid.uuid5(uuid.NAMESPACE_OID, repr([parent.chat.conversation, *map(name_of, pair)])))
-
-
-def distinct(guards: Iterable[Enforcer | None]) -> list[Enforcer]:
-    """Guards with the same store, mode and policies would record and charge everything twice."""
-    kept: list[Enforcer] = []
-    for guard in guards:
-        if guard is not None and not any(other is guard or _are_twins(other, guard) for other in kept):
-            kept.append(guard)
-    return kept
-
-
-def _are_twins(one: Enforcer, other: Enforcer) -> bool:
-    is_shared_by_url = one.settings.backend != "memory://" and not one.store.backend.in_process
-    same_store = is_shared_by_url or one.store.backend is other.store.backend
-    rules = [(guard.settings, guard.mode, guard.engine.digest) for guard in (one, other)]
-    return same_store and rules[0] == rules[1]

@@ -9,9 +9,10 @@ from autogen.events.client_events import StreamEvent
 from autogen.io.base import IOStream
 
 from ag2_tealtiger.billing import RequestRefused
-from ag2_tealtiger.classic.chats import ClassicTurn, distinct, guard_of
+from ag2_tealtiger.classic.chats import ClassicTurn, guard_of
 from ag2_tealtiger.classic.messages import text_in
 from ag2_tealtiger.classic.providers import Params
+from ag2_tealtiger.classic.verdicts import distinct
 from tealtiger.pipeline.streaming import ReplyStream
 
 

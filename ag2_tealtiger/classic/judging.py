@@ -5,19 +5,9 @@ from typing import Any
 from autogen import ConversableAgent
 from msgspec import Struct
 
+from ag2_tealtiger.classic.agents import Agent, has_model, history_of, name_of
 from ag2_tealtiger.classic.call_style import CallStyle
-from ag2_tealtiger.classic.chats import (
-    Agent,
-    Chat,
-    ClassicTurn,
-    current_turn,
-    distinct,
-    enclosing_runs,
-    guard_of,
-    has_model,
-    history_of,
-    name_of,
-)
+from ag2_tealtiger.classic.chats import Chat, ClassicTurn, current_turn, enclosing_runs, guard_of
 from ag2_tealtiger.classic.lookup import proposal_of
 from ag2_tealtiger.classic.messages import (
     Message,
@@ -29,6 +19,7 @@ from ag2_tealtiger.classic.messages import (
     tool_answered,
     with_arguments,
 )
+from ag2_tealtiger.classic.verdicts import distinct
 from ag2_tealtiger.names import valid_name
 from ag2_tealtiger.serving import caller_may_be_a_model
 from tealtiger.scope import current_scope, inside

@@ -4,17 +4,16 @@ from contextlib import suppress
 from typing import Any
 
 from ag2_tealtiger.classic import lookup
+from ag2_tealtiger.classic.agents import Agent, history_of
 from ag2_tealtiger.classic.call_style import CallStyle, run_now
 from ag2_tealtiger.classic.chats import (
     NO_SCOPE,
-    Agent,
     Chat,
     ClassicTurn,
     binding_if_any,
     binding_of,
     during,
     enclosing_turn,
-    history_of,
 )
 from ag2_tealtiger.classic.judging import Refused, check_history, judge
 from ag2_tealtiger.classic.messages import Message, text_in

@@ -3,7 +3,8 @@
 from functools import partial
 from typing import Any
 
-from ag2_tealtiger.classic.chats import ClassicTurn, Identity
+from ag2_tealtiger.classic.chats import ClassicTurn
+from ag2_tealtiger.classic.identity import Identity
 from ag2_tealtiger.classic.judging import Refused
 from ag2_tealtiger.hosted import would_be_missed
 from tealtiger.actions import ModelRequest

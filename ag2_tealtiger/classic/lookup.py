@@ -5,8 +5,8 @@ from weakref import WeakValueDictionary
 
 from autogen import ConversableAgent, GroupChatManager
 
+from ag2_tealtiger.classic.agents import Agent, history_of
 from ag2_tealtiger.classic.chats import (
-    Agent,
     Chat,
     ClassicTurn,
     binding_if_any,
@@ -14,7 +14,6 @@ from ag2_tealtiger.classic.chats import (
     current_turn,
     enclosing_turn,
     guard_of,
-    history_of,
 )
 from ag2_tealtiger.classic.messages import Message, calls_with_ids
 from tealtiger.governor import Governor, enforcer_of

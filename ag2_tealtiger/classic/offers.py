@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ag2_tealtiger.classic.chats import Identity
+from ag2_tealtiger.classic.identity import Identity
 from ag2_tealtiger.classic.messages import field_of
 from ag2_tealtiger.schemas import copied
 from tealtiger.policies.tools import ToolSpec

@@ -27,16 +27,15 @@ from ag2_tealtiger.classic import (
     turns,
     visibility,
 )
+from ag2_tealtiger.classic.agents import Agent, name_of
 from ag2_tealtiger.classic.call_style import ASYNC, SYNC
 from ag2_tealtiger.classic.chats import (
-    Agent,
     Chat,
     binding_if_any,
     binding_of,
     bound_agents,
     enclosing_turn,
     guard_of,
-    name_of,
     new_stream,
 )
 from ag2_tealtiger.patching import Original, Patch, PatchTable

@@ -7,7 +7,7 @@ from typing import Any
 
 from ag2_tealtiger import hosted
 from ag2_tealtiger.billing import endpoint, output_cap, price_list_name
-from ag2_tealtiger.classic.chats import Identity
+from ag2_tealtiger.classic.identity import Identity
 from ag2_tealtiger.classic.judging import Refused
 from ag2_tealtiger.classic.messages import calls_with_ids, field_of, text_of
 from ag2_tealtiger.schemas import schema_text

@@ -13,8 +13,9 @@ from autogen import ConversableAgent
 from msgspec.structs import replace
 
 from ag2_tealtiger.classic import remote
+from ag2_tealtiger.classic.agents import Agent, is_remote
 from ag2_tealtiger.classic.call_style import ASYNC, SYNC, CallStyle, run_now
-from ag2_tealtiger.classic.chats import Agent, ClassicTurn, binding_of, current_turn, is_remote
+from ag2_tealtiger.classic.chats import ClassicTurn, binding_of, current_turn
 from ag2_tealtiger.classic.judging import judge
 from ag2_tealtiger.classic.messages import Message, calls_in
 from ag2_tealtiger.classic.sending import judge_before_send

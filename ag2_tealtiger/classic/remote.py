@@ -14,8 +14,9 @@ import msgspec
 from autogen.agentchat.remote import ServiceResponse
 
 from ag2_tealtiger.classic import arguments
+from ag2_tealtiger.classic.agents import Agent, name_of
 from ag2_tealtiger.classic.call_style import ASYNC
-from ag2_tealtiger.classic.chats import Agent, Chat, ClassicTurn, during, guard_of, name_of
+from ag2_tealtiger.classic.chats import Chat, ClassicTurn, during, guard_of
 from ag2_tealtiger.classic.judging import Refused, check_history
 from ag2_tealtiger.classic.messages import Message, calls_in, calls_with_ids, parts_of, text_in
 from ag2_tealtiger.hosted import may_not_be_said

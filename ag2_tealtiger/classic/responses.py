@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from ag2_tealtiger import hosted
-from ag2_tealtiger.classic.chats import Identity
+from ag2_tealtiger.classic.identity import Identity
 from ag2_tealtiger.classic.judging import Refused
 from ag2_tealtiger.classic.messages import Message, calls_with_ids
 from ag2_tealtiger.classic.providers import RUN_ON_THIS_MACHINE, Params

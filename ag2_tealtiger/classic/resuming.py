@@ -4,8 +4,9 @@ from autogen import ConversableAgent
 from autogen.agentchat.group import ContextVariables
 from autogen.agentchat.group.group_tool_executor import GroupToolExecutor
 
+from ag2_tealtiger.classic.agents import Agent, name_of
 from ag2_tealtiger.classic.call_style import ASYNC, SYNC, CallStyle
-from ag2_tealtiger.classic.chats import Agent, Chat, ClassicTurn, during, guard_of, name_of
+from ag2_tealtiger.classic.chats import Chat, ClassicTurn, during, guard_of
 from ag2_tealtiger.classic.facts import VARIABLES
 from ag2_tealtiger.classic.messages import Message, text_in
 from ag2_tealtiger.classic.models import approved_proposal

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from ag2_tealtiger.classic.agents import Agent
 from ag2_tealtiger.classic.call_style import ASYNC, CallStyle, run_now
-from ag2_tealtiger.classic.chats import Agent, Chat, binding_of
+from ag2_tealtiger.classic.chats import Chat, binding_of
 from ag2_tealtiger.classic.judging import judge_outgoing
 from ag2_tealtiger.classic.lifecycle import follow_carryover
 from ag2_tealtiger.classic.lookup import chat_between, existing_chat

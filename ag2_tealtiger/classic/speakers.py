@@ -11,8 +11,9 @@ from autogen.agentchat.group.group_tool_executor import GroupToolExecutor
 from autogen.agentchat.group.targets.transition_utils import __AGENT_WRAPPER_PREFIX__
 from autogen.exception_utils import NoEligibleSpeakerError
 
+from ag2_tealtiger.classic.agents import Agent, name_of
 from ag2_tealtiger.classic.call_style import CallStyle
-from ag2_tealtiger.classic.chats import Agent, Chat, ClassicTurn, current_turn, during, guard_of, name_of
+from ag2_tealtiger.classic.chats import Chat, ClassicTurn, current_turn, during, guard_of
 from ag2_tealtiger.classic.messages import calls_in, text_in
 from ag2_tealtiger.patching import Original
 from tealtiger.actions import Decision

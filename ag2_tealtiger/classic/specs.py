@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from ag2_tealtiger.classic.agents import Agent
 from ag2_tealtiger.classic.arguments import function_behind, is_converted, parameters_of
-from ag2_tealtiger.classic.chats import Agent
 from ag2_tealtiger.classic.messages import field_of
 from tealtiger.cache import BoundedCache
 from tealtiger.policies.tools import Schema, ToolSpec

@@ -18,8 +18,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ag2_tealtiger.classic import arguments
+from ag2_tealtiger.classic.agents import Agent, name_of
 from ag2_tealtiger.classic.call_style import ASYNC, CallStyle, run_now
-from ag2_tealtiger.classic.chats import Agent, Chat, ClassicTurn, Proposer, current_turn, name_of
+from ag2_tealtiger.classic.chats import Chat, ClassicTurn, Proposer, current_turn
 from ag2_tealtiger.classic.facts import facts_of
 from ag2_tealtiger.classic.lookup import proposal_of, turn_of
 from ag2_tealtiger.classic.messages import Message, field_of, text_in, text_of

@@ -6,23 +6,16 @@ from contextlib import nullcontext
 from typing import Any
 
 from ag2_tealtiger.classic import llama_index, remote
+from ag2_tealtiger.classic.agents import Agent, history_of, is_remote
 from ag2_tealtiger.classic.call_style import CallStyle
-from ag2_tealtiger.classic.chats import (
-    Agent,
-    ClassicTurn,
-    Verdicts,
-    binding_of,
-    current_turn,
-    during,
-    history_of,
-    is_remote,
-)
+from ag2_tealtiger.classic.chats import ClassicTurn, binding_of, current_turn, during
 from ag2_tealtiger.classic.chunks import finish_chunks, governed_chunks
 from ag2_tealtiger.classic.judging import Refused, check_history, judge_outgoing
 from ag2_tealtiger.classic.lookup import chat_for, remember_proposals
 from ag2_tealtiger.classic.messages import calls_in, calls_with_ids, is_result, text_in
 from ag2_tealtiger.classic.refusals import as_reply, refusal_that_caused
 from ag2_tealtiger.classic.registration import refuse_if_frozen, replying_first, sparing_ours
+from ag2_tealtiger.classic.verdicts import Verdicts
 from ag2_tealtiger.patching import Original
 
 Generate = Callable[[Any], Awaitable[Any]]

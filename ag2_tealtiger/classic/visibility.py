@@ -7,8 +7,10 @@ TealState also limits what a model receives.
 from typing import Any
 
 from ag2_tealtiger.classic import arguments
+from ag2_tealtiger.classic.agents import Agent, has_model, is_user, name_of
 from ag2_tealtiger.classic.call_style import run_now
-from ag2_tealtiger.classic.chats import Agent, Chat, ClassicTurn, Identity, has_model, is_user, name_of
+from ag2_tealtiger.classic.chats import Chat, ClassicTurn
+from ag2_tealtiger.classic.identity import Identity
 from ag2_tealtiger.classic.judging import Reader, Refused, author_in
 from ag2_tealtiger.classic.lookup import existing_chat, proposal_of
 from ag2_tealtiger.classic.messages import (
