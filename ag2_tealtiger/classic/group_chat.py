@@ -25,8 +25,9 @@ class GovernedGroupChat(GroupChat):
         if not isinstance(self.guard, Governor):
             raise TypeError(f"guard must be a TealTigerGuard, not a {type(self.guard).__name__}.")
         super().__post_init__()  # type: ignore[no-untyped-call]
-        self._unmanaged = Chat(self.agents, group_guard=enforcer_of(self.guard))
-        install_for(self._unmanaged)  # the group's copies share it, so the patches last as long as any does
+        self._tealtiger_chat = Chat(self.agents, group_guard=enforcer_of(self.guard))
+        # The group's copies share this chat, so the patches last as long as any of them does.
+        install_for(self._tealtiger_chat)
 
     def select_speaker(self, last_speaker: Agent, selector: ConversableAgent | None = None) -> Any:
         """Choose the next speaker among those that may speak, or return None if nobody may.
@@ -43,7 +44,7 @@ class GovernedGroupChat(GroupChat):
         turn = current_turn.get()
         if turn is not None and turn.agent is selector:
             return await Selection(style, self, turn.chat, last_speaker, selector).choose()
-        chat = copy(self._unmanaged)  # one caller's scope must not stay for the next
+        chat = copy(self._tealtiger_chat)  # one caller's scope must not stay for the next
         chat.follow_scope()
         try:
             return await Selection(style, self, chat, last_speaker, selector).choose()

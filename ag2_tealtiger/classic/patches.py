@@ -210,7 +210,8 @@ def _wrap_both(chat: Chat, one: Agent, other: Agent) -> None:
     _wrap_agent(other)
     for entry in other._reply_func_list if other is chat.manager else ():
         group = entry["config"]  # a manager runs on copies of its group
-        if isinstance(group, GroupChat) and not hasattr(group, "guard"):
+        selects_for_itself = hasattr(group, "_tealtiger_chat")  # a GovernedGroupChat does
+        if isinstance(group, GroupChat) and not selects_for_itself:
             _wrap(other, GROUP, group, group)
 
 

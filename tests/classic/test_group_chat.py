@@ -241,6 +241,18 @@ def test_a_result_keeps_its_handoff_unless_it_is_denied(lab, action, turns):
     assert (len(lab.requests("refunds")), SSN in lab.received()) == (turns, False)
 
 
+@pytest.mark.parametrize("is_ours", [False, True])
+def test_a_plain_group_with_an_attribute_named_guard_skips_a_frozen_agent(lab, is_ours):
+    members, guard = talkers(lab), guard_with()
+    for member in members:
+        guard.attach(member)
+    guard.freeze("bob")
+    group = GroupChat(members, speaker_selection_method="round_robin", max_round=4)
+    group.guard = guard if is_ours else "the program's own"
+    chat(lab.user(), manager_of(group))
+    assert speakers(group.messages) == ["ann", "cyd", "dan"]
+
+
 def test_a_group_needs_a_real_guard():
     with pytest.raises(TypeError, match="guard must be a TealTigerGuard"):
         GovernedGroupChat([ConversableAgent("ann")], guard=None)
