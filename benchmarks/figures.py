@@ -84,5 +84,6 @@ def markdown(description, results):
     blocks = [f"### {title.removesuffix('.')}", method]
     if figures := [result.cells() for result in results if isinstance(result, Figure)]:
         rows = [("What", "Ours", "Baseline", "Ratio", "Target", "Result"), ("-", "-:", "-:", "-:", "-", "-")]
-        blocks.append("\n".join(f"| {' | '.join(row)} |" for row in [*rows, *figures]))
+        columns = None if any(row[-1] for row in figures) else -2  # The last two are about targets.
+        blocks.append("\n".join(f"| {' | '.join(row[:columns])} |" for row in [*rows, *figures]))
     return "\n\n".join([*blocks, *dict.fromkeys(result for result in results if isinstance(result, str))])
