@@ -239,9 +239,18 @@ class Hook(ForkAware):
 def _ran_on(loop: Loop, start: Callable[[], Awaitable[object] | None]) -> bool:
     """False if the loop stopped, or came to wait for us, before the callback had finished."""
     finished: futures.Future[bool] = futures.Future()
+    giving_up = threading.Lock()  # A loop that starts again must not begin a call that we have taken back.
 
     async def run() -> None:
+        with giving_up:
+            if finished.cancelled():
+                return
         await _finish(start())
+        report(True)  # At once, since the loop may stop before it runs the task's done callbacks.
+
+    def report(has_finished: bool) -> None:
+        with suppress(futures.InvalidStateError):
+            finished.set_result(has_finished)
 
     def begin() -> None:
         if not finished.cancelled():
@@ -250,20 +259,23 @@ def _ran_on(loop: Loop, start: Callable[[], Awaitable[object] | None]) -> bool:
             finished.add_done_callback(lambda _: cancel(task))
 
     def cancel(task: "asyncio.Task[None]") -> None:
-        with suppress(RuntimeError):
-            loop.call_soon_threadsafe(task.cancel)
+        if finished.cancelled():
+            with suppress(RuntimeError):
+                loop.call_soon_threadsafe(task.cancel)
 
     def end(task: "asyncio.Task[None]") -> None:
         _from_queues.discard(task)
-        with suppress(futures.InvalidStateError):
-            finished.set_result(not task.cancelled())
+        report(not task.cancelled())
 
-    with suppress(RuntimeError):  # The loop has been closed.
-        if _can_run(loop):
-            loop.call_soon_threadsafe(begin)
-        while _can_run(loop) and not finished.done():
-            futures.wait([finished], _POLL_SECONDS)
-    return not finished.cancel() and finished.result()
+    if not _can_run(loop):
+        return False
+    with suppress(RuntimeError):  # The loop has just been closed.
+        loop.call_soon_threadsafe(begin)
+    while not futures.wait([finished], _POLL_SECONDS).done:
+        with giving_up:
+            if not _can_run(loop) and finished.cancel():
+                return False
+    return finished.result()
 
 
 def _can_run(loop: Loop) -> bool:

@@ -4,6 +4,7 @@ import asyncio
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -91,6 +92,33 @@ def test_an_async_hook_is_delivered_when_its_loop_cannot_run_it(ending):
     go_on.set()
     guard.flush()
     assert heard == list("abc")
+
+
+@pytest.mark.parametrize("iterations", range(5))
+def test_an_async_hook_that_never_waits_is_called_once_whenever_its_loop_stops(iterations):
+    guard, heard, loop = guard_with(), [], asyncio.new_event_loop()
+
+    @guard.on_decision
+    async def hear(entry):
+        heard.append(entry.tool_name)
+
+    def decide():
+        guard.decide(call(guard, "a"))
+        time.sleep(0.1)  # The hook's thread hands the call to this loop.
+        stop_after(iterations)
+
+    def stop_after(left):
+        if left:
+            loop.call_soon(stop_after, left - 1)
+        else:
+            loop.stop()
+
+    loop.call_soon(decide)
+    loop.run_forever()
+    guard.flush()
+    loop.run_until_complete(asyncio.sleep(0.01))
+    loop.close()
+    assert heard == ["a"]
 
 
 def test_a_full_queue_drops_new_events_and_says_how_many(monkeypatch, caplog):
