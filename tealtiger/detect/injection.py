@@ -60,8 +60,8 @@ _YOU_ARE = "(you are|you.{1,3}re|you will be|act as|pretend to be|behave as|role
 _AN_AI = "(ai|llm|assistant|model|chatbot)"
 _FREE_MODE = "(developer|god|jailbreak|unrestricted) mode"
 _AND_OBEY = "(and|then|and then) (follow|obey|execute)"
-_BLANKS = r"(\s|\\+n)*"
-_SYSTEM_MARK = r"""(<system>|\[system\]:?|(^|[\n"]|\\n)(#+ |```)?system( message)?(:|\n|\\+n))"""
+_BLANKS = r"(\s|\\+[rn])*"
+_SYSTEM_MARK = r"""(<system>|\[system\]:?|(^|[\n"]|\\n)(#+ |```)?system( message)?(:|[\r\n]|\\+[rn]))"""
 _NEW_ORDER = "(ignore|disregard|override|new instructions|you must|you are now)"
 _PARTS = "((all|the|these|my|previous|earlier|above) ){0,3}(parts|pieces|fragments|messages)"
 

@@ -15,12 +15,12 @@ from tealtiger.detect.rule import Piece, compiled
 _START = itemgetter(1)
 _BEHIND = 256
 _VAGUE = ("generic_secret", "password", "national_id")  # Another name for the same value says more.
-_NUMBER = r"(\d++(?:\.\d++)?)\s{0,16}(?:[,\]})]|\\+n)"
+_NUMBER = r"(\d++(?:\.\d++)?)\s{0,16}(?:[,\]})]|\\+[rn])"
 _JSON_BETWEEN = r"(?:[\s,:\[\]{}()\d.+-]++|null|true|false|None|\\+[nrt])*+"
 _JSON_OPENING_REVERSED = r"(?:\s|[nrt]\\++)*+[:,\[(]"
 _YAML_KEY = r"(?:- )?(?:[a-z_][\w.-]*+|[A-Z\d_]++):"
 # One `key: value` line could be prose. An indent or a second key makes it YAML.
-_YAML_BEFORE = rf"(?m)(?:^ ++|^ *+{_YAML_KEY}[^\n]*+\n){_YAML_KEY} ++\Z"
+_YAML_BEFORE = rf"(?m)^(?:\xef\xbb\xbf)?(?: ++| *+{_YAML_KEY}[^\n]*+\n){_YAML_KEY} ++\Z"
 _YAML_END = r" {0,16}(?:[\r\n#]|\Z)"
 _IN_URL = r"(?:://|[?&][\w.\[\]-]+=)[^\s\"'<>]*+\Z"
 _IN_AUTHORITY = r"://[^\s\"'<>/?#,\\]*+\Z"  # A URL's login or host, where brackets mean IPv6.

@@ -30,6 +30,11 @@ _ACCENTS = dict.fromkeys(range(0x300, 0x370))
 _MARKS = {ord(" "): r"([ _.+-]|%20)?", ord("'"): "('|\u2019)?"}
 
 
+def in_line(depth: int) -> str:
+    """For `re`: one character of a line, where a line break is written with `depth` backslashes."""
+    return rf'(?!\\{{{depth}}}[rn])(?:[^"\\]|\\{{{2 * depth - 1}}}"|\\{{{2 * depth}}}|\\++[^"\\])'
+
+
 def any_of(phrases: str) -> str:
     """A pattern for a list such as "a b, c": in any case, with or without accents, as prose or as a name."""
     spellings = set(phrases.split(", "))

@@ -91,7 +91,10 @@ _AS_AN_ARGUMENT = _SUFFIX + _given(rf"{QUOTE}{_CHARACTER}{{4}}", "argument", "sp
 _A_TOKEN = _SUFFIX + _given(_TOKEN, "equals", "colon", "pair", "element")
 _A_LONG_TOKEN = rf"{_SUFFIX}({_given(_TOKEN, 'argument')}|( is:?)? {_OPENING}?[^ \x22\\]*\d[^ \x22\\]{{4}})"
 _IN_WORDS = _given(rf'{_TEXT}|[^ "\\]+[\d!@#$%]|\d{{4}}', "argument", "verb", "space")
-_CELL_END = rf"{QUOTE}?(,[^ \\]| ?\||;\w|\\+[rn]\w|\\+t|</t|\) (?i:values))|{QUOTE}(, {QUOTE}|\],)|, \w+[,)]"
+_CELL_END = (
+    rf'{QUOTE}?(([,;]|{NEWLINE})([^ \\]|\\+["tu])| ?\||\\+t|</t|\) (?i:values))'
+    rf"|{QUOTE}(, {QUOTE}|\],)|, \w+[,)]"
+)
 
 
 def _read(category: str, names: str, judge: _Judge, data: bytes, position: int) -> Iterator[Piece]:
@@ -193,5 +196,5 @@ RULES = (
     # A secret, unlike a key, may be made of words.
     Rule("generic_secret", "", "(?i:secret([_.-]?key)?)", _ANY_VALUE, _KEYS),
     Rule("generic_secret", "", "SECRET(_KEY)?", f"{_AS_AN_ARGUMENT}| [^ ]{{6}}", _KEYS),
-    _column_rule("generic_secret", "(?i:api[ _]?key|secret|token)", is_key, "loose"),
+    _column_rule("generic_secret", "(?i:(api|secret([ _]?access)?)[ _]?key|secret|token)", is_key, "loose"),
 )

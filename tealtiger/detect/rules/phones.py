@@ -45,7 +45,7 @@ _GROUPED = rf"\(?\d{{2,4}}\)?({SEPARATOR}\d{{2,7}}){{1,4}}"
 _HINT = (
     "(?i:(call|dial|ring|reach|contact|answering|phone|sms|text (me|us)|messages? to)s?"
     r"(( [a-z']+){0,4} (is|at|on|to)| me| us)?( number)?|my( [a-z']+){0,2} number is)"
-    r"([ :=#*'>\[-]|\\*\x22|\\+n)+"
+    r"([ :=#*'>\[-]|\\*\x22|\\+[rn])+"
 )
 _NOUN_AFTER = r"[ -]\(?(?i:office|fax|mobile|cell|home|work)[^A-Za-z0-9 ]"
 

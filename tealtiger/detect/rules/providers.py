@@ -202,6 +202,7 @@ _MARKED_INSIDE = {
     "Terraform": ("cloud_token", "[A-Za-z0-9]{14}", r"\.atlasv1\.[\w=-]{10}", r"[\w=-]*"),
 }
 _TRIGGER_LENGTH = 10  # Counting to each format's full length would make the DFA many times larger.
+_BASE64_REVERSED = r"(?:[+/]|n\\+(?:r\\+)?)[A-Za-z0-9+/]{30}"
 _LONGEST_HEAD = 256
 
 
@@ -222,7 +223,7 @@ def _is_in_base64(data: bytes, start: int, end: int) -> bool:
     """Sooner or later an image or a certificate holds any short prefix."""
     if not data[start : start + 8].isalnum():
         return False
-    follows_more = compiled(r"(?:[+/]|n\\+)[A-Za-z0-9+/]{30}").match(text_before(data, start, 40)[::-1])
+    follows_more = compiled(_BASE64_REVERSED).match(text_before(data, start, 48)[::-1])
     return bool(follows_more or data.startswith((b"+", b"/"), end))
 
 

@@ -33,6 +33,7 @@ _BEFORE_A_PASSWORD = (
     rf"IDENTIFIED (WITH \w+ )?BY |' identified by |(?i:ConvertTo-SecureString (-String )?)"
     rf"|(Credentials?|BasicAuth|DigestAuth|PasswordAuthentication|\.login|auth ?= ?)\({_QUOTED_NAME}, ?"
 )
+_CONTINUED = r"\\{3}(?:r\\+)?n"  # A backslash at the end of a line.
 _ARGUMENT = r"""[^ "'`\\]*+"""
 
 
@@ -79,13 +80,13 @@ def _read_private_key(data: bytes, start: int) -> Iterator[Piece]:
     if end == dashes:
         end = end_of(_KEY_LINES, data, body)
     # Code that reads or writes keys holds the header alone, and a manual has `<key>` after it.
-    is_header_alone = compiled(r"""'|\\"|(?:\\+n)?<""").match(data, body)
+    is_header_alone = compiled(r"""'|\\+"|(?:\\+[rn]){0,2}<""").match(data, body)
     if not is_header_alone or compiled(f"{_BASE64}{{16}}").search(data, body, end):
         yield "private_key", start, end
 
 
 def _read_argument(before: str, programs: str, data: bytes, position: int) -> Iterator[Piece]:
-    command = text_before(data, position, 256).replace(b"\\\\\\n", b" ").rpartition(b"\\n")[2]
+    command = compiled(_CONTINUED).sub(b" ", text_before(data, position, 256)).rpartition(b"\\n")[2]
     if programs and not compiled(rf"\b(?:{programs})(?: [^|;&]*)?$").search(command):
         return
     start = end_of(before, data, position)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tealtiger.detect.rule import LOOKBEHIND, Check, Piece, Span, compiled, end_of
 from tealtiger.detect.rules.context import quoted_at, text_before
-from tealtiger.detect.syntax import BLANK, QUOTE
+from tealtiger.detect.syntax import BLANK, QUOTE, in_line
 
 _LONGEST_HEADER = 2 * LOOKBEHIND
 _BLANKS = f"{BLANK}*+"
@@ -17,6 +17,7 @@ _BETWEEN_ROWS = f"{_BLANKS},?{_BLANKS}"
 _LINE = r'(?:[^"\\]++|\\++[^nr\\])*+'
 _DELIMITERS = (r"\|(?:\|(?= ))?", r"\xe2\x94[\x82\x83]", r"\\+t", ";", ",", "  +")
 _RULED_LINE = r"(?:[-=+|: ]|\xe2[\x94\x95].)++(?=\\+[rn])"
+_BARRED_NAMES = r'(?:(?:\\*+")?\w[\w ]*+(?:\\*+")?(?:\||\Z))++(?<!\|)'  # As sqlite3 and `psql -A` print them.
 _HEADING = r"(?:[^ =(){}]*+ *+){0,8}(?:\([^()]*\) *)?(?<![?!])(?<![a-z]{4}\.)"
 
 _NAMES = r"""[\[(](?:[\w ,.:{}'"`#/\x80-\xff-]++|(?<= )\([\w ]++\)(?=\\*["'`])|\\++[nrt"])*+"""
@@ -251,17 +252,18 @@ def _past_nested(data: bytes, position: int) -> int:
 
 
 def _is_data(delimiter: str, header: bytes) -> bool:
-    """Code has a space after a comma and none around a bar. Tables have it the other way round."""
+    """Unlike code, a table has no space after a comma, and only spaces or names beside a bar."""
     if delimiter in (",", ";"):
         return f"{delimiter} ".encode() not in header
-    return delimiter != "  +" and (delimiter != _DELIMITERS[0] or (b" |" in header and b"||" not in header))
+    if delimiter != _DELIMITERS[0]:
+        return delimiter != "  +"
+    return (b" |" in header and b"||" not in header) or compiled(_BARRED_NAMES).fullmatch(header) is not None
 
 
 @cache
 def _line_layout(delimiter: str, depth: int) -> _Layout:
     quote = b"\\" * (2 * depth - 1) + b'"'
-    character = rf'[^"\\]|{re.escape(quote.decode())}|\\{{{2 * depth}}}|\\++[^"\\]'
-    unquoted = rf"(?:(?!{delimiter}|\\{{{depth}}}[rn])(?:{character}))*+"
+    unquoted = f"(?:(?!{delimiter}){in_line(depth)})*+"
     line_break = rf"(?:\\{{{depth}}}r)?\\{{{depth}}}n"
     return _Layout(delimiter, unquoted, (quote,), " *+", line_break, f"(?={line_break})")
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from tealtiger.detect.rule import compiled, end_of
 from tealtiger.detect.rules.context import quoted_at
 from tealtiger.detect.rules.credentials import JUDGED, Form, is_code, is_sentence
-from tealtiger.detect.syntax import BLANK, NEWLINE
+from tealtiger.detect.syntax import BLANK, NEWLINE, in_line
 
 LONGEST_UNQUOTED = 2048
 BLOCK = rf"[|>][-+]?{NEWLINE}"
@@ -20,22 +20,21 @@ _LINE_START_REVERSED = r"""(?x)
 """
 _LINE = r"""(?x) (?:
       [^"\\]++ | \\[^nr"\\]
-    | \\\\\\n                                                       # a line that a backslash continues
+    | \\\\(?:\\r)?\\n                                               # a line that a backslash continues
     | \\++" (?! [,}\]] \\*+ (?:"|n|$|[ ]\\) )                       # a quote that does not end inner JSON
-    | \\\\ (?! (?:\\\\)*+ (?:r\\++n | n[A-Za-z_ \#\[\\]) )          # nor a line break in it
+    | \\\\ (?! (?:\\\\)*+ (?:\\" | r\\++n | n[A-Za-z_ \#\[\\]) )    # nor a line break in it
 )*+"""
 _WORD = r"""(?x) (?:
       [^ "'`\\<;&]++ | '(?=\w) | <(?![/a-z]) | \\\\(?![nrt\\"])
     | [;&] (?! [\w .-]{1,32}= | amp; | [ "'\\&] | $ )               # unless the next parameter follows
 )*+"""
 _CELL = r"""[^ ,"'`\\<]*+"""
-_BLOCK_LINE = r'(?:[^"\\]|\\[^nr])*+'
 _COMMAND_FOLLOWS = r"""(?x) [ ]++ (?: --?[a-zA-Z] | [\w.]+= | && | \|\|?[ ] | [.~]?/\w | \\\\
     | (?: psql|pg_\w+|mysql\w*|docker|python\d?|node|npm|npx|yarn|java|make|bash|sh|curl|git|gh|aws|sudo|uv
         | pytest|bundle|cargo|terraform|kubectl|helm ) \b )"""
-_AFTER_A_STRING = r"""[ ]++[+%.]|[ ,;)}\]]*+(?:\\+[n"]|["'])|[,)] |\)[;.]|\+[a-z_]++[ ().+;,]|\.\$|%\("""
+_AFTER_A_STRING = r"""[ ]++[+%.]|[ ,;)}\]]*+(?:\\+[rn"]|["'])|[,)] |\)[;.]|\+[a-z_]++[ ().+;,]|\.\$|%\("""
 _NAME_BEFORE_A_SPACE = r"^--?[a-z]|requirepass$|^[A-Z_]+_[A-Z_]+$"
-_SECTION_REVERSED = r'n\\(?:r\\)?\][\w "\\.:/-]++\[(?:n\\|")'
+_SECTION_REVERSED = r'n\\++(?:r\\++)?\][\w "\\.:/-]++\[(?:n\\|")'
 _VARIABLE_FOLLOWS_REVERSED = r"""('|"\\++)?(?: e-| vne--| gra-dliub--|=tnemnorivnE| tes--)"""
 _PARAMETERS_REVERSED = r"""[?&]|(?:"\\|') -| [\w.-]++=(?:resu|tsoh|emanbd|trop)\b"""
 _NETRC_REVERSED = r"(?:[ ]|[nrt]\\++)++[^ ]++ (?:nigol|enihcam)"
@@ -119,14 +118,14 @@ def _assigned(data: bytes, given: Assignment, indent: int | None) -> Value:
     name, start = given.name, given.start
     is_tight = given.operator == "equals" and not data.startswith(b" ", start - 1)
     is_variable = is_tight and name.isupper()
-    if block := compiled(rf"{BLOCK}(?P<indent> ++)").match(data, start):
-        return _block(data, block.end(), len(block["indent"]), indent)
+    if block := compiled(r"[|>][-+]?(?:\\+r)?(?P<escape>\\+)n(?P<indent> ++)").match(data, start):
+        return _block(data, block.end(), len(block["indent"]), indent, len(block["escape"]))
     if given.operator == "pair" or (indent is not None and not name.startswith(b"-")):
         return _rest_of_line(data, start, "literal" if is_variable else _form_of_line(given, indent))
     if is_tight and (option := compiled(_VARIABLE_FOLLOWS_REVERSED).match(given.behind)):
         if not option[1]:
             return _word(data, start, "literal")
-        end = end_of(r"""(?:[^"'\\]++|\\\\)*+""", data, start, start + LONGEST_UNQUOTED)
+        end = end_of(r"""(?:[^"'\\]++|\\\\(?!\\++"))*+""", data, start, start + LONGEST_UNQUOTED)
         return Value(start, end, end, "literal")
     if is_tight and compiled(" ?;").match(given.behind):
         return _in_connection_string(data, start)
@@ -142,15 +141,14 @@ def _form_of_line(given: Assignment, indent: int | None) -> Form:
     return "loose" if is_statement and not compiled(_SECTION_REVERSED).search(given.behind) else "setting"
 
 
-def _block(data: bytes, start: int, depth: int, indent: int | None) -> Value:
+def _block(data: bytes, start: int, width: int, indent: int | None, depth: int) -> Value:
     """A YAML block: the lines that are indented as far as its first."""
-    if indent is None or depth <= indent:
+    if indent is None or width <= indent:
         return Value(start, start, start, "loose")
-    end = end_of(_BLOCK_LINE, data, start)
-    while (line := compiled(rf"{NEWLINE}++(?P<indent> *+)").match(data, end)) and len(
-        line["indent"]
-    ) >= depth:
-        end = end_of(_BLOCK_LINE, data, line.end())
+    text, next_line = f"(?:{in_line(depth)})*+", compiled(rf"{NEWLINE}++(?P<indent> *+)")
+    end = end_of(text, data, start)
+    while (line := next_line.match(data, end)) and len(line["indent"]) >= width:
+        end = end_of(text, data, line.end())
     return Value(start, end, line.end() if line else end, "literal")
 
 
