@@ -168,7 +168,8 @@ class Enforcer:
             hook.expect_loop()
         # A long scan must hold up no other decision. In an outage, there is no commit to share.
         is_batched = is_small and not self.store.backlog.waiting
-        settling = self._settling.get(_place_of(action))
+        # A result ends a call that has run. It would be lost if its caller were cancelled in this wait.
+        settling = None if action.call else self._settling.get(_place_of(action))
         if settling is not None and not (is_batched and self._batcher.is_coming(settling)):
             self._batcher.hurry()
             await asyncio.wait([settling])
