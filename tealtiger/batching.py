@@ -11,6 +11,7 @@ from functools import partial
 from time import monotonic
 from typing import Any, TypeVar
 
+from tealtiger.forks import ForkAware
 from tealtiger.storage import BackendUnavailable
 from tealtiger.store.jobs import Job
 from tealtiger.store.store import Store
@@ -111,7 +112,7 @@ def _commit_together(store: Store, members: list[_Member]) -> None:
 
 
 class _Queue:
-    """The jobs of one loop. Only that loop's thread touches it."""
+    """The jobs of one loop. Only that loop's thread touches it, until the loop is closed."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
@@ -123,14 +124,22 @@ class _Queue:
         self.timer: asyncio.Handle | None = None
 
 
-class Batcher:
+class Batcher(ForkAware):
     def __init__(self, store: Store, threads: Threads) -> None:
         self._store, self._threads = store, threads
         self._queues: dict[asyncio.AbstractEventLoop, _Queue] = {}
         """Only those of loops with jobs."""
+        self.watch_forks()
+
+    def after_fork(self, in_child: bool) -> None:
+        if in_child:  # The parent runs its own jobs.
+            self._queues.clear()
 
     def add(self, make: Callable[[], Job[T]], *, is_deferred: bool = False) -> "asyncio.Future[T]":
-        """`make` is called in the thread. A deferred job waits a moment, to go with the next one."""
+        """`make` is called in the thread. A deferred job waits a moment, to go with the next one.
+
+        It runs even if its loop is closed meanwhile.
+        """
         loop, member = asyncio.get_running_loop(), _Member(make, self._store, is_deferred)
         queue = self._queues.get(loop) or self._queues.setdefault(loop, _Queue(loop))
         queue.coming[member.future] = member
@@ -153,6 +162,14 @@ class Batcher:
             # Even with no wait, the tasks that are ready to run add their jobs first.
             self._send_in(_BATCH_SECONDS if queue.under_way else 0, queue)
 
+    def end_closed_loops(self) -> None:
+        """Run the deferred jobs that they left, in this thread. Nobody waits for their other jobs."""
+        for loop in self._queues.copy():
+            if loop.is_closed() and (queue := self._queues.pop(loop, None)):
+                for member in queue.coming.values():
+                    if member.is_deferred:
+                        member.finish()
+
     def _send_in(self, seconds: float, queue: _Queue) -> None:
         if queue.timer is not None:
             queue.timer.cancel()
@@ -162,7 +179,11 @@ class Batcher:
     def _send(self, queue: _Queue) -> None:
         members = queue.under_way = list(queue.coming.values())
         queue.coming, queue.is_due, queue.timer = {}, False, None
-        self._start(partial(_commit, self._store, members), members, partial(self._sent, queue, members))
+        self._start(partial(self._run_batch, members), members, partial(self._sent, queue, members))
+
+    def _run_batch(self, members: list[_Member]) -> None:
+        self.end_closed_loops()
+        _commit(self._store, members)
 
     def _sent(self, queue: _Queue, members: list[_Member]) -> None:
         for member in members:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from tealtiger.actions import (
     Action,
@@ -62,7 +63,7 @@ class Enforcer:
         self._in_process = store.backend.in_process
         self._threads = Threads()
         self._batcher = Batcher(store, self._threads)
-        self._settling: dict[Hashable, asyncio.Future[None]] = {}
+        self._settling: WeakValueDictionary[Hashable, asyncio.Future[None]] = WeakValueDictionary()
         """By loop and conversation: the last settlement that was deferred, which decisions there follow."""
         self._pipeline = Pipeline(store, settings, engine, mode)
         self._offers = OfferPipeline(store)
@@ -170,7 +171,7 @@ class Enforcer:
         is_batched = is_small and not self.store.backlog.waiting
         # A result ends a call that has run. It would be lost if its caller were cancelled in this wait.
         settling = None if action.call else self._settling.get(_place_of(action))
-        if settling is not None and not (is_batched and self._batcher.is_coming(settling)):
+        if settling and not settling.done() and not (is_batched and self._batcher.is_coming(settling)):
             self._batcher.hurry()
             await asyncio.wait([settling])
         if is_batched:
@@ -233,20 +234,19 @@ class Enforcer:
         elif self._in_process or not is_quick or self.store.backlog.waiting:
             await self.off_loop(self.settle, call, reply, outcome)
         elif unsettled is None:
-            await self._threads.finish(self._batcher.add(settlement))
+            await self.finish_settling([self._batcher.add(settlement, is_deferred=True)])
         else:
-            place = _place_of(call.subject)
             unsettled.append(future := self._batcher.add(settlement, is_deferred=True))
-            self._settling[place] = future
-            future.add_done_callback(
-                lambda _: self._settling.get(place) is future and self._settling.pop(place)
-            )
+            self._settling[_place_of(call.subject)] = future
 
     async def finish_settling(self, unsettled: Unsettled) -> None:
         if unsettled and self._batcher.is_coming(unsettled[-1]):
             self._batcher.hurry()
         while unsettled:
             await self._threads.finish(unsettled.pop())
+
+    def settle_for_closed_loops(self) -> None:
+        self._batcher.end_closed_loops()
 
     def abandon(self, call: Decision) -> None:
         """End an allowed call that never started. It counts toward no limit."""

@@ -136,11 +136,13 @@ class Governor(Controls):
 
     def flush(self) -> None:
         try:
+            self._enforcer.settle_for_closed_loops()
             super().flush()
         finally:
             self._enforcer.events.flush()
 
     def close(self) -> None:
+        self._enforcer.settle_for_closed_loops()
         self._enforcer.events.flush()  # while a hook can still use the guard
         super().close()
         self._enforcer.events.flush()
