@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from tealtiger.audit.trail import PAGE, Progress, missing
 from tealtiger.store.chain import ChainHasher
 
 PRUNED = "AUDIT_PRUNED"
+_DIGEST_LENGTH = len(sha256().hexdigest())
 _MAX_LINE_BYTES = 64 * 2**20
 
 
@@ -133,7 +135,7 @@ def verify(
     checkpoint: str | None,
 ) -> Verification:
     """`first_pass` holds the same entries as `lines`, and is read only if the trail has been pruned."""
-    vouched = _parse_checkpoint(checkpoint) if checkpoint is not None else None
+    vouched = _given_checkpoint(checkpoint, _DIGEST_LENGTH)
     count = 0
     try:
         cut = starting_cut(first_pass, span.start)
@@ -155,6 +157,18 @@ def verify(
     except Broken as broken:
         return Verification(False, count, broken.position, broken.problem)
     return Verification(True, count, checkpoint=cut.as_checkpoint())
+
+
+def _given_checkpoint(checkpoint: str | None, digits: int) -> Cut | None:
+    """One that was cut short or copied with more must not pass for a sign of tampering."""
+    if checkpoint is None:
+        return None
+    if not re.fullmatch(f"0:|[0-9]+:[0-9a-fA-F]{{{digits}}}", checkpoint.strip()):
+        raise ValueError(
+            f"This checkpoint should be a position, a colon and {digits} hex digits, and nothing else."
+            " Copy it whole from a verification of the same trail or filtered export."
+        )
+    return _parse_checkpoint(checkpoint)
 
 
 def _parse_checkpoint(checkpoint: str) -> Cut:
@@ -198,7 +212,7 @@ def verify_export(
 def _verify_extract(
     lines: Iterator[dict[str, Any]], hasher: ChainHasher, checkpoint: str | None
 ) -> Verification:
-    vouched = _parse_checkpoint(checkpoint) if checkpoint is not None else None
+    vouched = _given_checkpoint(checkpoint, HASH_LENGTH)
     count, cut = 0, Cut()
     try:
         for fields in lines:

@@ -132,3 +132,15 @@ def test_on_a_terminal_pruning_asks_first_and_shows_progress(local_guard):
     accepted = on_terminal("audit", "prune", "--keep", "0", typed="y\n")
     assert "5/5" in accepted.out
     assert accepted.out.endswith("Pruned 5 entries.\n")
+
+
+@pytest.mark.parametrize("copied", ["{:.40}", "{:.2}", "{}.", '{}"', "{0} {0}"])
+def test_a_checkpoint_that_was_copied_badly_is_a_mistake_and_not_a_break(local_guard, copied):
+    log_events(local_guard, 3)
+    checkpoint = local_guard.verify_audit_trail().checkpoint
+
+    ran = tealtiger("audit", "verify", "--checkpoint", copied.format(checkpoint))
+
+    assert ran.code == 2 and "64 hex digits" in ran.err
+    for whole in (f" {checkpoint.upper()}\r\n", "0:"):
+        assert tealtiger("audit", "verify", "--checkpoint", whole).code == 0
