@@ -32,8 +32,14 @@ class Log:
         return layout_of(self.db) > 1
 
     def span(self) -> range:
-        last = self._last_in("log") or (self._last_in("packs") if self._has_packs() else 0)
+        last = self._last_in("log") or self._last_without_rows()
         return range(self.trimmed + 1, max(self.trimmed, last) + 1)
+
+    def _last_without_rows(self) -> int:
+        """The writers know how far the log reached, so a log that was emptied does not pass for a new one."""
+        query = "SELECT max(position) FROM writers WHERE namespace = ?"
+        written = self.db.execute(query, (self.id,)).fetchone()[0] or 0
+        return max(written, self._last_in("packs") if self._has_packs() else 0)
 
     def _last_in(self, table: str) -> int:
         last = self.db.execute(f"SELECT max(id) FROM {table} WHERE id < ?", (self.end,)).fetchone()[0]

@@ -1,0 +1,24 @@
+"""What the audit commands say and record when the store is not as it should be."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from tests.cli.support import log_events, tealtiger
+from tests.support.core import guard_with
+
+
+@pytest.mark.parametrize("later", [0, 200])
+def test_an_emptied_sqlite_log_is_reported_with_its_range(local_guard, tmp_path, later):
+    log_events(local_guard, 300)
+    with closing(sqlite3.connect(tmp_path / "store.db")) as db:
+        db.executescript("DELETE FROM log; DELETE FROM packs")
+    with guard_with() as guard:
+        log_events(guard, later)
+
+    ran = tealtiger("audit", "verify")
+
+    assert ran.code == 1 and "Entries 1 to 300 are missing" in ran.out
+    assert tealtiger("audit", "prune", "--keep", 0, "--yes", "--past-break").code == 0
+    assert tealtiger("audit", "verify").code == 0
