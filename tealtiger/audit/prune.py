@@ -40,7 +40,9 @@ def prune(
         store.transact(_end_chains)
         _keep_only_continued_chains(store, cut)
     except BackendUnavailable:
-        pass  # It may only be full, which is when a pruning is needed most.
+        # It may only be full, which is when a pruning is needed most. This trims nothing, but raises
+        # if the store cannot be trimmed either, so that no pruning is recorded that never took place.
+        backend.trim_log(first)
     # Recorded first, so that a crash leaves a whole trail. With a full store that is in the outage file.
     store.eventually(partial(log, _entry(count, cut, broken, by, store.now()), None))
     backend.trim_log(cut.position + 1)
