@@ -7,6 +7,11 @@ from urllib.parse import unquote
 from tealtiger.storage import BackendMisconfigured
 
 
+def check_printable(url: str) -> None:
+    if not url.isprintable():
+        raise BackendMisconfigured("The backend URL holds a line break or another invisible character.")
+
+
 def read_options(query: str, known: Sequence[str]) -> dict[str, str]:
     options: dict[str, str] = {}
     for pair in filter(None, query.split("&")):

@@ -108,3 +108,9 @@ def test_any_text_is_read_or_refused_cleanly(start, rest):
         read(start + rest)
     except BackendMisconfigured as error:
         assert PASSWORD not in everything_shown(error)
+
+
+@pytest.mark.parametrize("stray", ["\n", "\r", "\u200b"])
+def test_a_character_that_cannot_be_seen_is_named_as_the_cause(stray):
+    with pytest.raises(BackendMisconfigured, match="line break"):
+        read_redis(f"redis://127.0.0.1:1/0{stray}")

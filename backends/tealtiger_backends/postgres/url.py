@@ -8,13 +8,15 @@ from psycopg import ProgrammingError, pq
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from tealtiger.storage import BackendMisconfigured
-from tealtiger_backends.urls import read_options
+from tealtiger_backends.urls import check_printable, read_options
 
 URL = re.compile(r"postgres(?:ql)?(?P<driver>\+\w+)?://(?P<place>(?:[^@/?]*@)?[^@?]*)(?:\?(?P<query>.*))?")
 FORM = (
     "A PostgreSQL URL is postgresql://[user[:password]@][host][:port][/database][?options]. "
     "In a password, write / ? @ % as %2F %3F %40 %25, and a space as %20."
 )
+HOST_WITH_PORT = re.compile(r"(?:\[.*\]|[^/:]*):[0-9]+")
+"""SQLAlchemy takes this as the option `host`. libpq would look all of it up as a name, for ever."""
 FILES = ("passfile", "sslcert", "sslcrl", "sslkey", "sslrootcert")
 DEFAULTS = {"connect_timeout": "2", "fallback_application_name": "tealtiger"}
 FIXED = {"client_encoding": "UTF8", "target_session_attrs": "primary"}
@@ -23,8 +25,9 @@ POOL_SIZE = 4
 
 def read_url(url: str) -> tuple[str, int]:
     """The connection string, and the most connections that a process may open with it."""
+    check_printable(url)
     parts = URL.fullmatch(url)
-    if parts is None or not url.isprintable():
+    if parts is None:
         raise BackendMisconfigured(FORM)
     try:
         settings = {
@@ -41,6 +44,10 @@ def read_url(url: str) -> tuple[str, int]:
     settings |= read_options(query, [*known, "pool_size", "ssl"])
     if "\0" in "".join(settings.values()):
         raise BackendMisconfigured("A PostgreSQL URL cannot hold %00.")
+    if any(map(HOST_WITH_PORT.fullmatch, settings.get("host", "").split(","))):
+        raise BackendMisconfigured(
+            "In a PostgreSQL URL, write hosts with ports before the database: postgresql://a:5432,b:5432/db."
+        )
     if ssl := settings.pop("ssl", None):  # As asyncpg and JDBC spell it.
         settings.setdefault("sslmode", {"true": "require", "false": "disable"}.get(ssl.lower(), ssl))
     for name in FILES:

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from tealtiger.storage import BackendMisconfigured
-from tealtiger_backends.urls import read_options
+from tealtiger_backends.urls import check_printable, read_options
 
 URL = re.compile(
     r"redis(?P<tls>s?)(?:\+(?P<kind>cluster|sentinel))?://"
@@ -30,8 +30,9 @@ class RedisUrl:
 
 
 def read_url(url: str) -> RedisUrl:
+    check_printable(url)
     parts = URL.fullmatch(url)
-    if parts is None or not url.isprintable():
+    if parts is None:
         raise BackendMisconfigured(
             "A Redis URL is redis://[[user]:password@]host[:port][/database][?options]. "
             "In a password, write / ? # @ as %2F %3F %23 %40."
