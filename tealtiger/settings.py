@@ -96,7 +96,7 @@ def _from_folder(folder: Path, values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_file(overridden: Container[str]) -> dict[str, Any]:
-    path = Path(os.environ.get(_FILE_VARIABLE, "tealtiger.toml"))
+    path = Path(os.path.expanduser(os.environ.get(_FILE_VARIABLE, "tealtiger.toml")))
     if _FILE_VARIABLE not in os.environ and not path.exists():
         return {}
     try:

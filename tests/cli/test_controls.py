@@ -2,7 +2,7 @@ import pytest
 
 from tealtiger import Governor, TealEngine, TealState
 from tests.cli.support import HOSTILE, refer, tealtiger
-from tests.support.core import entries_with, spend
+from tests.support.core import entries_with, guard_with, spend
 
 
 def test_freeze_and_unfreeze_reach_a_running_guard(guard):
@@ -103,3 +103,14 @@ def test_values_are_taken_as_they_are_shown_and_pasted(local_guard):
     decision_id = refer(local_guard, {})
     assert decision_id in tealtiger("audit", "tail").out
     assert tealtiger("referrals", "deny", f" {decision_id.upper()}\r", "--by", "me").code == 0
+
+
+def test_the_settings_file_may_be_named_from_the_home_folder(tmp_path, monkeypatch):
+    (tmp_path / "home").mkdir()
+    (tmp_path / "home/settings.toml").write_text('backend = "sqlite:///store.db"')
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("TEALTIGER_CONFIG", "~/settings.toml")
+
+    with guard_with(backend=f"sqlite:///{tmp_path}/home/store.db") as guard:
+        assert tealtiger("freeze", "*").code == 0
+        assert guard.is_frozen("coder")
