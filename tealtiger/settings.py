@@ -96,6 +96,8 @@ def _from_folder(folder: Path, values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_file(overridden: Container[str]) -> dict[str, Any]:
+    if os.environ.get(_FILE_VARIABLE) == "":
+        raise ValueError(f"{_FILE_VARIABLE} is empty. Unset it, or give it the path of a settings file.")
     path = Path(os.path.expanduser(os.environ.get(_FILE_VARIABLE, "tealtiger.toml")))
     if _FILE_VARIABLE not in os.environ and not path.exists():
         return {}

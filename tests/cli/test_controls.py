@@ -114,3 +114,9 @@ def test_the_settings_file_may_be_named_from_the_home_folder(tmp_path, monkeypat
     with guard_with(backend=f"sqlite:///{tmp_path}/home/store.db") as guard:
         assert tealtiger("freeze", "*").code == 0
         assert guard.is_frozen("coder")
+
+
+def test_an_empty_name_for_the_settings_file_is_refused(monkeypatch):
+    monkeypatch.setenv("TEALTIGER_CONFIG", "")
+    result = tealtiger("status")
+    assert result.code == 2 and "TEALTIGER_CONFIG is empty" in result.err
