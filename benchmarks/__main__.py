@@ -1,6 +1,7 @@
 """Measure each interface beside its baseline, and print the figures as Markdown."""
 
 import argparse
+import gc
 import inspect
 import os
 import platform
@@ -69,8 +70,11 @@ def main():
         f"Measured on {os.cpu_count()} cores of {processor()}, at a load of {os.getloadavg()[0]:.1f}, with"
         f" {platform.system()}, Python {platform.python_version()}, {', '.join(map(installed, PACKAGES))}."
     )
+    # A full collection scans both sides' objects, takes as long as a long turn, and falls on one by chance.
+    gc.set_threshold(*gc.get_threshold()[:2], 2**31 - 1)
     began = time.monotonic()
     for name in arguments.sections or SECTIONS:
+        gc.collect()
         section = import_module(f"benchmarks.{name}")
         print(f"Measuring {name}...", file=sys.stderr)
         if name == REPLAY:
