@@ -1,34 +1,18 @@
 """Ctrl-C at any moment of a decision or a settlement."""
 
-import sys
+import inspect
 
 import pytest
 
 from tealtiger.actions import Action
 from tests.faults.support import Later, Tripwire, codes, money
 from tests.support.core import model_call, usage_of
+from tests.support.interrupts import interrupted
 
 
-def interrupted_at(number, work):
-    """Whether `work` made that many calls and returns of our own functions. If so, it is stopped there."""
-    seen = 0
-
-    def watch(frame, event, _):
-        nonlocal seen
-        if event in ("call", "return") and "tealtiger" in frame.f_globals["__name__"]:
-            if not frame.f_code.co_flags & 0x20:  # An exception in a generator's cleanup is only printed.
-                seen += 1
-            if seen == number:
-                raise KeyboardInterrupt
-
-    sys.setprofile(watch)
-    try:
-        work()
-    except KeyboardInterrupt:
-        return True
-    finally:
-        sys.setprofile(None)
-    return False
+def is_our_call_or_return(frame, event):
+    is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR
+    return event in ("call", "return") and "tealtiger" in frame.f_globals["__name__"] and not is_generator
 
 
 def tool_call(guard):
@@ -44,8 +28,8 @@ def paid_model_call(guard):
 def test_the_guard_goes_on_and_spend_equals_the_trail(open_guard, store_url, work):
     guard = open_guard(store_url, tool_costs={"search": 0.001})
     work(guard)
-    number = 1
-    while interrupted_at(number, lambda: work(guard)):
+    number = 0
+    while interrupted(lambda: work(guard), number, is_our_call_or_return):
         number += 3
     guard.flush()
 

@@ -1,7 +1,6 @@
 """Ctrl-C at each point of a call where Python can run a signal handler."""
 
 import signal
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from itertools import count
@@ -10,6 +9,7 @@ import pytest
 
 from tealtiger.storage import BackendUnavailable, Batch, open_backend
 from tests.storage.helpers import spend, spent, start_child, succeeded
+from tests.support.interrupts import interrupted
 
 
 @pytest.fixture(params=["memory", "sqlite", "redis"])
@@ -20,28 +20,8 @@ def store(request, tmp_path):
         yield store
 
 
-def interrupted(call, point):
-    """The interrupt, or None if the call has fewer points: entries to functions, and returns from C."""
-    points, raised = count(), []
-
-    def profile(frame, event, _):
-        # Python drops an exception in a finaliser.
-        if event in ("call", "c_return") and not in_finaliser(frame) and next(points) == point:
-            raised.append(KeyboardInterrupt())
-            raise raised[0]
-
-    try:
-        sys.setprofile(profile)
-        call()
-        sys.setprofile(None)
-    except KeyboardInterrupt as interrupt:
-        return interrupt
-    assert not raised, "The interrupt was swallowed."
-    return None
-
-
-def in_finaliser(frame):
-    return frame is not None and (frame.f_code.co_name == "__del__" or in_finaliser(frame.f_back))
+def can_run_a_handler(_frame, event):
+    return event in ("call", "c_return")
 
 
 def numbered(number):
@@ -69,7 +49,7 @@ def test_an_interrupt_at_any_point_leaves_the_store_whole_and_free(store, call):
         for point in count():
             batch = numbered(point + 2)
             # It is kept during the check, as a debugger would keep it and all its frames.
-            interrupt = interrupted(lambda batch=batch: CALLS[call](store, batch), point)
+            interrupt = interrupted(lambda batch=batch: CALLS[call](store, batch), point, can_run_a_handler)
             other_thread.submit(check, batch).result(20)
             if interrupt is None:
                 break
