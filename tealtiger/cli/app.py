@@ -70,7 +70,8 @@ def run(arguments: Sequence[str]) -> int:
         return app(arguments, prog_name="tealtiger", standalone_mode=False) or ExitCode.DONE
     except _UsageError as error:
         problem = error.format_message().replace("Value error, ", "")  # empty when the help was shown instead
-        return fail(ExitCode.BAD_INPUT, f"{problem} Try --help.") if problem else ExitCode.BAD_INPUT
+        stop = "" if problem.endswith((".", "?", "?)")) else "."
+        return fail(ExitCode.BAD_INPUT, f"{problem}{stop} Try --help.") if problem else ExitCode.BAD_INPUT
     except typer.Abort:
         return ExitCode.INTERRUPTED
     except BackendMisconfigured as error:

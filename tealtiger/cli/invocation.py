@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import wraps
 from typing import Annotated, Any
 
@@ -13,6 +14,7 @@ import typer
 
 from tealtiger.cli import output
 from tealtiger.cli.exits import ExitCode
+from tealtiger.display import read_time
 from tealtiger.operations.controls import Controls
 from tealtiger.operations.opening import open_existing_store
 from tealtiger.settings import Settings, load_settings
@@ -47,6 +49,21 @@ Label = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A l
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
 Command = Callable[..., ExitCode | None]
+
+_EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC)
+
+
+def sliceable(count: int) -> int:
+    """A count that `islice` takes, even with one added. Any larger one means all there is."""
+    return min(count, sys.maxsize - 1)
+
+
+def time_option(option: str, text: str, now_ms: int) -> datetime:
+    """Kept clear of the ends of `datetime`, where a change of zone overflows."""
+    try:
+        return min(max(read_time(text, now_ms), _EARLIEST), _LATEST)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint=repr(option)) from None
 
 
 @dataclass(frozen=True, repr=False)

@@ -104,8 +104,15 @@ def progress(task: str, entries: int | None) -> Iterator["Progress | None"]:
 
 
 def can_ask() -> bool:
-    return sys.stdin.isatty()
+    return sys.stdin is not None and sys.stdin.isatty()
 
 
 def confirm(question: str) -> bool:
     return typer.confirm(question, err=True)
+
+
+def agrees(question: str, yes: bool) -> bool:
+    """For a command that removes or rejects in bulk. A script must say so, since nobody sees the question."""
+    if not (yes or can_ask()):
+        raise ValueError("This cannot be undone. With nobody to ask, it needs --yes.")
+    return yes or confirm(question)

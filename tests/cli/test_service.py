@@ -78,7 +78,7 @@ def test_every_act_records_who_did_it(local_guard, monkeypatch, tmp_path):
         *("limit set monthly 1 --label user=ann", "limit reset monthly --label user=ann"),
         *("forget --label user=ann -y", "policy push p.json", "policy rollback 1"),
         *(f"referrals approve {ids[0]}", f"referrals revoke {ids[0]}", f"referrals deny {ids[1]}"),
-        *("budget prune --before 0s", "audit prune --keep 1 -y"),
+        *("budget prune --before 0s -y", "audit prune --keep 1 -y"),
     ]:
         assert tealtiger(*command.split()).code == 0
         assert local_guard.audit_trail[-1].metadata["by"] == getpass.getuser(), command
@@ -176,7 +176,7 @@ def test_a_policy_of_the_users_own_is_named_but_not_stored(local_guard):
 
 def test_many_are_rejected_and_a_changed_note_is_told(local_guard):
     ids = [refer(local_guard, {"n": n}, agent=agent) for n, agent in enumerate("aabc")]
-    ran = tealtiger("referrals", "deny", "--all", "--agent", "a", "--note", "Ask finance@example.com")
+    ran = tealtiger("referrals", "deny", "--all", "-y", "--agent", "a", "--note", "Ask finance@example.com")
     assert ran.out == "Rejected 2 referrals.\n"
     assert f'The agent gets: "{local_guard.referral_status(ids[0]).note}"' in ran.err
     ran = tealtiger("referrals", "deny", ids[0], ids[2])

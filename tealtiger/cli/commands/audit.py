@@ -14,7 +14,7 @@ from tealtiger.audit.filter import Filter, Question
 from tealtiger.audit.verify import Verification, verify_export
 from tealtiger.cli import output
 from tealtiger.cli.exits import ExitCode
-from tealtiger.cli.invocation import LOGIN, By, Invocation, Label, Yes, command
+from tealtiger.cli.invocation import LOGIN, By, Invocation, Label, Yes, command, sliceable, time_option
 from tealtiger.display import (
     counted,
     dollars,
@@ -24,7 +24,6 @@ from tealtiger.display import (
     moment,
     policies_of,
     read_labels,
-    read_time,
     verdict,
 )
 from tealtiger.operations.freezing import name_warnings
@@ -59,14 +58,17 @@ Until = Annotated[str | None, typer.Option(help="Only before this time.")]
 def _question(
     now_ms: int, label: list[str] | None, since: str | None, until: str | None, **values: str | None
 ) -> Question:
-    start, stop = (None if text is None else read_time(text, now_ms) for text in (since, until))
+    start = None if since is None else time_option("--since", since, now_ms)
+    stop = None if until is None else time_option("--until", until, now_ms)
     return cast(Question, {**values, "labels": read_labels(label), "since": start, "until": stop})
 
 
 @command(app)
 def tail(
     invocation: Invocation,
-    lines: Annotated[int, typer.Option("--lines", "-n", min=0, help="How many entries.")] = 20,
+    lines: Annotated[
+        int, typer.Option("--lines", "-n", min=0, callback=sliceable, help="How many entries.")
+    ] = 20,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on with new entries.")] = False,
     agent: Agent = None,
     tool: Tool = None,
@@ -232,13 +234,11 @@ def prune(
     """Drop old entries for good. The pruning is itself recorded, and the rest still verifies."""
     if before is None and keep is None:
         raise ValueError("Say what to drop, with --before, --keep or both.")
-    if not (yes or output.can_ask()):
-        raise ValueError("Pruning cannot be undone. With nobody to ask, it needs --yes.")
     with invocation.controls() as controls:
-        cutoff = None if before is None else read_time(before, controls.store.now())
+        cutoff = None if before is None else time_option("--before", before, controls.store.now())
         older = f" before {moment(cutoff.timestamp() * 1000)}" if cutoff else ""
         spared = f", apart from the newest {keep:,}" if keep else ""
-        if not (yes or output.confirm(f"Drop all entries{older}{spared}?")):
+        if not output.agrees(f"Drop all entries{older}{spared}?", yes):
             return ExitCode.ANSWER_IS_NO
         with output.progress("Pruning", len(controls.audit_trail)) as bar:
             count = controls.prune_audit_trail(

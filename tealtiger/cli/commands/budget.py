@@ -4,8 +4,9 @@ from typing import Annotated
 import typer
 
 from tealtiger.cli import output
-from tealtiger.cli.invocation import LOGIN, By, Invocation, command
-from tealtiger.display import counted, dollars, places_for, read_amount, read_time, spender
+from tealtiger.cli.exits import ExitCode
+from tealtiger.cli.invocation import LOGIN, By, Invocation, Yes, command, sliceable, time_option
+from tealtiger.display import counted, dollars, moment, places_for, read_amount, spender
 from tealtiger.operations.controls import Controls
 from tealtiger.operations.freezing import name_warnings
 from tealtiger.operations.reports import AgentStatus, BudgetState
@@ -16,7 +17,7 @@ app = typer.Typer(help="See and limit what agents spend.", no_args_is_help=True)
 Agent = Annotated[str | None, typer.Argument(help="An agent's name.")]
 Session = Annotated[str | None, typer.Option(help="A session, in place of an agent.")]
 After = Annotated[str, typer.Option(metavar="AGENT", help="List the agents that come after this one.")]
-PageSize = Annotated[int, typer.Option(min=1, help="How many agents to list.")]
+PageSize = Annotated[int, typer.Option(min=1, callback=sliceable, help="How many agents to list.")]
 PAGE_SIZE = 200
 
 
@@ -90,14 +91,19 @@ def prune(
     limited: Annotated[
         bool, typer.Option("--limited", help="Also those under a lasting limit, which then start from zero.")
     ] = False,
+    yes: Yes = False,
     by: By = LOGIN,
-) -> None:
+) -> ExitCode | None:
     """Remove the counts of idle sessions and agents, and of past periods."""
     with invocation.controls() as controls:
-        count = controls.prune_accounts(
-            before=read_time(before, controls.store.now()), limited=limited, by=by
-        )
+        cutoff = time_option("--before", before, controls.store.now())
+        also = ", even those under a limit" if limited else ""
+        question = f"Remove the counts last used before {moment(cutoff.timestamp() * 1000)}{also}?"
+        if not output.agrees(question, yes):
+            return ExitCode.ANSWER_IS_NO
+        count = controls.prune_accounts(before=cutoff, limited=limited, by=by)
     invocation.report({"pruned": count}, f"Removed {counted(count, 'account')}.")
+    return None
 
 
 def _warn_if_unused(controls: Controls, session: str) -> None:

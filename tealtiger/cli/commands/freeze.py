@@ -55,10 +55,8 @@ def forget(invocation: Invocation, label: Label = None, yes: Yes = False, by: By
     """Remove all that is stored under some labels, but for the audit trail."""
     if not (labels := read_labels(label)):
         raise ValueError("Say whom to forget, such as --label user=u-17.")
-    if not (yes or output.can_ask()):
-        raise ValueError("Forgetting cannot be undone. With nobody to ask, it needs --yes.")
     with invocation.controls() as controls:
-        if not (yes or output.confirm(f"Remove all that is stored for {Subject(labels=labels)}?")):
+        if not output.agrees(f"Remove all that is stored for {Subject(labels=labels)}?", yes):
             return ExitCode.ANSWER_IS_NO
         count = controls.forget(labels=labels, by=by)
     invocation.report({"labels": labels, "removed": count}, f"Removed {counted(count, 'record')}.")

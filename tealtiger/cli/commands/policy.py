@@ -11,8 +11,8 @@ from tealtiger.audit.trail import read_lines, readable_rows
 from tealtiger.checks.pushed import PushedPolicies
 from tealtiger.cli import output
 from tealtiger.cli.exits import ExitCode
-from tealtiger.cli.invocation import LOGIN, By, Invocation, command
-from tealtiger.display import counted, json_lines, moment, read_arguments, read_time
+from tealtiger.cli.invocation import LOGIN, By, Invocation, command, time_option
+from tealtiger.display import counted, json_lines, moment, read_arguments
 from tealtiger.operations import fleet
 from tealtiger.operations.controls import Controls, push_document
 
@@ -120,7 +120,7 @@ def suggest(
     from tealtiger.cli.suggestion import Suggestion
 
     with invocation.controls() as controls, output.progress("Reading", len(controls.audit_trail)) as bar:
-        start = 0 if since is None else read_time(since, controls.store.now()).timestamp() * 1000
+        start = 0 if since is None else time_option("--since", since, controls.store.now()).timestamp() * 1000
         backend = controls.store.backend
         rows = readable_rows(read_lines(backend, backend.log_span(), bar))
         suggestion = Suggestion(row for row in rows if row.timestamp_ms >= start)
@@ -223,7 +223,7 @@ def report(
     """Count how often each policy denied, referred, redacted or flagged."""
     with invocation.controls() as controls, output.progress("Reading", len(controls.audit_trail)) as bar:
         store = controls.store
-        since_ms = 0 if since is None else read_time(since, store.now()).timestamp() * 1000
+        since_ms = 0 if since is None else time_option("--since", since, store.now()).timestamp() * 1000
         index = TrailIndex(store, since_ms, for_searches=False)
         index.catch_up(progress=bar)
         counts = fleet.policy_report(store, index)

@@ -155,7 +155,9 @@ def deny(
             chosen += [receipt.decision_id for receipt in receipts]
         output.warn(warnings := note_warnings(note, "The agent"))
         question = f"Reject {counted(len(chosen), 'referral')}?"
-        if chosen and (every or warnings) and _declines(invocation, yes, question):
+        if every and not output.agrees(question, yes):
+            return ExitCode.ANSWER_IS_NO
+        if ids and warnings and _declines(invocation, yes, question):
             return ExitCode.ANSWER_IS_NO
         rejected, others = reject_many(controls, chosen, by, note)
     if every or len(chosen) > 1:
@@ -181,6 +183,7 @@ def revoke(invocation: Invocation, decision_id: Id, by: By = LOGIN, note: Note =
 
 
 def _declines(invocation: Invocation, yes: bool, question: str) -> bool:
+    """For referrals that were named by id. A script is not asked, since it has said which it means."""
     return output.can_ask() and not (yes or invocation.as_json or output.confirm(question))
 
 
