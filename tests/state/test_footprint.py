@@ -1,7 +1,15 @@
 """What a finished conversation leaves in the store."""
 
 import os
+from uuid import uuid4
 
+import pytest
+from ag2 import Agent
+
+from ag2_tealtiger import TealTigerGuard
+from ag2_tealtiger.testing import Call, ScriptedModel
+from ag2_tealtiger.testing.v1 import ScriptedConfig
+from tealtiger import TealEngine, TealState
 from tealtiger.checks.context import tables, taint
 from tealtiger.store.expiry import sweep_all
 from tealtiger.store.tables import TABLES
@@ -34,12 +42,32 @@ def test_every_record_of_a_conversation_expires(store_url, monkeypatch):
     assert not tables_in_use(guard) & (own | {"ended"})
 
 
-def test_a_short_conversation_takes_under_5_kb_on_sqlite_with_its_trail():
-    guard, sizes = governor(backend="sqlite:///store.db?synchronous=normal"), []
-    for _ in range(2):
-        for _ in range(60):
-            converse(guard, os.urandom(18).hex())
+async def test_a_messages_record_names_its_conversation_once():
+    guard, conversation = governor(), "ticket/42?from=50%25"
+    Chat(guard, conversation=conversation, labels=(("user", "ann"),)).hear("Where is my refund?")
+
+    [(_, record)] = guard.store.backend.scan("entries")
+    [entry] = await guard.engine.state.get_entries("bot")
+    assert record.value.count(b"ticket") == 1
+    assert entry.provenance.correlation_id == conversation
+
+
+def web_search(query: str) -> str:
+    return "A page that anybody could have written."
+
+
+@pytest.mark.parametrize(("turns", "calls", "most"), [(1, 1, 5000), (3, 0, 6000)])
+async def test_the_bytes_that_a_conversation_takes_on_sqlite_with_its_trail(turns, calls, most):
+    url, sizes = "sqlite:///store.db?synchronous=normal", []
+    guard = TealTigerGuard(TealEngine([], modules=[TealState()]), backend=url)
+    for conversations in (15, 32):  # The first ones fill the part of the log that is not compressed.
+        for _ in range(conversations):
+            script = [Call("web_search", {"query": "refunds"})] * calls + [f"It is parcel {uuid4()}."] * turns
+            config = ScriptedConfig(ScriptedModel(script))
+            reply = Agent("support", config=config, tools=[web_search], plugins=[guard.plugin()])
+            for _ in range(turns):
+                reply = await reply.ask("Where is my refund?")
         guard.store.backend.close()
         sizes.append(os.path.getsize("store.db"))
 
-    assert 0 < sizes[1] - sizes[0] < 60 * 5000
+    assert 0 < sizes[1] - sizes[0] < conversations * most

@@ -51,6 +51,7 @@ class Entry(Struct, frozen=True, array_like=True):
     added_at: int
     added_by: str
     correlation_id: str
+    """Empty for a message. It is then the conversation, which `context` already names."""
     content_hash: str
     expires_at: int = NEVER
     tool: str | None = None

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from hashlib import blake2b
 from itertools import islice
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from msgspec.structs import replace
 
@@ -42,6 +42,11 @@ def labels_id(actor: Actor) -> str:
 def session_path(conversation: str) -> str:
     """The `agent/session` that a conversation's context belongs to."""
     return conversation.rpartition("/")[0]
+
+
+def conversation_of(context: str) -> str:
+    """The name that `conversation_context` was given."""
+    return unquote(context.rpartition("/")[2].partition("?")[0])
 
 
 def outside_contexts(actor: Actor) -> list[str]:

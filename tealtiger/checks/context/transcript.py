@@ -147,7 +147,7 @@ class NewMessages:
             tokens=tokens_of(item),
             added_at=written_at,
             added_by=author,
-            correlation_id=actor.conversation,
+            correlation_id="",
             content_hash=digest,
             expires_at=rules.expiry(source, written_at),
             tool=tool,
