@@ -9,15 +9,12 @@ from typing import NamedTuple
 
 import msgspec
 
+from tealtiger.detect.json_text import BEHIND, JsonText
 from tealtiger.detect.placeholders import ANY_HIDDEN
 from tealtiger.detect.rule import Piece, compiled
 
 _START = itemgetter(1)
-_BEHIND = 256
 _VAGUE = ("generic_secret", "password", "national_id")  # Another name for the same value says more.
-_NUMBER = r"(\d++(?:\.\d++)?)\s{0,16}(?:[,\]})]|\\+[rn])"
-_JSON_BETWEEN = r"(?:[\s,:\[\]{}()\d.+-]++|null|true|false|None|\\+[nrt])*+"
-_JSON_OPENING_REVERSED = r"(?:\s|[nrt]\\++)*+[:,\[(]"
 _YAML_KEY = r"(?:- )?(?:[a-z_][\w.-]*+|[A-Z\d_]++):"
 # One `key: value` line could be prose. An indent or a second key makes it YAML.
 _YAML_BEFORE = rf"(?m)^(?:\xef\xbb\xbf)?(?: ++| *+{_YAML_KEY}[^\n]*+\n){_YAML_KEY} ++\Z"
@@ -80,22 +77,32 @@ def redacted(occurrence: Occurrence) -> str:
     return placeholder(occurrence.category)
 
 
-def replaced(data: bytes, findings: Iterable[Piece], replace: Replace, low: int = 0, high: int = -1) -> str:
-    """`data[low:high]` with its findings replaced. Findings that overlap count as the first of them."""
+def replaced(
+    data: bytes,
+    findings: Iterable[Piece],
+    replace: Replace,
+    low: int = 0,
+    high: int = -1,
+    json_text: JsonText | None = None,
+) -> str:
+    """`data[low:high]` with its findings replaced. Findings that overlap count as the first of them.
+
+    A stream passes its own `json_text`, which has read the text that is no longer in `data`.
+    """
     pieces: list[bytes] = []
-    position, is_number, has_url = low, compiled(_NUMBER).match, data.find(b"://") >= 0
-    for category, start, end in _joined(findings):
-        preceding = data[start - _BEHIND if start > _BEHIND else 0 : start]
-        opening = closing = ""
+    position, has_url, parts_of = low, data.find(b"://") >= 0, (json_text or JsonText()).parts_of
+    parts = ((name, *part) for name, start, end in _joined(findings) for part in parts_of(data, start, end))
+    for category, start, end, quote in parts:
+        if end <= position:  # The rest of a number went with its start.
+            continue
+        preceding = data[start - BEHIND if start > BEHIND else 0 : start]
+        opening = closing = quote
         is_in_authority = has_url and compiled(_IN_AUTHORITY).search(preceding)
         if is_in_authority:
             if start > position and preceding.endswith((b"/[", b"@[")) and data.startswith(b"]", end):
                 # The brackets of an IPv6 host go with it.
                 start, end, preceding = start - 1, end + 1, preceding[:-1]
-        elif (number := is_number(data, start)) and (quote := _json_quote(preceding)):
-            opening = closing = quote
-            end = max(end, number.end(1))
-        elif preceding[-2:] == b": " and _is_in_yaml(preceding):
+        elif not quote and preceding[-2:] == b": " and _is_in_yaml(preceding):
             # A bracket would open a list. A backslash keeps the rest of the line a plain scalar.
             opening, closing = ('"', '"') if compiled(_YAML_END).match(data, end) else ("\\", "")
         if replace is redacted:  # It needs only the category, and an Occurrence is a third of the work.
@@ -128,18 +135,3 @@ def _joined(findings: Iterable[Piece]) -> list[Piece]:
 def _is_in_yaml(preceding: bytes) -> bool:
     line_before = preceding.rfind(b"\n", 0, max(0, preceding.rfind(b"\n"))) + 1
     return compiled(_YAML_BEFORE).search(preceding, line_before) is not None
-
-
-def _json_quote(preceding: bytes) -> str:
-    """The quote that strings have here, if a number after `preceding` is a bare value of JSON or the like."""
-    last = max(preceding.rfind(b'"'), preceding.rfind(b"'"))
-    between = preceding[last + 1 :]
-    if not compiled(_JSON_OPENING_REVERSED).match(between[::-1]) or not compiled(_JSON_BETWEEN).fullmatch(
-        between
-    ):
-        return ""
-    if last < 0:
-        return '"' if b"[" in between or (len(between) == _BEHIND and b"," in between[-24:]) else ""
-    if not between.lstrip().startswith((b":", b",", b"]", b"}", b")")):  # That quote opened a string.
-        return ""
-    return preceding[len(preceding[:last].rstrip(b"\\")) : last + 1].decode()

@@ -8,6 +8,7 @@ import msgspec
 
 from tealtiger.detect.folding import UNFINISHED_SPELLING, undisguised
 from tealtiger.detect.injection import settle_phrases
+from tealtiger.detect.json_text import JsonText
 from tealtiger.detect.leaves import text_offsets
 from tealtiger.detect.matcher import ROUNDS, matcher_for
 from tealtiger.detect.replacing import Replace, redacted, replaced
@@ -56,7 +57,7 @@ class Stream:
         others = (scanner.categories | scanner.select(stop)) - self._redact
         groups = ((self._redact - self._custom.names, ROUNDS), (others - self._custom.names, 1))
         self._matchers = [(matcher_for(categories), rounds) for categories, rounds in groups if categories]
-        self._data = bytearray()
+        self._data, self._json_text = bytearray(), JsonText()
         self._resume = self._released = self._unscanned = self._total = 0
         self._is_stopped = self._is_closed = False
 
@@ -98,12 +99,13 @@ class Stream:
             self._is_stopped = True
             high = _outside(min(start for _, start, _ in stops), [found[1:] for found in findings])
         findings = [found for found in findings if found[1] < high]
-        text = replaced(
-            data, [found for found in findings if found[0] in self._redact], self._replace, low, high
-        )
+        hidden = [found for found in findings if found[0] in self._redact]
+        text = replaced(data, hidden, self._replace, low, high, self._json_text)
         resume = _character_start(data, max(self._resume, _outside(high - _REREAD, covered)))
         dropped = _character_start(data, max(0, resume - LOOKBEHIND - _REREAD))
         del self._data[:dropped]
+        self._json_text.read_to(data, high)
+        self._json_text.position -= dropped
         self._resume, self._released, self._unscanned = resume - dropped, high - dropped, 0
         return Release(text, tuple(sorted({name for name, _, _ in (*findings, *stops)})), self._is_stopped)
 
@@ -138,7 +140,7 @@ class Stream:
 def _cut(data: bytes, settled: int, findings: list[Piece]) -> int:
     """A place to stop at, no later than `settled`. A replacement depends on the text just after its value."""
     cut = min([settled, *(start for _, start, end in findings if end + LOOKAHEAD > len(data))])
-    cut = len(data[: _character_start(data, cut)].rstrip(b".0123456789"))
+    cut = len(data[: _character_start(data, cut)].rstrip(b"-.0123456789"))
     return _outside(cut, [found[1:] for found in findings])
 
 

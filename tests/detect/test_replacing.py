@@ -3,16 +3,24 @@ from urllib.parse import urlsplit
 
 import pytest
 import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from pydantic import AnyUrl
 
 from tealtiger.detect import Stream
-from tests.detect.samples import CARD, EMAIL, SCANNER, SSN
+from tests.detect.samples import CARD, EMAIL, SCANNER, SSN, VALUES
 
 
 def occurrences_in(text):
     seen = []
     SCANNER.redact(text, replace=seen.append)
     return seen
+
+
+def streamed(text, size=1):
+    stream = Stream(SCANNER)
+    chunks = [text[start : start + size] for start in range(0, len(text), size)]
+    return "".join(stream.feed(chunk).text for chunk in chunks) + stream.close().text
 
 
 def test_a_replaced_file_can_be_restored_exactly():
@@ -62,6 +70,54 @@ def test_json_text_stays_valid(indent):
     assert json.loads(SCANNER.redact(text)) == document("[REDACTED:ssn]", "[REDACTED:credit_card]")
 
 
+LAYOUTS = [{}, {"indent": 2}, {"separators": (",", ":")}]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("document", "expected"),
+    [
+        ({"ssn": -536228147}, {"ssn": "[REDACTED:ssn]"}),
+        ([f", {CARD}]"], [", [REDACTED:credit_card]]"]),
+        ([{"password": 83920174}, {"a": 1}], [{"password": "[REDACTED:password]"}, {"a": 1}]),
+        ({"run": "export DB_PASSWORD=hunter2!"}, {"run": "export DB_PASSWORD=[REDACTED:password]"}),
+        (["DB_PASSWORD=hunter2!", 45, [3]], ["DB_PASSWORD=[REDACTED:password]", 45, [3]]),
+        ({"run": "DB_PASSWORD=$SECRET"}, {"run": "DB_PASSWORD=$SECRET"}),
+        ([["--password "], 0.5, "a"], [["--password "], 0.5, "a"]),
+        (["<password>x</password>", 1234.5], ["<password>x</password>", 1234.5]),
+    ],
+)
+def test_the_marks_of_json_are_no_part_of_a_value(document, expected, line_end, layout):
+    text = json.dumps(document, **layout).replace("\n", line_end)
+    assert json.loads(SCANNER.redact(text)) == expected
+    assert streamed(text) == SCANNER.redact(text)
+
+
+@pytest.mark.parametrize("password", [",8391", "}1234-5", "]x7,"])
+def test_a_password_may_start_with_a_mark_of_json(password):
+    assert SCANNER.redact(f'DB_PASSWORD="{password}"') == 'DB_PASSWORD="[REDACTED:password]"'
+
+
+WORDS = [*"[]{}\"'\\\n :", ", ", "password=", "password is ", "DB_PASSWORD=hunter2!", "</password>", "SSN"]
+STRINGS = st.lists(st.sampled_from([value for _, value in VALUES]) | st.sampled_from(WORDS), max_size=3)
+KEYS = st.sampled_from(["ssn", "password", "card", "token", "note"])
+DOCUMENTS = st.recursive(
+    STRINGS.map("".join) | st.sampled_from([536228147, -536228147, 536228147.0, int(CARD), 0.5, None]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3),
+    max_leaves=6,
+)
+
+
+@settings(max_examples=200)
+@given(st.lists(DOCUMENTS, max_size=3), st.sampled_from(LAYOUTS))
+def test_any_json_text_stays_valid_whole_and_streamed(documents, layout):
+    text = json.dumps(documents, **layout)
+    redacted = SCANNER.redact(text)
+    assert len(json.loads(redacted)) == len(documents)
+    assert streamed(text, size=23) == redacted
+
+
 def test_yaml_stays_valid():
     text = f"user:\n  mail: {EMAIL}  # work\n  note: {EMAIL} wrote\n  other: '{EMAIL}'\n"
     gone = "[REDACTED:email]"
@@ -82,6 +138,4 @@ def test_yaml_stays_valid():
 def test_a_url_stays_valid(url, expected):
     assert SCANNER.redact(url) == expected == SCANNER.redact(expected)
     assert urlsplit(expected).port == AnyUrl(url).port and AnyUrl(expected).host
-    stream = Stream(SCANNER)
-    streamed = "".join(stream.feed(each).text for each in url + " and so on" * 10) + stream.close().text
-    assert streamed == expected + " and so on" * 10
+    assert streamed(url + " and so on" * 10) == expected + " and so on" * 10

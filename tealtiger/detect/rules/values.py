@@ -18,21 +18,26 @@ _LINE_START_REVERSED = r"""(?x)
     (?: [+-]? (?: n\\ | "(?!\\) | "\\++[ ]?[:\[] )                  # a line of a diff, or a string's first
       | :\d++ | (?<=t\\)\d | \x92\x86\xe2 )                         # after a line number
 """
-_LINE = r"""(?x) (?:
+# What follows a string's closing quote in JSON, up to the next string or the end of the line.
+_MORE_JSON = r'[,\]}](?:[ ,\[\]{}\d.-]++|null|true|false)*+(?<=[ ,\[\]{}])(?:\\++[rn]|\\*+(?:"|$))'
+_LINE = rf"""(?x) (?:
       [^"\\]++ | \\[^nr"\\]
     | \\\\(?:\\r)?\\n                                               # a line that a backslash continues
-    | \\++" (?! [,}\]] \\*+ (?:"|n|$|[ ]\\) )                       # a quote that does not end inner JSON
+    | \\++" (?! {_MORE_JSON}                                        # a quote that does not end inner JSON
+              | (?:\\++[nr]){{1,2}} (?:[ ]|\\++t){{0,24}}+ [}}\]] )
     | \\\\ (?! (?:\\\\)*+ (?:\\" | r\\++n | n[A-Za-z_ \#\[\\]) )    # nor a line break in it
 )*+"""
 _WORD = r"""(?x) (?:
       [^ "'`\\<;&]++ | '(?=\w) | <(?![/a-z]) | \\\\(?![nrt\\"])
     | [;&] (?! [\w .-]{1,32}= | amp; | [ "'\\&] | $ )               # unless the next parameter follows
 )*+"""
+_JSON_SCALAR = r"(?:null|true|false|-?\d[\d.]{0,40}+)(?=[,}\]])"
 _CELL = r"""[^ ,"'`\\<]*+"""
 _COMMAND_FOLLOWS = r"""(?x) [ ]++ (?: --?[a-zA-Z] | [\w.]+= | && | \|\|?[ ] | [.~]?/\w | \\\\
     | (?: psql|pg_\w+|mysql\w*|docker|python\d?|node|npm|npx|yarn|java|make|bash|sh|curl|git|gh|aws|sudo|uv
         | pytest|bundle|cargo|terraform|kubectl|helm ) \b )"""
 _AFTER_A_STRING = r"""[ ]++[+%.]|[ ,;)}\]]*+(?:\\+[rn"]|["'])|[,)] |\)[;.]|\+[a-z_]++[ ().+;,]|\.\$|%\("""
+_AFTER_A_STRING += f"|{_MORE_JSON}"
 _NAME_BEFORE_A_SPACE = r"^--?[a-z]|requirepass$|^[A-Z_]+_[A-Z_]+$"
 _SECTION_REVERSED = r'n\\++(?:r\\++)?\][\w "\\.:/-]++\[(?:n\\|")'
 _VARIABLE_FOLLOWS_REVERSED = r"""('|"\\++)?(?: e-| vne--| gra-dliub--|=tnemnorivnE| tes--)"""
@@ -120,6 +125,12 @@ def _assigned(data: bytes, given: Assignment, indent: int | None) -> Value:
     is_variable = is_tight and name.isupper()
     if block := compiled(r"[|>][-+]?(?:\\+r)?(?P<escape>\\+)n(?P<indent> ++)").match(data, start):
         return _block(data, block.end(), len(block["indent"]), indent, len(block["escape"]))
+    if (
+        given.written.endswith(b'":')
+        and (end := end_of(_JSON_SCALAR, data, start)) > start
+        and indent is None
+    ):
+        return Value(start, end, end, "loose")
     if given.operator == "pair" or (indent is not None and not name.startswith(b"-")):
         return _rest_of_line(data, start, "literal" if is_variable else _form_of_line(given, indent))
     if is_tight and (option := compiled(_VARIABLE_FOLLOWS_REVERSED).match(given.behind)):
