@@ -12,11 +12,12 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from ag2_tealtiger.wire import a_metered, metered
-from tealtiger.actions import Action, Decision, ModelRequest, Outcome, Reply, Usage, Violation
+from tealtiger.actions import Action, Decision, Outcome, Violation
 from tealtiger.checks.caps import NO_USABLE_REPLY
 from tealtiger.enforcer import Enforcer, Unsettled
 from tealtiger.pricing import edition
 from tealtiger.scope import report
+from tealtiger.usage import ModelRequest, Reply, Usage
 
 T = TypeVar("T")
 

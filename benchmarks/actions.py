@@ -1,8 +1,9 @@
 """Actions sent straight to a guard, as an adapter sends them."""
 
 from benchmarks.inputs import search_arguments, text
-from tealtiger.actions import Action, ModelRequest, Usage
+from tealtiger.actions import Action
 from tealtiger.governor import enforcer_of
+from tealtiger.usage import ModelRequest, Usage
 
 MODEL = "gpt-4o"
 

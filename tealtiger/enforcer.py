@@ -7,18 +7,7 @@ from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from tealtiger.actions import (
-    Action,
-    Actor,
-    Decision,
-    GovernanceAction,
-    GovernanceMode,
-    ModelRequest,
-    Outcome,
-    Reply,
-    Usage,
-    event,
-)
+from tealtiger.actions import Action, Actor, Decision, GovernanceAction, GovernanceMode, Outcome, event
 from tealtiger.audit import telemetry
 from tealtiger.batching import Batcher
 from tealtiger.checks import notices, resumption
@@ -43,6 +32,7 @@ from tealtiger.store.tables import DAY_MS
 from tealtiger.switching import PolicySwitch
 from tealtiger.threads import Threads
 from tealtiger.tokens import has_tokeniser
+from tealtiger.usage import ModelRequest, Reply, Usage
 
 T = TypeVar("T")
 Unsettled = list[asyncio.Future[None]]

@@ -4,8 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from tealtiger.actions import Decision, Media
+from tealtiger.actions import Decision
 from tealtiger.tokens import count_tokens
+from tealtiger.usage import Media
 
 FRAMING_TOKENS = 4
 """What a provider adds to each message."""

@@ -16,10 +16,10 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from tealtiger.actions import ModelRequest, Usage
 from tealtiger.forks import no_fork
 from tealtiger.money import NANOS_PER_DOLLAR, to_nanos
 from tealtiger.settings import Price
+from tealtiger.usage import ModelRequest, Usage
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelPrice, PriceCalculation

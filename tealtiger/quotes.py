@@ -8,12 +8,12 @@ from math import ceil
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tealtiger.actions import Media, ModelRequest, Reply, TextSize, Usage
 from tealtiger.cache import BoundedCache
 from tealtiger.money import to_nanos
 from tealtiger.pricing import cost_of, edition, listing
 from tealtiger.settings import Price, Settings
 from tealtiger.tokens import count_all_tokens, count_tokens
+from tealtiger.usage import Media, ModelRequest, Reply, TextSize, Usage
 
 TYPICAL_OUTPUT_TOKENS = 1024
 # Providers frame each message, and tokenise in their own ways.

@@ -7,7 +7,7 @@ from ag2_tealtiger.classic.chats import ClassicTurn
 from ag2_tealtiger.classic.identity import Identity
 from ag2_tealtiger.classic.judging import Refused
 from ag2_tealtiger.hosted import would_be_missed
-from tealtiger.actions import ModelRequest
+from tealtiger.usage import ModelRequest
 
 NAME = "llama_index"
 """Of its model, and of any tools that it does not list."""

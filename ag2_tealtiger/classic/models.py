@@ -24,9 +24,10 @@ from ag2_tealtiger.classic.specs import specs_of
 from ag2_tealtiger.classic.tools import CODE_TOOL, as_markdown
 from ag2_tealtiger.classic.visibility import readable_by_model
 from ag2_tealtiger.patching import Original
-from tealtiger.actions import Decision, ModelRequest, Outcome, Resumed
+from tealtiger.actions import Decision, Outcome, Resumed
 from tealtiger.enforcer import Enforcer
 from tealtiger.scope import ReplyRefused, Run, current_scope, inside
+from tealtiger.usage import ModelRequest
 
 Holds = list[tuple[Enforcer, Decision]]
 

@@ -12,7 +12,7 @@ from ag2_tealtiger.classic.judging import Refused
 from ag2_tealtiger.classic.messages import calls_with_ids, field_of, text_of
 from ag2_tealtiger.schemas import schema_text
 from ag2_tealtiger.wire.media import without_media
-from tealtiger.actions import Media, ModelRequest, Usage
+from tealtiger.usage import Media, ModelRequest, Usage
 
 Params = dict[str, Any]
 

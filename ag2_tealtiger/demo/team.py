@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from ag2_tealtiger import TealTigerGuard
 from ag2_tealtiger.testing.model import MODEL, Call, Reply
 from tealtiger import TealEngine
-from tealtiger.actions import ModelRequest, Usage
 from tealtiger.money import to_dollars
 from tealtiger.pricing import cost_of
 from tealtiger.settings import Price
+from tealtiger.usage import ModelRequest, Usage
 
 TASK = "Checkout has failed since noon. Find the cause, fix it and tell the customer."
 SESSION = "demo"

@@ -10,7 +10,7 @@ from ag2.tools.final import FunctionToolSchema
 
 from ag2_tealtiger.billing import ENDPOINTS, OUTPUT_CAPS, endpoint, output_cap, price_list_name
 from ag2_tealtiger.schemas import schema_text
-from tealtiger import actions
+from tealtiger import usage
 from tealtiger.items import Item
 
 _MODEL_NAMES = ("model", "_model", "_model_name")
@@ -28,11 +28,11 @@ class Model(NamedTuple):
     config: object
 
 
-def request_for(model: Model, items: list[Item], options: dict[str, Any]) -> actions.ModelRequest:
+def request_for(model: Model, items: list[Item], options: dict[str, Any]) -> usage.ModelRequest:
     settings, module = _settings_of(model), type(model.client).__module__
     name = next((value for value in map(settings.get, _MODEL_NAMES) if isinstance(value, str)), None)
     provider, tier = settings.get("provider"), settings.get("service_tier")
-    return actions.ModelRequest(
+    return usage.ModelRequest(
         name or type(model.config).__name__,
         lambda: [*map(attrgetter("text"), items), *schema_texts(options)],
         output_cap(settings),
@@ -79,7 +79,7 @@ def _attribute(config: object, name: str) -> object:
         return None
 
 
-def usage_of(response: ModelResponse, request: actions.ModelRequest) -> actions.Usage | None:
+def usage_of(response: ModelResponse, request: usage.ModelRequest) -> usage.Usage | None:
     used = response.usage
     if not used:
         return None
@@ -89,4 +89,4 @@ def usage_of(response: ModelResponse, request: actions.ModelRequest) -> actions.
         sent += read + written
     if response.provider in _OUTPUT_WITHOUT_THINKING:
         received += int(used.thinking_tokens or 0)
-    return actions.Usage(response.model or request.model, sent, received, read, written)
+    return usage.Usage(response.model or request.model, sent, received, read, written)

@@ -20,8 +20,9 @@ from msgspec.structs import replace
 from ag2_tealtiger.v1.parts import text_in
 from ag2_tealtiger.v1.providers import schema_texts
 from ag2_tealtiger.v1.turn import Turn
-from tealtiger.actions import Decision, Media
+from tealtiger.actions import Decision
 from tealtiger.items import Item
+from tealtiger.usage import Media
 
 _KINDS: tuple[Literal["image", "audio", "video"], ...] = ("image", "audio", "video")
 

@@ -10,8 +10,8 @@ from urllib.parse import unquote, urlsplit
 from ag2_tealtiger.wire.apis import APIS, Api
 from ag2_tealtiger.wire.documents import decode, encode, find, first_text
 from ag2_tealtiger.wire.media import without_media
-from tealtiger.actions import Media, ModelRequest
 from tealtiger.cache import BoundedCache
+from tealtiger.usage import Media, ModelRequest
 
 TIERS = ("service_tier", "serviceTier", "serviceTier.type")
 # Servers of OpenAI's API that genai-prices does not know by these addresses.

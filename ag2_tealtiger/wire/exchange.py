@@ -7,7 +7,7 @@ from ag2_tealtiger.wire.calls import Call
 from ag2_tealtiger.wire.caps import Cap
 from ag2_tealtiger.wire.documents import encode
 from ag2_tealtiger.wire.replies import read_reply
-from tealtiger.actions import Reply
+from tealtiger.usage import Reply
 
 logger = logging.getLogger("tealtiger")
 

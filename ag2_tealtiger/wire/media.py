@@ -5,7 +5,7 @@ from types import NoneType
 from typing import Any, Literal
 
 from ag2_tealtiger.wire.documents import find, first_text
-from tealtiger.actions import Media
+from tealtiger.usage import Media
 
 Kind = Literal["image", "audio", "video", "document"]
 

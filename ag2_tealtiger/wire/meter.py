@@ -8,7 +8,7 @@ from typing import Protocol, TypeVar
 
 from ag2_tealtiger.wire.calls import Call
 from ag2_tealtiger.wire.exchange import Exchange
-from tealtiger.actions import ModelRequest, Reply
+from tealtiger.usage import ModelRequest, Reply
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from ag2_tealtiger.wire.apis import OLLAMA
 from ag2_tealtiger.wire.calls import TIERS, TOOL_ARGUMENTS, Call, stored_tokens
 from ag2_tealtiger.wire.documents import decode, encode, find_in_each, first_text
 from ag2_tealtiger.wire.usage import read_usage
-from tealtiger.actions import Reply
+from tealtiger.usage import Reply
 
 _MODELS = ("model", "modelVersion", "message.model", "response.model")
 _ERRORS = ("error", "response.error")

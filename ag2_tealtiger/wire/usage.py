@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from ag2_tealtiger.wire.calls import Call
 from ag2_tealtiger.wire.documents import find
-from tealtiger.actions import Usage
 from tealtiger.pricing import edition
+from tealtiger.usage import Usage
 
 if TYPE_CHECKING:
     from genai_prices.types import UsageExtractor

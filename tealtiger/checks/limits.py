@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from tealtiger.actions import Action, Actor, Charge, Counted, GovernanceMode, Limit, ModelRequest, Violation
+from tealtiger.actions import Action, Actor, Charge, Counted, GovernanceMode, Limit, Violation
 from tealtiger.cache import BoundedCache
 from tealtiger.checks.account_names import (
     OwnAccount,
@@ -31,6 +31,7 @@ from tealtiger.quotes import Quoter, measure_text, unseen_output_tokens
 from tealtiger.settings import Settings
 from tealtiger.store.tables import HOUR_MS
 from tealtiger.store.transaction import Step, Transaction
+from tealtiger.usage import ModelRequest
 
 PRICED_KINDS = ("tool_call", "model_call", "speaker")
 OWN_BUDGET = "set_budget"

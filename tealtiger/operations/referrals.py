@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from tealtiger.actions import EscalationReceipt, has_labels
-from tealtiger.checks import referrals
+from tealtiger.checks import answers, referrals
 from tealtiger.checks.referrals import APPROVED, FORMAT_1_COUNT, PENDING, REFERRALS
 from tealtiger.checks.statuses import ReferralStatus
 from tealtiger.names import check_name
@@ -95,11 +95,11 @@ class ReferralControls:
         }
         encode(arguments)  # It refuses what is too large or too deep.
         self._prepare(decision_id)
-        self.store.transact(partial(referrals.resolve, decision_id, allowed, arguments, answer))
+        self.store.transact(partial(answers.resolve, decision_id, allowed, arguments, answer))
 
     def revoke_referral(self, decision_id: str, *, by: str, note: str = "") -> None:
         """Withdraw a referral that is pending, or approved and not yet run. It then stands as rejected."""
-        step = partial(referrals.revoke, decision_id, check_name("by", by), clean_note(note))
+        step = partial(answers.revoke, decision_id, check_name("by", by), clean_note(note))
         self._prepare(decision_id)
         self.store.transact(step)
 

@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tealtiger.actions import Action, GovernanceMode, Row, Verdict, Violation
-from tealtiger.checks import referrals
+from tealtiger.checks import answers, referrals
 from tealtiger.checks.freezes import FreezeCheck
 from tealtiger.checks.holds import HoldKeeper
 from tealtiger.checks.limits import Budgets, LimitCheck
@@ -49,7 +49,7 @@ def review(
     check_name("decision_id", decision_id)
     referral = store.transact(lambda tx: referrals.in_state(tx, decision_id, state))
     if edit is not None:
-        referrals.changed_names(referral, edit)
+        answers.changed_names(referral, edit)
     last = latest.get(referral.actor.agent, referral.request)
     digest, stored = set_in_force(store, last.policy_digest)
     is_judged = referral.kind == "tool_call" and last.mode is GovernanceMode.ENFORCE

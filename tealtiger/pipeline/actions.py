@@ -7,16 +7,7 @@ from time import monotonic
 
 from msgspec.structs import replace
 
-from tealtiger.actions import (
-    Action,
-    Decision,
-    GovernanceAction,
-    GovernanceMode,
-    Reply,
-    Row,
-    Verdict,
-    new_id,
-)
+from tealtiger.actions import Action, Decision, GovernanceAction, GovernanceMode, Row, Verdict, new_id
 from tealtiger.checks import approvals
 from tealtiger.checks.holds import HoldKeeper
 from tealtiger.checks.publishing import define
@@ -40,6 +31,7 @@ from tealtiger.store.store import Store
 from tealtiger.store.transaction import Transaction
 from tealtiger.store.waiting import log
 from tealtiger.store.writers import harmless_twice
+from tealtiger.usage import Reply
 
 _SWEEP_SECONDS = 10.0
 _SWEEP_SECONDS_WHILE_WAITING = 0.1

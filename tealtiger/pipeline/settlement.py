@@ -6,17 +6,7 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from tealtiger.actions import (
-    Charge,
-    Decision,
-    GovernanceMode,
-    ModelRequest,
-    Outcome,
-    Reply,
-    Row,
-    TextSize,
-    new_id,
-)
+from tealtiger.actions import Charge, Decision, GovernanceMode, Outcome, Row, new_id
 from tealtiger.audit import telemetry
 from tealtiger.checks import holds
 from tealtiger.checks.account_names import limit_name
@@ -30,6 +20,7 @@ from tealtiger.settings import Settings
 from tealtiger.store.jobs import Job, Write
 from tealtiger.store.store import Store
 from tealtiger.store.transaction import Step
+from tealtiger.usage import ModelRequest, Reply, TextSize
 
 _UNFINISHED = "The request was sent and its usage never arrived, so the cost is an estimate."
 _UNREPORTED = "The provider reported no usage, so the cost is an estimate."

@@ -8,7 +8,7 @@ from autogen.agentchat.group.guardrails import LLMGuardrail
 
 from ag2_tealtiger.classic.providers import usage_of
 from ag2_tealtiger.testing import ScriptedModel
-from tealtiger.actions import Usage
+from tealtiger.usage import Usage
 from tests.classic.lab import (
     LOOKUP,
     NO_SSN,

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from tealtiger.actions import Usage
 from tealtiger.pricing import warn_unpriced
+from tealtiger.usage import Usage
 from tests.support.core import entries_with, guard_with, model_call, race, spend, usage_of
 
 

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from tealtiger.actions import Action, Media, ModelRequest, Reply, Usage
+from tealtiger.actions import Action
+from tealtiger.usage import Media, ModelRequest, Reply, Usage
 from tests.support.core import entries_with, guard_with
 
 MODEL, LARGEST = "gpt-4o-2024-08-06", 16_384

@@ -4,8 +4,9 @@ import time
 
 import pytest
 
-from tealtiger.actions import Action, ModelRequest, Reply
+from tealtiger.actions import Action
 from tealtiger.checks import holds
+from tealtiger.usage import ModelRequest, Reply
 from tests.faults.support import MODES, Later, exit_code_of, kill_self, money
 from tests.support.core import entries_with, guard_with, model_call, spend, usage_of
 

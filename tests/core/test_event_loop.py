@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tealtiger.actions import Action, ModelRequest
+from tealtiger.actions import Action
+from tealtiger.usage import ModelRequest
 from tests.state.support import Chat, add, governor
 from tests.support.core import guard_with, model_call, usage_of
 

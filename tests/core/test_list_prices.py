@@ -11,10 +11,10 @@ from genai_prices import data_snapshot
 from genai_prices.types import ConditionalPrice, ModelPrice, StartDateConstraint
 from msgspec.structs import replace
 
-from tealtiger.actions import ModelRequest, Usage
 from tealtiger.money import NANOS_PER_DOLLAR
 from tealtiger.pricing import cost_of, listing
 from tealtiger.settings import Price
+from tealtiger.usage import ModelRequest, Usage
 
 GPT_4O = ModelRequest("gpt-4o", list, provider="openai")
 MILLION = Usage("", 1_000_000, 0)

@@ -4,8 +4,9 @@ from threading import Event
 
 import pytest
 
-from tealtiger.actions import Action, ModelRequest, Reply
+from tealtiger.actions import Action
 from tealtiger.store.backlog import _ITEMS_PER_COMMIT
+from tealtiger.usage import ModelRequest, Reply
 from tests.faults.support import BUDGET, Later, Tripwire, exit_code_of, kill_self, lose_answer, money
 from tests.support.core import guard_with, model_call, usage_of
 

@@ -16,10 +16,11 @@ import redis
 from msgspec.structs import replace
 
 from tealtiger import TealEngine, TealState
-from tealtiger.actions import Action, Reply
+from tealtiger.actions import Action
 from tealtiger.items import Item
 from tealtiger.policies.tools import ToolSpec
 from tealtiger.store.tables import FORMAT_VERSION, TABLES
+from tealtiger.usage import Reply
 from tests.faults.support import Tripwire, Wrapped, lose_answer
 from tests.support.core import PRICES, DrivenGuard, model_call, spend, usage_of
 from tests.support.postgres_server import PostgresServer

@@ -9,7 +9,8 @@ from contextlib import closing
 
 from ag2_tealtiger import TealTigerGuard
 from tealtiger import TealEngine
-from tealtiger.actions import Action, ModelRequest, Usage
+from tealtiger.actions import Action
+from tealtiger.usage import ModelRequest, Usage
 
 SSN = "536-90-4399"
 # A dollar per thousand output tokens, and free input, keep the sums easy.

@@ -8,7 +8,7 @@ import pytest
 
 from ag2_tealtiger.wire import metered
 from ag2_tealtiger.wire.calls import stored_tokens
-from tealtiger.actions import Media, Reply, Usage
+from tealtiger.usage import Media, Reply, Usage
 from tests.wire.support import Recorder
 
 DATA = bytes(range(256)) * 4

@@ -4,12 +4,12 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from tealtiger.actions import Reply
 from tealtiger.checks import holds, limits
 from tealtiger.pipeline.settlement import Settler
 from tealtiger.storage import Batch
 from tealtiger.store import waiting
 from tealtiger.store.outage_file import OutageFile
+from tealtiger.usage import Reply
 from tests.faults.harness.clerk import Clerk
 from tests.faults.harness.workers import DEATHS_IN_A_CALL
 from tests.faults.support import Wrapped

@@ -7,9 +7,10 @@ from functools import cached_property
 from itertools import accumulate
 from os import urandom
 
-from tealtiger.actions import Action, ModelRequest, Reply, Usage
+from tealtiger.actions import Action
 from tealtiger.checks.referrals import ReferralError
 from tealtiger.storage import BackendUnavailable
+from tealtiger.usage import ModelRequest, Reply, Usage
 from tests.faults.harness.rules import (
     AGENTS,
     BOARD,
