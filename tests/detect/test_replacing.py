@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import AnyUrl
 
-from tealtiger.detect import Stream
+from tealtiger.detect import Scanner, Stream
 from tests.detect.samples import CARD, EMAIL, SCANNER, SSN, VALUES
 
 
@@ -86,12 +86,49 @@ LAYOUTS = [{}, {"indent": 2}, {"separators": (",", ":")}]
         ({"run": "DB_PASSWORD=$SECRET"}, {"run": "DB_PASSWORD=$SECRET"}),
         ([["--password "], 0.5, "a"], [["--password "], 0.5, "a"]),
         (["<password>x</password>", 1234.5], ["<password>x</password>", 1234.5]),
+        (["\\", int(CARD)], ["\\", "[REDACTED:credit_card]"]),
     ],
 )
 def test_the_marks_of_json_are_no_part_of_a_value(document, expected, line_end, layout):
     text = json.dumps(document, **layout).replace("\n", line_end)
     assert json.loads(SCANNER.redact(text)) == expected
     assert streamed(text) == SCANNER.redact(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (f'a "stray\n{{"card #": {CARD}}}', 'a "stray\n{"card #": "[REDACTED:credit_card]"}'),
+        ('a 5" nail: {"ssn": 536228147}', 'a 5" nail: {"ssn": "[REDACTED:ssn]"}'),
+        (r'["{\"ssn\": 536228147.0}"]', r'["{\"ssn\": \"[REDACTED:ssn]\"}"]'),
+        (r'["[[{\"secret\":83920174},[]]]"]', r'["[[{\"secret\":\"[REDACTED:generic_secret]\"},[]]]"]'),
+        (f"{{'a': 1,\n 12: {CARD}}}", "{'a': 1,\n 12: '[REDACTED:credit_card]'}"),
+        ('{"secret": [83920174]}', '{"secret": ["[REDACTED:generic_secret]"]}'),
+        (f'["a", -{CARD}]', '["a", "[REDACTED:credit_card]"]'),
+    ],
+)
+def test_a_number_gets_the_quotes_of_the_text_around_it(text, expected):
+    more = "\nand so on" * 20
+    assert SCANNER.redact(text + more) == streamed(text + more) == expected + more
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('{"a": "BEGIN x", "b": "y END"}', '{"a": "[REDACTED:block]", "b": "[REDACTED:block]"}'),
+        ('say "BEGIN x" 12, "y END"', 'say "[REDACTED:block]"'),
+        ("[12345678]", '["[REDACTED:pin]"]'),
+    ],
+)
+def test_a_finding_may_span_values_or_share_one(text, expected):
+    assert Scanner((), {"block": "BEGIN.*END", "pin": r"\d{4}"}).redact(text) == expected
+
+
+def test_a_stream_remembers_a_string_that_opened_long_ago():
+    words = "and so on " * 400
+    text = json.dumps([f"{words}, {CARD}]", int(CARD), words])
+    gone = "[REDACTED:credit_card]"
+    assert json.loads(streamed(text, size=50)) == [f"{words}, {gone}]", gone, words]
 
 
 @pytest.mark.parametrize("password", [",8391", "}1234-5", "]x7,"])
