@@ -16,7 +16,15 @@ from tealtiger.detect.rules.credentials import (
     is_sentence,
 )
 from tealtiger.detect.rules.tables import Columns
-from tealtiger.detect.rules.values import BLOCK, LONGEST_UNQUOTED, SCHEME, WRAPPER, Assignment, value_of
+from tealtiger.detect.rules.values import (
+    BLOCK,
+    LONGEST_UNQUOTED,
+    SCHEME,
+    WRAPPER,
+    Assignment,
+    Value,
+    values_of,
+)
 from tealtiger.detect.syntax import BLANK, NEWLINE, QUOTE, WORD_START, any_of
 
 _Judge = Callable[[bytes, bytes, Form], bool]
@@ -101,8 +109,14 @@ def _read(category: str, names: str, judge: _Judge, data: bytes, position: int) 
     given = _assignment(names, data, position)
     if given is None:
         return
-    start, end, read_to, form = value_of(data, given)
-    yield "", position, read_to
+    for value in values_of(data, given):
+        yield "", position, value.read_to
+        if span := _secret_in(data, given, value, judge):
+            yield category, *span
+
+
+def _secret_in(data: bytes, given: Assignment, value: Value, judge: _Judge) -> Span | None:
+    start, end, read_to, form = value
     if judge is is_key:
         start = end_of(SCHEME, data, start, end)
     text = data[start : min(end, start + JUDGED)]
@@ -116,9 +130,10 @@ def _read(category: str, names: str, judge: _Judge, data: bytes, position: int) 
         )
     else:
         is_secret = judge(words + given.name, text, form)
-    if is_secret:
-        is_cut = read_to == end >= given.start + LONGEST_UNQUOTED
-        yield category, start, end_of(r'[^"\\]*+', data, end) if is_cut else end
+    if not is_secret:
+        return None
+    is_cut = read_to == end >= given.start + LONGEST_UNQUOTED
+    return start, end_of(r'[^"\\]*+', data, end) if is_cut else end
 
 
 def _assignment(names: str, data: bytes, position: int) -> Assignment | None:

@@ -1,11 +1,12 @@
 """Where the value that is given to a name ends, in settings files, code, URLs and commands."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from tealtiger.detect.rule import compiled, end_of
+from tealtiger.detect.rule import LOOKAHEAD, compiled, end_of
 from tealtiger.detect.rules.context import quoted_at
 from tealtiger.detect.rules.credentials import JUDGED, Form, is_code, is_sentence
-from tealtiger.detect.syntax import BLANK, NEWLINE, in_line
+from tealtiger.detect.syntax import BLANK, NEWLINE, QUOTE, in_line
 
 LONGEST_UNQUOTED = 2048
 BLOCK = rf"[|>][-+]?{NEWLINE}"
@@ -64,7 +65,22 @@ class Assignment(NamedTuple):
     start: int
 
 
-def value_of(data: bytes, given: Assignment) -> Value:
+def values_of(data: bytes, given: Assignment) -> Iterator[Value]:
+    """The value, or each string if it is a list of them."""
+    value = _first_value(data, given)
+    yield value
+    opening = compiled(rf"\[{BLANK}*+(?P<quote>{QUOTE})").fullmatch(data, given.start, value.start)
+    while opening:
+        comma = compiled(f",{BLANK}*+").match(data, value.read_to, value.read_to + LOOKAHEAD // 2)
+        # Another kind of quote may end the string that holds the list.
+        text = comma and data.startswith(opening["quote"], comma.end()) and quoted_at(data, comma.end())
+        if not text or text.after == text.end:
+            return
+        value = Value(*text, value.form)
+        yield value
+
+
+def _first_value(data: bytes, given: Assignment) -> Value:
     """An empty value means that there is none."""
     start = given.start
     if value := _quoted(data, given):
