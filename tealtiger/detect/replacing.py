@@ -11,13 +11,13 @@ import msgspec
 
 from tealtiger.detect.json_text import BEHIND, JsonText
 from tealtiger.detect.placeholders import ANY_HIDDEN
-from tealtiger.detect.rule import Piece, compiled
+from tealtiger.detect.rule import LOOKAHEAD, Piece, compiled
 
 _START = itemgetter(1)
 _VAGUE = ("generic_secret", "password", "national_id")  # Another name for the same value says more.
 _YAML_KEY = r"(?:- )?(?:[a-z_][\w.-]*+|[A-Z\d_]++):"
-# One `key: value` line could be prose. An indent or a second key makes it YAML.
-_YAML_BEFORE = rf"(?m)^(?:\xef\xbb\xbf)?(?: ++| *+{_YAML_KEY}[^\n]*+\n){_YAML_KEY} ++\Z"
+_YAML_LINE = rf"(?:\xef\xbb\xbf)?(?P<indent> *+){_YAML_KEY}"
+_TO_THE_NEXT_KEY = r"[^\n]*+\n(?: *+(?:#[^\n]*+|- [^\n]*+|\r)?\n)*"  # Past comments, items and blank lines.
 _YAML_END = r" {0,16}(?:[\r\n#]|\Z)"
 _IN_URL = r"(?:://|[?&][\w.\[\]-]+=)[^\s\"'<>]*+\Z"
 _IN_AUTHORITY = r"://[^\s\"'<>/?#,\\]*+\Z"  # A URL's login or host, where brackets mean IPv6.
@@ -102,7 +102,7 @@ def replaced(
             if start > position and preceding.endswith((b"/[", b"@[")) and data.startswith(b"]", end):
                 # The brackets of an IPv6 host go with it.
                 start, end, preceding = start - 1, end + 1, preceding[:-1]
-        elif not quote and preceding[-2:] == b": " and _is_in_yaml(preceding):
+        elif not quote and preceding[-2:] == b": " and _is_in_yaml(preceding, data, end):
             # A bracket would open a list. A backslash keeps the rest of the line a plain scalar.
             opening, closing = ('"', '"') if compiled(_YAML_END).match(data, end) else ("\\", "")
         if replace is redacted:  # It needs only the category, and an Occurrence is a third of the work.
@@ -132,6 +132,12 @@ def _joined(findings: Iterable[Piece]) -> list[Piece]:
     return joined
 
 
-def _is_in_yaml(preceding: bytes) -> bool:
-    line_before = preceding.rfind(b"\n", 0, max(0, preceding.rfind(b"\n"))) + 1
-    return compiled(_YAML_BEFORE).search(preceding, line_before) is not None
+def _is_in_yaml(preceding: bytes, data: bytes, end: int) -> bool:
+    """One `key: value` line could be prose. An indent or a second key makes it YAML."""
+    line = preceding.rfind(b"\n") + 1
+    key = compiled(f"{_YAML_LINE} ++").fullmatch(preceding, line)
+    return key is not None and bool(
+        key["indent"]
+        or compiled(rf"(?m)^{_YAML_LINE}{_TO_THE_NEXT_KEY}\Z").search(preceding, 0, line)
+        or compiled(rf"{_TO_THE_NEXT_KEY}{_YAML_LINE}\s").match(data, end, end + LOOKAHEAD)
+    )

@@ -155,6 +155,32 @@ def test_any_json_text_stays_valid_whole_and_streamed(documents, layout):
     assert streamed(text, size=23) == redacted
 
 
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "mail: {}\nname: Ana\n",
+        "mail: {} wrote\n\nname: Ana\n",
+        "# Users\nmail: {}  # work\n# More\nname: Ana\n",
+        "- mail: {}\n  name: Ana\n",
+        "name: Ana\n\n# Work\nmail: {}\n",
+        "tags:\n- a\n- b\nmail: {}\n",
+    ],
+)
+def test_a_second_key_before_or_after_makes_it_yaml(layout, line_end):
+    text = layout.replace("\n", line_end)
+    redacted = SCANNER.redact(text.format(EMAIL))
+    assert json.dumps(yaml.safe_load(redacted)).replace("\\\\", "") == json.dumps(
+        yaml.safe_load(text.format("GONE"))
+    ).replace("GONE", "[REDACTED:email]")
+    assert streamed(text.format(EMAIL)) == redacted
+
+
+@pytest.mark.parametrize("text", ["mail: {}", "mail: {}\nThanks, Ana", "Name: Ana\nMail: {}", "- {}\n- Bo"])
+def test_prose_gets_no_quotes(text):
+    assert SCANNER.redact(text.format(EMAIL)) == text.format("[REDACTED:email]")
+
+
 def test_yaml_stays_valid():
     text = f"user:\n  mail: {EMAIL}  # work\n  note: {EMAIL} wrote\n  other: '{EMAIL}'\n"
     gone = "[REDACTED:email]"
