@@ -141,11 +141,8 @@ def _assigned(data: bytes, given: Assignment, indent: int | None) -> Value:
     is_variable = is_tight and name.isupper()
     if block := compiled(r"[|>][-+]?(?:\\+r)?(?P<escape>\\+)n(?P<indent> ++)").match(data, start):
         return _block(data, block.end(), len(block["indent"]), indent, len(block["escape"]))
-    if (
-        given.written.endswith(b'":')
-        and (end := end_of(_JSON_SCALAR, data, start)) > start
-        and indent is None
-    ):
+    is_json_member = indent is None and given.written.endswith(b'":')
+    if is_json_member and (end := end_of(_JSON_SCALAR, data, start)) > start:
         return Value(start, end, end, "loose")
     if given.operator == "pair" or (indent is not None and not name.startswith(b"-")):
         return _rest_of_line(data, start, "literal" if is_variable else _form_of_line(given, indent))
