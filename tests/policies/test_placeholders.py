@@ -50,7 +50,9 @@ def steps(*replies):
 
 
 def assert_unseen(model, *values):
-    seen = json.dumps(model.requests, ensure_ascii=False)
+    # A random id may hold a short value by chance.
+    ids = r"call_[0-9a-f]{32}|Decision: [0-9a-f-]{36}"
+    seen = re.sub(ids, "", json.dumps(model.requests, ensure_ascii=False))
     assert [value for value in values if value in seen] == []
 
 
