@@ -208,12 +208,13 @@ def test_a_script_may_run_only_listed_commands():
         (COMMANDS, "( " * 40 + "ls" + " )" * 40, "nested more than 32"),
         ({"sql": "read_only"}, "SELECT " + "1," * 10_000 + "1", "longer than 20,000"),
         ({"sql": "read_only"}, "SELECT " + "(" * 40 + "1" + ")" * 40, "nested more than 20"),
-        ({"sql": "read_only"}, "SELECT " + "NOT " * 4000 + "1", "cannot be parsed"),
+        ({"sql": "read_only"}, "SELECT " + "NOT " * 4000 + "1", "nested too deeply"),
+        ({"sql": "read_only"}, "SELECT " + "CASE WHEN a THEN " * 900 + "1" + " END" * 900, "too deeply"),
         ({"sql": "read_only"}, "SELECT " + "struct(" * 19 + "1" + ")" * 19, "not known"),
         ({"sql": "read_only"}, "SELECT " + "a(1)." * 3000 + "b", "not known"),
         ({"hosts": ["a.test"]}, "http://a.test/" + "a" * 50_000, "longer than 50,000"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_value_past_a_limit_is_refused(checks, value, why):
     assert why in reason(checks, value)

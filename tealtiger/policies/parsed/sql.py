@@ -6,7 +6,6 @@ they would disagree on what is code. sqlglot must then parse it as a query in so
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -143,8 +142,13 @@ def _only_names(tokens: Sequence[_Token]) -> bool:
 def _tree(query: str, size: int) -> exp.Query | exp.Values:
     for dialect in _DIALECTS:
         # sqlglot backtracks, so its work is bounded. It would also log the query, so it may quote none.
-        with suppress(Exception):
+        try:
             (tree,) = sqlglot.parse(query, read=dialect, max_nodes=1000 + 5 * size, error_message_context=0)
-            if isinstance(tree, exp.Query | exp.Values):
-                return tree
+        except Exception as error:
+            # NOT, CASE and JOIN nest without brackets. Some releases of sqlglot wrap the error.
+            if isinstance(error.__cause__ or error, RecursionError):
+                raise Refused("it is nested too deeply to be parsed") from None
+            continue
+        if isinstance(tree, exp.Query | exp.Values):
+            return tree
     raise Refused("it cannot be parsed as a query")
