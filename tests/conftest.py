@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import sys
 import uuid
 
 import pytest
@@ -51,6 +52,20 @@ def own_settings(monkeypatch, tmp_path, state_home):
     for name in ("TEALTIGER_STATE_DIR", "XDG_STATE_HOME"):  # The second is for a test that unsets the first.
         monkeypatch.setenv(name, str(state_home / namespace))
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def finalisers_errors():
+    """Hands them to pytest after the test, since its hook fails the test if it finds the stack nearly full.
+
+    That happens by chance, when garbage is collected while a parser is deep in nested input.
+    """
+    report, errors = sys.unraisablehook, []
+    sys.unraisablehook = errors.append
+    yield
+    sys.unraisablehook = report
+    for error in errors:
+        report(error)
 
 
 @pytest.fixture(scope="session")
