@@ -27,6 +27,7 @@ def lines(delimiter, rows):
         ("sk-" + "x" * 30 + "-", 1_000_000),
         (key_marker("BEGIN"), 500_000),
         ("secret=", 30_000),
+        ("password: [ # then ", 60_000),
         ('"columns":["ssn"],', 30_000),
         ("1\u200b", 100_000),
         ("ana@example.org\n", 200_000),

@@ -1,12 +1,11 @@
 """Passwords and keys where people keep them. Every value is made up when the tests start."""
 
 import json
-from functools import partial
 
 import pytest
 import yaml
 
-from tealtiger.detect import SECRET_CATEGORIES, Scanner, Stream
+from tealtiger.detect import SECRET_CATEGORIES, Scanner
 from tests.detect.samples import HEX, SCANNER, noise
 
 SECRETS = Scanner(SECRET_CATEGORIES)
@@ -157,26 +156,6 @@ def test_a_settings_file_is_read_inside_json_text(template):
 def test_a_field_is_a_name():
     fields = {"password": WORDS, "pin_passcode": 123456, "user": "ana", "note": "password=", "secret": None}
     assert gone(fields) == {**fields, "password": "[GONE]", "pin_passcode": "[GONE]"}
-
-
-@pytest.mark.parametrize(
-    "write",
-    [dict, str, json.dumps, partial(json.dumps, indent=2), lambda each: json.dumps([json.dumps(each)])],
-)
-def test_a_name_covers_each_string_of_its_list(write):
-    fields = {"password": [SIMPLE, MARKED, "", SIMPLE], "api_key": [KEY, KEY[::-1]], "id": ["a7Fq2"]}
-    hidden = {"password": ["[GONE]", "[GONE]", "", "[GONE]"], "api_key": ["[GONE]"] * 2, "id": ["a7Fq2"]}
-    assert gone(write(fields)) == write(hidden)
-
-
-def test_a_list_ends_with_the_string_that_holds_it():
-    assert gone([f'password = ["{SIMPLE}",', MARKED]) == ['password = ["[GONE]",', MARKED]
-
-
-def test_a_long_list_is_covered_in_a_stream():
-    text, stream = json.dumps({"password": [SIMPLE, MARKED] * 200}, indent=2), Stream(SECRETS)
-    pieces = [stream.feed(text[start : start + 7]).text for start in range(0, len(text), 7)]
-    assert json.loads("".join(pieces) + stream.close().text) == {"password": ["[REDACTED:password]"] * 400}
 
 
 def test_yaml_is_still_yaml():

@@ -15,6 +15,7 @@ from tealtiger.detect.rules.credentials import (
     is_random,
     is_sentence,
 )
+from tealtiger.detect.rules.lists import TO_A_DASH, values_of
 from tealtiger.detect.rules.tables import Columns
 from tealtiger.detect.rules.values import (
     BLOCK,
@@ -23,11 +24,13 @@ from tealtiger.detect.rules.values import (
     WRAPPER,
     Assignment,
     Value,
-    values_of,
 )
 from tealtiger.detect.syntax import BLANK, NEWLINE, QUOTE, WORD_START, any_of
 
 _Judge = Callable[[bytes, bytes, Form], bool]
+
+_MOST_MISSES = 32
+"""A list with this many other items in a row is not one of secrets. Stopping there keeps the time linear."""
 
 _PASSWORD_WORDS = (
     "password, passwd, passphrase, passcode, passwort, пароль, 密码, 密碼, パスワード, "
@@ -87,6 +90,10 @@ def _given(value: str, *operators: str) -> str:
     return f"({'|'.join(_OPERATORS[name] for name in operators)}){_PADDING}({value})"
 
 
+def _a_list(in_brackets: str) -> str:
+    return f"{_SUFFIX}({_given(in_brackets, 'equals', 'colon')}|:{TO_A_DASH} *- )"
+
+
 # Names such as `key` are everywhere in code, so their trigger asks for the start of a likely value too.
 _OPENING = rf"""({WRAPPER}(\\*"|['`]))"""
 _CHARACTER = r'([^"\\]|\\.)'
@@ -98,6 +105,7 @@ _ANY_VALUE = _SUFFIX + _given(rf'{_TEXT}|[^ "\\]{_CHARACTER}{{3}}', "equals", "c
 _AS_AN_ARGUMENT = _SUFFIX + _given(rf"{QUOTE}{_CHARACTER}{{4}}", "argument", "space")
 _A_TOKEN = _SUFFIX + _given(_TOKEN, "equals", "colon", "pair", "element")
 _A_LONG_TOKEN = rf"{_SUFFIX}({_given(_TOKEN, 'argument')}|( is:?)? {_OPENING}?[^ \x22\\]*\d[^ \x22\\]{{4}})"
+_TOKENS = _a_list(r"\[[^\]]*([A-Za-z]\d|\d[A-Za-z]|[a-z][A-Z]{2})")
 _IN_WORDS = _given(rf'{_TEXT}|[^ "\\]+[\d!@#$%]|\d{{4}}', "argument", "verb", "space")
 _CELL_END = (
     rf'{QUOTE}?(([,;]|{NEWLINE})([^ \\]|\\+["tu])| ?\||\\+t|</t|\) (?i:values))'
@@ -109,10 +117,14 @@ def _read(category: str, names: str, judge: _Judge, data: bytes, position: int) 
     given = _assignment(names, data, position)
     if given is None:
         return
+    misses = 0
     for value in values_of(data, given):
         yield "", position, value.read_to
         if span := _secret_in(data, given, value, judge):
             yield category, *span
+            misses = 0
+        elif (misses := misses + 1) == _MOST_MISSES:
+            return
 
 
 def _secret_in(data: bytes, given: Assignment, value: Value, judge: _Judge) -> Span | None:
@@ -151,12 +163,12 @@ def _assignment(names: str, data: bytes, position: int) -> Assignment | None:
         return None
     if name in (b"PWD", b"OLDPWD") and data.startswith(b"/", match.end()):
         return None
-    return Assignment(name, operator, match[operator], behind[lead:], match.end())
+    return Assignment(name, operator, match[operator], behind[lead:], match.end(), bool(match["plural"]))
 
 
 @cache
 def _naming(names: str) -> re.Pattern[bytes]:
-    return compiled_by_name(f"(?:{names}){_SUFFIX}(?:{_ANY_OPERATOR}){_PADDING}")
+    return compiled_by_name(f"(?:{names})(?P<plural>[sS])??{_SUFFIX}(?:{_ANY_OPERATOR}){_PADDING}")
 
 
 @lru_cache(maxsize=1024)
@@ -204,10 +216,14 @@ RULES = (
     Rule("password", WORD_START, _OTHER_WORDS, _ANY_VALUE, (_read_other_word,)),
     Rule("password", WORD_START, _OTHER_WORDS, _IN_WORDS, (_read_other_word,)),
     Rule("password", "", "PASS|PWD?|pw", _AS_AN_ARGUMENT, _PASSWORDS),
+    Rule("password", "", "(?i:pass(word|wd|phrase|code)s?)", _a_list(r"\["), _PASSWORDS),
+    Rule("password", "", "PASSWORDS", f"={_OPENING}?{_CHARACTER}{{4}}", _PASSWORDS),
     Rule("password", "", _FLAG, " [^ -]", (partial(_read, "password", _FLAG, is_password),)),
     _column_rule("password", "(?i:password|passwd)", is_password, "setting"),
     Rule("generic_secret", "", _KEY, _A_TOKEN, _KEYS),
     Rule("generic_secret", "", "(?i:secret|key|token)", _A_LONG_TOKEN, _KEYS),
+    Rule("generic_secret", "", "(?i:(secret|key|token)s?|credentials|creds)", _TOKENS, _KEYS),
+    Rule("generic_secret", "", "(SECRET|KEY|TOKEN)S", f"=({_TOKEN})", _KEYS),
     # A secret, unlike a key, may be made of words.
     Rule("generic_secret", "", "(?i:secret([_.-]?key)?)", _ANY_VALUE, _KEYS),
     Rule("generic_secret", "", "SECRET(_KEY)?", f"{_AS_AN_ARGUMENT}| [^ ]{{6}}", _KEYS),

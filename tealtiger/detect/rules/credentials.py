@@ -27,6 +27,7 @@ _REFERENCE = r"""(?x)
     | (?:~|\.\.?)?/[a-z_.][\w.-]*/[\w./-]*$(?<![A-Za-z\d]{20}) | [A-Z]:\\     # a path
     | [\w./-]+\.(?:pem|key|json|txt|ya?ml|crt|p12|jks|html?|py|js)$
     | 0x[0-9a-fA-F]{1,16}[UL]*$                                               # a constant
+    | (?:min|max|size):\d+$                                                   # a form's rule
     | \^.*\$$ | (?:[~^]|[<>]=?)\d+\.\d                                        # a pattern, a version
     | [A-Z][A-Z\d]*+(?:_[A-Z]++\d*+)+$                                         # a variable's name
 """
@@ -97,7 +98,7 @@ def is_key(name: bytes, value: bytes, form: Form) -> bool:
         return False
     looks_random = is_random(value) and b" " not in value
     if not _has(_KEY_NAME, name):
-        is_bare = _has(r"(?i)(?<![a-z_.-])key$", name)
+        is_bare = _has(r"(?i)(?<![a-z_.-])keys?$", name)
         is_an_id = (is_bare and (form == "mention" or _has(_LOOKUP_KEY, value))) or _has(_NO_KEY, value)
         is_compound = form not in ("loose", "mention") and _has(r"[_-](?i:key|token)", name)
         alphabet = _ANY_KEY if is_compound else _PLAIN_KEY

@@ -1,12 +1,11 @@
 """Where the value that is given to a name ends, in settings files, code, URLs and commands."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from tealtiger.detect.rule import LOOKAHEAD, compiled, end_of
+from tealtiger.detect.rule import compiled, end_of
 from tealtiger.detect.rules.context import quoted_at
 from tealtiger.detect.rules.credentials import JUDGED, Form, is_code, is_sentence
-from tealtiger.detect.syntax import BLANK, NEWLINE, QUOTE, in_line
+from tealtiger.detect.syntax import BLANK, NEWLINE, in_line
 
 LONGEST_UNQUOTED = 2048
 BLOCK = rf"[|>][-+]?{NEWLINE}"
@@ -26,7 +25,7 @@ _LINE = rf"""(?x) (?:
     | \\\\(?:\\r)?\\n                                               # a line that a backslash continues
     | \\++" (?! {_MORE_JSON}                                        # a quote that does not end inner JSON
               | (?:\\++[nr]){{1,2}} (?:[ ]|\\++t){{0,24}}+ [}}\]] )
-    | \\\\ (?! (?:\\\\)*+ (?:\\" | r\\++n | n[A-Za-z_ \#\[\\]) )    # nor a line break in it
+    | \\\\ (?! (?:\\\\)*+ (?:\\" | r\\++n | n[-A-Za-z_ \#\[\\]) )   # nor a line break in it
 )*+"""
 _WORD = r"""(?x) (?:
       [^ "'`\\<;&]++ | '(?=\w) | <(?![/a-z]) | \\\\(?![nrt\\"])
@@ -63,24 +62,16 @@ class Assignment(NamedTuple):
     behind: bytes
     """The text before the name, backwards."""
     start: int
+    is_plural: bool
+
+    @property
+    def indent(self) -> int | None:
+        """None unless the name starts its line."""
+        line_start = compiled(_LINE_START_REVERSED).match(self.behind)
+        return len(line_start["indent"]) if line_start else None
 
 
-def values_of(data: bytes, given: Assignment) -> Iterator[Value]:
-    """The value, or each string if it is a list of them."""
-    value = _first_value(data, given)
-    yield value
-    opening = compiled(rf"\[{BLANK}*+(?P<quote>{QUOTE})").fullmatch(data, given.start, value.start)
-    while opening:
-        comma = compiled(f",{BLANK}*+").match(data, value.read_to, value.read_to + LOOKAHEAD // 2)
-        # Another kind of quote may end the string that holds the list.
-        text = comma and data.startswith(opening["quote"], comma.end()) and quoted_at(data, comma.end())
-        if not text or text.after == text.end:
-            return
-        value = Value(*text, value.form)
-        yield value
-
-
-def _first_value(data: bytes, given: Assignment) -> Value:
+def value_of(data: bytes, given: Assignment) -> Value:
     """An empty value means that there is none."""
     start = given.start
     if value := _quoted(data, given):
@@ -91,8 +82,7 @@ def _first_value(data: bytes, given: Assignment) -> Value:
         return Value(start, end if data.startswith(b"</", closing) else start, closing, "literal")
     if (token := end_of(SCHEME, data, start)) > start and given.name.lower().endswith(b"authorization"):
         return _word(data, token, "loose")
-    line_start = compiled(_LINE_START_REVERSED).match(given.behind)
-    indent = len(line_start["indent"]) if line_start else None
+    indent = given.indent
     if given.operator == "space":
         return _after_a_space(data, given, indent is not None)
     if given.operator in ("equals", "colon", "pair"):
@@ -145,7 +135,7 @@ def _assigned(data: bytes, given: Assignment, indent: int | None) -> Value:
     if is_json_member and (end := end_of(_JSON_SCALAR, data, start)) > start:
         return Value(start, end, end, "loose")
     if given.operator == "pair" or (indent is not None and not name.startswith(b"-")):
-        return _rest_of_line(data, start, "literal" if is_variable else _form_of_line(given, indent))
+        return rest_of_line(data, start, "literal" if is_variable else _form_of_line(given, indent))
     if is_tight and (option := compiled(_VARIABLE_FOLLOWS_REVERSED).match(given.behind)):
         if not option[1]:
             return _word(data, start, "literal")
@@ -193,7 +183,7 @@ def _word(data: bytes, start: int, form: Form) -> Value:
     return Value(start, start + len(word), end, form)
 
 
-def _rest_of_line(data: bytes, start: int, form: Form) -> Value:
+def rest_of_line(data: bytes, start: int, form: Form) -> Value:
     end = end_of(_LINE, data, start, start + LONGEST_UNQUOTED)
     comment = compiled(r" (?:#|; |// )|\\t#").search(data, start, end)
     line = data[start : comment.start() if comment else end].rstrip()
