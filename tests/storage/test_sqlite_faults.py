@@ -14,6 +14,8 @@ from pathlib import Path
 import pytest
 
 from tealtiger.storage import BackendUnavailable, Batch, open_backend
+from tealtiger_backends.sqlite import file
+from tealtiger_backends.sqlite.namespace import Namespace
 from tests.storage.helpers import FORK, KEY, gives_up_in_time, spend, spent, start_child, succeeded
 from tests.support.redis_groups import wait_until
 
@@ -53,6 +55,27 @@ def test_a_long_lock_fails_every_writer_in_time_and_holds_up_no_reader(store, lo
     assert [writer.exception() for writer in writers] == [None] * 8
     lock_holder.rollback()
     assert store.commit(spend()).counters == {"spent": 2}
+
+
+def test_a_thread_waits_its_turn_for_as_long_as_the_others_get_through(store, monkeypatch):
+    monkeypatch.setattr(file, "PATIENCE", 1)
+    commit = Namespace.commit
+    monkeypatch.setattr(Namespace, "commit", lambda *arguments: time.sleep(0.04) or commit(*arguments))
+
+    with ThreadPoolExecutor(40) as threads:
+        assert all(threads.map(lambda _: store.commit(spend()).applied, range(40)))
+    assert spent(store) == 41
+
+
+def test_reads_that_get_through_keep_no_writer_waiting(store, lock_holder, monkeypatch):
+    monkeypatch.setattr(file, "PATIENCE", 0.2)
+    with ThreadPoolExecutor(1) as threads:
+        writer = threads.submit(store.commit, spend())
+        try:
+            wait_until(lambda: spent(store) and writer.done())
+        finally:
+            lock_holder.rollback()
+    assert isinstance(writer.exception(), BackendUnavailable)
 
 
 def test_a_full_disk_fails_whole_batches_until_there_is_room(store):

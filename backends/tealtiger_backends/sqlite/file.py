@@ -62,6 +62,7 @@ class StoreFile(ForkAware):
         self._side_files: dict[str, int] = {}
         self._side_files_due = 0.0
         self._checkpoint_due = False
+        self._written_at = 0.0
         self.watch_forks()
 
     def run(self, work: Callable[[sqlite3.Connection], T], begin: str = READ) -> T:
@@ -75,15 +76,19 @@ class StoreFile(ForkAware):
                 db.execute(begin)
                 return work(db)
 
-        deadline = time.monotonic() + PATIENCE
-        patience = PATIENCE
+        started, patience = time.monotonic(), PATIENCE
         while patience > 0:
             try:
-                return self._attempt(transaction, patience)
+                result = self._attempt(transaction, patience)
             except Locked:
                 # SQLite's own busy handler sleeps ever longer, which starves whoever has waited longest.
                 time.sleep(random.uniform(0, RETRY_INTERVAL))
-                patience = deadline - time.monotonic()
+                # While other threads of this process get to write, the store is busy and not down.
+                patience = max(started, self._written_at) + PATIENCE - time.monotonic()
+            else:
+                if begin == WRITE:
+                    self._written_at = time.monotonic()
+                return result
         raise BackendUnavailable(f"{self._path} stayed locked for {PATIENCE} seconds.")
 
     def _attempt(self, work: Callable[[], T], patience: float) -> T:
