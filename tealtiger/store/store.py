@@ -211,11 +211,10 @@ class Store(Reader, ForkAware):
             tx.erase = True
         tx.may_have_applied = True
         try:
-            commit = self.backend.commit(tx)
+            commit = self._round_trip(tx)
         except BackendUnavailable as error:
             raise CommitInDoubt(str(error), tx) from None
         tx.may_have_applied = commit.applied
-        self.clock_offset = commit.now_ms - monotonic() * 1000
         for name, value in commit.counters.items():
             if self.counters.get(name) != value:
                 self.counters.put(name, value)

@@ -55,13 +55,21 @@ class Reader:
         self.clock_offset = time.time() * 1000 - monotonic() * 1000
 
     def now(self) -> int:
-        """The store's clock in ms, carried forward from its last answer."""
+        """The store's clock in ms, carried forward from its answers."""
         return int(monotonic() * 1000 + self.clock_offset)
 
     def ask(self, writer: str = "nobody", sequence: int = 0) -> Commit:
         """Read the store's clock, and whether it remembers a commit."""
-        answer = self.backend.commit(Batch(writer, sequence))
-        self.clock_offset = answer.now_ms - monotonic() * 1000
+        return self._round_trip(Batch(writer, sequence))
+
+    def _round_trip(self, batch: Batch) -> Commit:
+        sent_ms = monotonic() * 1000
+        answer = self.backend.commit(batch)
+        # The store read its clock at some point of the call. An offset that agrees with that is kept,
+        # or a slow answer would put our clock back by the time that it took.
+        least = answer.now_ms - monotonic() * 1000
+        if not least <= self.clock_offset <= answer.now_ms + 1 - sent_ms:
+            self.clock_offset = least
         return answer
 
     def last_seen(self, table: Table[T], key: str) -> T | None:

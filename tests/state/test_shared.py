@@ -36,6 +36,17 @@ def test_what_one_process_adds_another_sends_until_it_ends(shared_url):
     assert chat.request() and chat.view.shared is None
 
 
+def test_a_slow_answer_from_the_store_keeps_no_entry_past_its_end(store_url, monkeypatch):
+    chat = Chat(governor(backend=store_url), "reader", **TEAM)
+    state, backend = chat.guard.engine.state, chat.guard.store.backend
+    chat.hear("news?")
+    commit = backend.commit
+    monkeypatch.setattr(backend, "commit", lambda batch: (commit(batch), time.sleep(0.3))[0])
+
+    assert asyncio.run(add(state, "note", content="Ship it.", ttl="200ms", ctx=TEAM)).allowed
+    assert chat.request() and chat.view.shared is None
+
+
 @pytest.mark.parametrize("place", [TEAM, {"conversation": "chat"}])
 async def test_entries_count_as_they_are_sent_whatever_the_caller_claimed(place):
     chat = Chat(governor(size_governance=limit(200, "truncate_lowest_priority")), **TEAM)
