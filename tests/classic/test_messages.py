@@ -16,15 +16,17 @@ def histories(*agents):
 
 @both_paces
 @pytest.mark.parametrize("author", ["user", "assistant"])
-def test_a_denied_message_reaches_nobody(lab, pace, author, caplog):
+def test_a_denied_message_reaches_nobody(lab, pace, author, caplog, capsys):
     assistant, user = lab.pair([SECRET] if author == "assistant" else [])
     guard = guard_with(NO_SSN)
     guard.attach(assistant)
 
     chat(user, assistant, SECRET if author == "user" else "go", pace)
 
-    assert SSN not in histories(user, assistant) + lab.received() + caplog.text
-    assert "MESSAGE_DENIED" in caplog.text
+    # AG2 prints through a logger that it makes on first use, so the text is in one of the two.
+    printed = capsys.readouterr().out + caplog.text
+    assert SSN not in histories(user, assistant) + lab.received() + printed
+    assert "MESSAGE_DENIED" in printed
     assert "MESSAGE_DENIED" in lab.received()
     assert [agent for agent, _, verdict in verdicts(guard, "message") if verdict == "DENY"] == [author]
 
