@@ -89,6 +89,26 @@ def test_ctrl_c_leaves_nothing_behind(tmp_path):
     assert_nothing_is_left(cast + output, tmp_path)
 
 
+CTRL_C_AS_THE_CHANNEL_OPENS = """
+import asyncio, signal, sys
+from ag2_tealtiger.demo.__main__ import main
+
+def wait_for(future, timeout, usual=asyncio.wait_for):
+    if isinstance(future, asyncio.Future):
+        future.add_done_callback(lambda _: signal.raise_signal(signal.SIGINT))
+        asyncio.wait_for = usual
+    return usual(future, timeout)
+
+asyncio.wait_for = wait_for
+sys.exit(main())
+"""
+
+
+def test_ctrl_c_that_comes_together_with_an_answer_is_not_lost():
+    run = subprocess.run([sys.executable, "-c", CTRL_C_AS_THE_CHANNEL_OPENS], capture_output=True, text=True)
+    assert (run.returncode, run.stderr) == (130, "")
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -60,6 +60,9 @@ class Director(BaseHubListener):
             self._ended.set()
 
     async def wait_for_the_end(self) -> None:
+        # AG2 opens a channel with `wait_for`, which on Python 3.11 can lose a Ctrl-C.
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError
         await self._ended.wait()
         if self._failure is not None:
             raise DemoError(self._failure)

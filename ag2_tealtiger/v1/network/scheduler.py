@@ -51,7 +51,8 @@ class SpeakerSlot:
 
     async def ends_within(self, seconds: float) -> bool:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.ended.wait(), seconds)
+            async with asyncio.timeout(seconds):  # On Python 3.11, `wait_for` can lose a cancellation.
+                await self.ended.wait()
         return self.ended.is_set()
 
 

@@ -7,6 +7,7 @@ import pytest
 from ag2.network import AccessDeniedError, AgentTarget, BaseHubListener, TransitionGraph
 
 from ag2_tealtiger import TealTigerGuard
+from ag2_tealtiger.v1.network.scheduler import SpeakerSlot
 from tealtiger.operations.controls import Controls
 from tests.support.core import entries_with
 from tests.v1.network.chat import TEAM, enforcing, guards, kinds, until
@@ -194,3 +195,17 @@ async def test_a_chat_waits_out_an_outage_of_the_store(start_chat, tmp_path, mon
 
     assert not chat.channel.is_terminal()
     assert await chat.spoken() == ["bob 1", "cy 1"]
+
+
+@pytest.mark.parametrize("steps", range(3))
+async def test_a_cancellation_that_comes_as_a_turn_ends_is_not_lost(steps):
+    turn = SpeakerSlot(trigger=None, speaker="coder", decided=None)
+    waiting = asyncio.create_task(turn.ends_within(60))
+    await asyncio.sleep(0.01)
+
+    turn.ended.set()
+    for _ in range(steps):
+        await asyncio.sleep(0)
+    was_waiting = waiting.cancel()
+    await asyncio.wait([waiting])
+    assert waiting.cancelled() == was_waiting
