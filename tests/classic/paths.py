@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from autogen.agentchat.group import AgentTarget, NestedChatTarget, OnCondition, 
 from autogen.agentchat.group.patterns import AutoPattern, DefaultPattern
 from autogen.agentchat.remote import AgentService, RequestMessage
 from autogen.coding import LocalCommandLineCodeExecutor
+from autogen.events.agent_events import ErrorEvent
 
 from ag2_tealtiger.testing import Call
 from tests.classic.lab import LOOKUP, PAY, chat, manager_of, served
@@ -59,18 +61,20 @@ def two_agents(scene, pace):
 
 @path("run", "run_iter", "a_run", "a_run_iter")
 def hidden_executor(scene, method):
-    assistant = scene.alone()
+    start = partial(getattr(scene.alone(), method), message="go", max_turns=3)
+    if method.endswith("iter"):
+        # AG2 can miss a step that comes right after its event, and then hangs. So pause at no usual event.
+        start = partial(start, yield_on=[ErrorEvent])
 
     async def consume():
-        response = getattr(assistant, method)(message="go", max_turns=3)
-        return [event async for event in ((await response).events if method == "a_run" else response)]
+        return [event async for event in ((await start()).events if method == "a_run" else start())]
 
     if method.startswith("a_"):
         asyncio.run(consume())
     elif method == "run":
-        assistant.run(message="go", max_turns=3).process()
+        start().process()
     else:
-        list(assistant.run_iter(message="go", max_turns=3))
+        list(start())
 
 
 @path("sync", "async")
