@@ -50,6 +50,7 @@ def page(tab):
     problems.clear()
     page.set_viewport_size({"width": 1280, "height": 900})
     yield page
+    page.unroute_all()  # The next test gets this page, even if this one failed half way.
     page.goto("about:blank")
     assert problems == []
 

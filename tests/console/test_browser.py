@@ -110,6 +110,8 @@ def test_a_card_tells_each_ending(console, agents, local_guard):
     expect(cards["late"]).to_be_visible()
     held = []
     console.route("**/api/cards", held.append)  # The page does not hear of the approval in time.
+    while not held:  # It asks once at a time, so after this no earlier request can bring the news.
+        console.wait_for_timeout(50)
     local_guard.resolve_refer(late, "ALLOW", by="bo")
     assert agents.turn(conversation="late") == [200]
     press(cards["late"], "Reject")
