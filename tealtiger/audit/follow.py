@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 
 from tealtiger.actions import HASH_LENGTH
@@ -21,32 +21,41 @@ _LOOK_BACK = 100
 logger = logging.getLogger("tealtiger")
 
 
-def follow(store: Store, wanted: Filter, after: int | None) -> AsyncIterator[AuditEntry]:
-    """It starts from the time of this call, so that nothing slips by before the first `anext`."""
-    if after is not None and (type(after) is not int or after < 0):
-        raise ValueError(f"after must be an entry's position, or 0 for the whole trail, not {after!r:.40}.")
-    reader = _Reader(store.backend, after)
-    if after is None:
-        with suppress(BackendUnavailable):
-            reader.find_end()
-    return _entries(store, reader, wanted)
+class Follower:
+    """It starts from the time when it is made, so that nothing slips by before the first poll."""
 
+    def __init__(self, store: Store, wanted: Filter, after: int | None) -> None:
+        if after is not None and (type(after) is not int or after < 0):
+            raise ValueError(
+                f"after must be an entry's position, or 0 for the whole trail, not {after!r:.40}."
+            )
+        self._store, self._wanted = store, wanted
+        self._reader = _Reader(store.backend, after)
+        self._is_out = False
+        if after is None:
+            with suppress(BackendUnavailable):
+                self._reader.find_end()
 
-async def _entries(store: Store, reader: "_Reader", wanted: Filter) -> AsyncIterator[AuditEntry]:
-    is_out = False
-    while not store.closed:
+    def poll(self) -> tuple[Iterable[AuditEntry], float]:
+        """The next entries that match, and the seconds to wait before asking again."""
         try:
-            page = reader.read() if store.backend.in_process else await asyncio.to_thread(reader.read)
+            page = self._reader.read()
         except BackendUnavailable as error:
-            if not (is_out or store.closed):
+            if not (self._is_out or self._store.closed):
                 logger.warning("Following the trail waits for the store: %s", error)
-            is_out = True
-            await asyncio.sleep(_RETRY_SECONDS)
-            continue
-        is_out = False
-        for position, _, row in wanted.matches(page):
-            yield AuditEntry.from_row(row, position)
-        await asyncio.sleep(0 if page else _POLL_SECONDS)
+            self._is_out = True
+            return [], _RETRY_SECONDS
+        self._is_out = False
+        entries = (AuditEntry.from_row(row, position) for position, _, row in self._wanted.matches(page))
+        return entries, 0 if page else _POLL_SECONDS
+
+    async def entries(self) -> AsyncIterator[AuditEntry]:
+        is_instant = self._store.backend.in_process
+        while not self._store.closed:
+            found, pause = self.poll() if is_instant else await asyncio.to_thread(self.poll)
+            for entry in found:
+                yield entry
+            await asyncio.sleep(pause)
 
 
 class _Reader:

@@ -181,9 +181,9 @@ class Controls(PinControls, LimitControls, ReferralControls):
 
         It waits out an outage. To go on after a restart, pass the last entry's `position` as `after`.
         """
-        from tealtiger.audit.follow import follow  # asyncio is slow to import, and few commands need it
+        from tealtiger.audit.follow import Follower  # asyncio is slow to import, and few commands need it
 
-        return follow(self.store, Filter(**question), after)
+        return Follower(self.store, Filter(**question), after).entries()
 
     def export_audit_trail(
         self, path: str | os.PathLike[str], *, progress: Progress | None = None, **question: Unpack[Question]

@@ -1,11 +1,16 @@
+import gc
+import io
 import json
 import signal
 import subprocess
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from importlib.metadata import version
+from itertools import count
 
 import pytest
 
+from tealtiger.cli.app import run
 from tests.cli.support import start, tealtiger
 from tests.support.core import guard_with
 from tests.support.redis_server import RedisServer, free_port, needs_real_redis
@@ -154,6 +159,29 @@ def test_follow_shows_new_matches_and_ends_quietly_on_ctrl_c(guard):
         finally:
             child.send_signal(signal.SIGINT)
         assert (child.communicate(), child.returncode) == (("", ""), 130)
+
+
+def test_follow_ends_quietly_wherever_ctrl_c_lands(local_guard, caplog, monkeypatch, request):
+    def ctrl_c_at(point):
+        points = count()
+
+        def profile(frame, event, _):
+            # Counting starts when the earlier entry has been shown.
+            if event == "c_return" and "earlier" in sys.stdout.getvalue() and next(points) == point:
+                sys.setprofile(None)
+                signal.raise_signal(signal.SIGINT)
+
+        return profile
+
+    monkeypatch.setattr("tealtiger.audit.follow._POLL_SECONDS", 0.0001)
+    gc.disable()  # Python drops an interrupt that lands in a finaliser.
+    request.addfinalizer(gc.enable)
+    local_guard.check_tool("coder", "earlier")
+    for point in range(200):
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()) as errors:
+            sys.setprofile(ctrl_c_at(point))
+            code = run(["audit", "tail", "--follow"])
+        assert (point, code, errors.getvalue(), caplog.text) == (point, 130, "", "")
 
 
 def test_freeze_loads_nothing_slow(guard):

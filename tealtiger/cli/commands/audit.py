@@ -1,6 +1,6 @@
 import json
 import sys
-from collections.abc import AsyncIterator
+import time
 from pathlib import Path
 from typing import Annotated, Literal, cast
 
@@ -27,6 +27,7 @@ from tealtiger.display import (
     verdict,
 )
 from tealtiger.operations.freezing import name_warnings
+from tealtiger.store.store import Store
 
 app = typer.Typer(help="Read, export, verify and prune the audit trail.", no_args_is_help=True)
 
@@ -105,19 +106,24 @@ def tail(
         for hit in reversed(found.hits):
             _print_entry(invocation, hit.entry)
         if follow:
-            import asyncio
-
-            asyncio.run(_follow(invocation, controls.follow(after=found.searched.stop - 1, **question)))
+            _follow(invocation, controls.store, Filter(**question), after=found.searched.stop - 1)
         elif lines and not found.hits:
             output.tell("No entries match.")
             output.warn(name_warnings(controls, agent) if agent else [])
 
 
-async def _follow(invocation: Invocation, entries: AsyncIterator[AuditEntry]) -> None:
+def _follow(invocation: Invocation, store: Store, wanted: Filter, after: int) -> None:
+    """With no event loop, since Ctrl-C inside one of its callbacks prints a traceback."""
+    from tealtiger.audit.follow import Follower  # It imports asyncio, which is slow.
+
+    follower = Follower(store, wanted, after)
     sys.stdout.flush()
-    async for entry in entries:
-        _print_entry(invocation, entry)
+    while True:
+        entries, pause = follower.poll()
+        for entry in entries:
+            _print_entry(invocation, entry)
         sys.stdout.flush()
+        time.sleep(pause)
 
 
 def _print_entry(invocation: Invocation, entry: AuditEntry) -> None:
