@@ -57,6 +57,18 @@ def test_a_long_lock_fails_every_writer_in_time_and_holds_up_no_reader(store, lo
     assert store.commit(spend()).counters == {"spent": 2}
 
 
+def test_threads_that_wait_for_a_lock_do_not_each_keep_trying_it(store, lock_holder, monkeypatch):
+    monkeypatch.setattr(file, "PATIENCE", 1)
+    statements = []
+    store._file.run(lambda db: db.set_trace_callback(statements.append))
+
+    with ThreadPoolExecutor(20) as threads:
+        writers = [threads.submit(store.commit, spend()) for _ in range(20)]
+    assert all(isinstance(writer.exception(), BackendUnavailable) for writer in writers)
+    # One thread alone tries about 500 times in that second.
+    assert 20 <= statements.count(file.WRITE) < 1500
+
+
 def test_a_thread_waits_its_turn_for_as_long_as_the_others_get_through(store, monkeypatch):
     monkeypatch.setattr(file, "PATIENCE", 1)
     commit = Namespace.commit

@@ -21,6 +21,7 @@ READ, WRITE = "BEGIN", "BEGIN IMMEDIATE"
 BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
 OUTAGES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_NOMEM)
 RETRY_INTERVAL = 0.004
+LONGEST_PAUSE = 0.1
 SCRUB_INTERVAL = 0.02
 SCRUB_PATIENCE = 0.3
 SCRUB_TRIES_AT_EXIT = 50
@@ -62,7 +63,7 @@ class StoreFile(ForkAware):
         self._side_files: dict[str, int] = {}
         self._side_files_due = 0.0
         self._checkpoint_due = False
-        self._written_at = 0.0
+        self._written_at = self._retry_at = 0.0
         self.watch_forks()
 
     def run(self, work: Callable[[sqlite3.Connection], T], begin: str = READ) -> T:
@@ -81,8 +82,7 @@ class StoreFile(ForkAware):
             try:
                 result = self._attempt(transaction, patience)
             except Locked:
-                # SQLite's own busy handler sleeps ever longer, which starves whoever has waited longest.
-                time.sleep(random.uniform(0, RETRY_INTERVAL))
+                self._pause()
                 # While other threads of this process get to write, the store is busy and not down.
                 patience = max(started, self._written_at) + PATIENCE - time.monotonic()
             else:
@@ -90,6 +90,16 @@ class StoreFile(ForkAware):
                     self._written_at = time.monotonic()
                 return result
         raise BackendUnavailable(f"{self._path} stayed locked for {PATIENCE} seconds.")
+
+    def _pause(self) -> None:
+        """Waiting threads take turns to try again, or together they would use up the processor.
+
+        SQLite's own busy handler sleeps ever longer, which starves whoever has waited longest.
+        """
+        now = time.monotonic()
+        pause = min(max(0, self._retry_at - now) + random.uniform(0, RETRY_INTERVAL), LONGEST_PAUSE)
+        self._retry_at = now + pause
+        time.sleep(pause)
 
     def _attempt(self, work: Callable[[], T], patience: float) -> T:
         """Run the work under this process's lock, with the reserve if the disk is full."""
