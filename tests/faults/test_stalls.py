@@ -1,4 +1,4 @@
-"""A store that does not answer, with the backends' real patience. The cases run at once, since each waits."""
+"""A store that does not answer, with the backends' real patience. Crowds run at once, since each waits."""
 
 import asyncio
 import sqlite3
@@ -6,12 +6,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
+import pytest
+
 from tealtiger import TealEngine, TealState
 from tealtiger.actions import Action
 from tests.faults.outages import locked_file, stalled_postgres, stalled_server
 from tests.faults.support import MODES, codes
 from tests.support.core import DrivenGuard
-from tests.support.postgres_server import POSTGRES
+from tests.support.postgres_server import needs_postgres
 from tests.support.redis_server import needs_real_redis
 
 TASKS, THREADS = 60, 20
@@ -53,25 +55,32 @@ def crowd_of_mutations(guard):
     return asyncio.run(crowd(lambda: guard.engine.state.evaluate_mutation(mutation, {"agent_id": "coder"})))
 
 
-@needs_real_redis
-def test_every_caller_is_answered_within_five_seconds(open_guard):
-    with ExitStack() as stack:
-        failures = [locked_file, stalled_server, *([stalled_postgres] if POSTGRES else [])]
-        stores = [stack.enter_context(failure()) for failure in failures]
-        cases = [(crowd_of_tasks, open_guard(url, mode)) for url, _ in stores for mode in MODES]
-        for url, _ in stores:
-            with_state = stack.enter_context(DrivenGuard(TealEngine(modules=[TealState()]), backend=url))
-            cases += [(crowd_of_threads, open_guard(url)), (crowd_of_mutations, with_state)]
+# One store at a time: crowds share the interpreter, so the work of each adds to the others' wait.
+@pytest.mark.parametrize(
+    "failure",
+    [
+        locked_file,
+        pytest.param(stalled_server, marks=needs_real_redis),
+        pytest.param(stalled_postgres, marks=needs_postgres),
+    ],
+)
+def test_every_caller_is_answered_within_five_seconds(open_guard, failure):
+    with (
+        failure() as (url, outage),
+        DrivenGuard(TealEngine(modules=[TealState()]), backend=url) as with_state,
+    ):
+        cases = [(crowd_of_tasks, open_guard(url, mode)) for mode in MODES]
+        cases += [(crowd_of_threads, open_guard(url)), (crowd_of_mutations, with_state)]
 
-        with ExitStack() as down, ThreadPoolExecutor(len(cases) + len(stores)) as threads:
-            for _, outage in stores:
-                down.enter_context(outage())
-            holder = down.enter_context(closing(sqlite3.connect("new.db", isolation_level=None)))
-            holder.execute("BEGIN EXCLUSIVE")
-            urls = ["sqlite:///new.db", *(url for url, _ in stores[1:])]
-            starts = [threads.submit(timed, open_guard, url) for url in urls]
+        with ExitStack() as down, ThreadPoolExecutor(len(cases) + 1) as threads:
+            down.enter_context(outage())
+            if failure is locked_file:  # Only a file that is not set up yet makes a new guard wait.
+                holder = down.enter_context(closing(sqlite3.connect("new.db", isolation_level=None)))
+                holder.execute("BEGIN EXCLUSIVE")
+                url = "sqlite:///new.db"
+            start = threads.submit(timed, open_guard, url)
             answers = list(threads.map(lambda case: timed(*case), cases))
-            newcomers = [start.result() for start in starts]
+            newcomer, starting_seconds = start.result()
 
         for (_, guard), ((decisions, pause), seconds) in zip(cases, answers, strict=True):
             assert seconds < 5 and pause < 1
@@ -80,5 +89,4 @@ def test_every_caller_is_answered_within_five_seconds(open_guard):
             assert {each.decision_id for each in decisions} <= {
                 each.decision_id for each in guard.audit_trail
             }
-        for guard, seconds in newcomers:
-            assert seconds < 5 and guard.check_tool("coder", "search").allowed
+        assert starting_seconds < 5 and newcomer.check_tool("coder", "search").allowed
