@@ -27,6 +27,13 @@ def pytest_collection_finish():
     """Or every full collection would walk all that AG2 and the SDKs have imported."""
     gc.collect()
     gc.freeze()
+    gc.set_threshold(*gc.get_threshold()[:2], 1 << 30)  # `pytest_runtest_logfinish` does the full ones.
+
+
+def pytest_runtest_logfinish():
+    """A full collection can take seconds on a busy machine. Within a test, that would let a lease run out."""
+    if gc.get_count()[2] > 100:
+        gc.collect()
 
 
 def pytest_terminal_summary(terminalreporter):
