@@ -1,5 +1,4 @@
 import asyncio
-import time
 from pathlib import Path
 
 import pytest
@@ -9,6 +8,7 @@ from ag2_tealtiger import GovernedGroupChat
 from ag2_tealtiger.testing import Call
 from tests.classic.lab import LOOKUP, NO_SSN, PAY, Lab, both_paces, chat, manager_of, served, verdicts
 from tests.classic.test_arguments import Payee
+from tests.faults.support import Clock, let_pass
 from tests.support.core import SSN, entries_with, guard_with, race
 
 ASK_FIRST = {"type": "tool_blocklist", "blocked": ["pay", "execute_code"], "action": "refer"}
@@ -85,9 +85,9 @@ def test_a_rejection_reaches_the_agent_with_its_note_and_stays(lab, referred, pa
 
 
 def test_an_expired_approval_never_runs(lab, referred):
-    guard, go_on = referred(referral_seconds=1)
+    guard, go_on = referred(backend=Clock("memory://"), referral_seconds=60)
     resolve(guard)
-    time.sleep(1.05)
+    let_pass(61, guard)
     go_on()
     assert lab.ran == []
 

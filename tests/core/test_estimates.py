@@ -1,5 +1,6 @@
 """A request that was sent is charged, whether or not its usage arrives, and is charged once."""
 
+import threading
 import time
 
 import pytest
@@ -7,8 +8,9 @@ import pytest
 from tealtiger.actions import Action
 from tealtiger.checks import holds
 from tealtiger.usage import ModelRequest, Reply
-from tests.faults.support import MODES, Later, exit_code_of, kill_self, money
+from tests.faults.support import MODES, Clock, Later, exit_code_of, kill_self, let_pass, money
 from tests.support.core import entries_with, guard_with, model_call, spend, usage_of
+from tests.support.redis_groups import wait_until
 
 BUDGET = {"type": "cost_limit", "max_per_agent": 10}
 
@@ -101,13 +103,25 @@ def test_after_a_reset_a_successor_waits_only_for_the_lease(shared_url, monkeypa
 
 
 def test_a_living_process_keeps_its_holds_until_hold_seconds(shared_url, monkeypatch):
-    monkeypatch.setattr(holds, "LEASE_SECONDS", 1.0)
-    guard, other = guard_with(BUDGET, backend=shared_url, hold_seconds=2), guard_with(backend=shared_url)
+    store = Clock(shared_url)
+    monkeypatch.setattr(holds, "LEASE_SECONDS", 600)
+    monkeypatch.setattr(holds, "_RENEWALS_PER_LEASE", 30_000)
+    monkeypatch.setattr(holds, "monotonic", lambda: time.monotonic() + store.ahead_days * 86_400)
+    guard, other = guard_with(BUDGET, backend=store, hold_seconds=1000), guard_with(backend=store)
+    others_threads = set(threading.enumerate())
     guard.decide(model_call(guard, cap=6))
+    (keeper,) = (each for each in set(threading.enumerate()) - others_threads if "holds" in each.name)
 
-    time.sleep(1.6)
+    for _ in range(2):
+        let_pass(450, guard, other)
+        wait_until(
+            lambda: dict(other.store.scan(holds.HOLDS)).popitem()[1].expires_at > other.store.now() + 500_000
+        )
     assert money(other) == (0, 6)
-    time.sleep(1.6)
+
+    let_pass(200, guard, other)
+    wait_until(lambda: not keeper.is_alive())
+    let_pass(700, guard, other)
     assert money(other) == (6, 0)
 
 

@@ -7,6 +7,7 @@ from tealtiger import ReferralError
 from tealtiger.actions import Action
 from tealtiger.checks import referrals
 from tealtiger.storage import BackendUnavailable
+from tests.faults.support import Clock, let_pass
 from tests.support.core import SSN, entries_with, guard_with, model_call, race, spend, stored_bytes
 
 REVIEW = {
@@ -109,7 +110,7 @@ def test_an_approved_call_resumes_in_its_own_conversation_with_the_edits(store_u
 
 @pytest.mark.parametrize("obstacle", ["AGENT_FROZEN", "BUDGET_EXCEEDED", "edit", "tampering", "expiry"])
 def test_an_approval_is_checked_again_before_it_runs(obstacle):
-    guard = guard_with(REVIEW, CAP, referral_seconds=0.5 if obstacle == "expiry" else 60)
+    guard = guard_with(REVIEW, CAP, backend=Clock("memory://"), referral_seconds=60)
     edit = {"amount": 9999} if obstacle == "edit" else None
     guard.resolve_refer(pay(guard).decision_id, "ALLOW", "reviewer-1", arguments=edit)
     (call,) = guard.decide(model_call(guard)).resumed.calls
@@ -117,7 +118,7 @@ def test_an_approval_is_checked_again_before_it_runs(obstacle):
         "AGENT_FROZEN": lambda: guard.freeze("coder"),
         "BUDGET_EXCEEDED": lambda: guard.set_budget("coder", 0),
         "tampering": lambda: call.arguments.update(amount=7),
-        "expiry": lambda: time.sleep(0.55),
+        "expiry": lambda: let_pass(61, guard),
         "edit": lambda: None,
     }[obstacle]()
 
@@ -141,12 +142,12 @@ def test_monitor_opens_no_referral():
 
 @pytest.mark.parametrize("ending", ["used", "rejected", "expired", "edited"])
 def test_raw_arguments_leave_the_store_with_their_referral(shared_url, tmp_path, ending):
-    guard = guard_with(REVIEW, backend=shared_url, referral_seconds=0.3 if ending == "expired" else 60)
+    guard = guard_with(REVIEW, backend=Clock(shared_url), referral_seconds=60)
     referral_id = pay(guard, memo=SSN).decision_id
     assert SSN.encode() in stored_bytes(shared_url, tmp_path)
 
     if ending == "expired":
-        time.sleep(0.35)
+        let_pass(61, guard)
         with pytest.raises(ReferralError, match="expired"):
             guard.resolve_refer(referral_id, "ALLOW", "reviewer-1")
         assert len(entries_with(guard, "REFER_EXPIRED")) == 1

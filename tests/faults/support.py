@@ -82,6 +82,13 @@ class Clock(Wrapped):
         return answer
 
 
+def let_pass(seconds, *guards):
+    """Move the `Clock` that the guards share. Unlike a sleep, this leaves room for a slow machine."""
+    guards[0].store.backend.ahead_days += seconds / 86_400
+    for guard in guards:
+        guard.store.sync()
+
+
 class Counting(Wrapped):
     calls = 0
 

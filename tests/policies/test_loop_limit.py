@@ -1,9 +1,8 @@
-import time
-
 import pytest
 from msgspec.structs import replace
 
 from tealtiger.actions import Action
+from tests.faults.support import Clock, let_pass
 from tests.support.core import guard_with, model_call, stored_bytes
 
 BLOCK_SHELL = {"type": "tool_blocklist", "blocked": ["shell"]}
@@ -98,10 +97,10 @@ def test_tools_narrow_what_is_counted_but_the_turn_still_ends():
 
 
 def test_a_loop_that_goes_on_is_let_in_again_after_the_window():
-    guard = limited(window_seconds=0.3)
+    guard = limited(backend=Clock("memory://"), window_seconds=60)
     assert run(guard, "aaaaaa") == "aa----"
     for _ in range(20):
-        time.sleep(0.02)
+        let_pass(4, guard)
         if run(guard, "a") == "a":
             return
     pytest.fail("The call stayed locked out.")

@@ -8,6 +8,7 @@ import pytest
 
 from tealtiger.checks.windows import WINDOWS, Window
 from tealtiger.store.expiry import sweep
+from tests.faults.support import Clock, let_pass
 from tests.support.core import guard_with, race
 
 
@@ -143,12 +144,12 @@ def test_a_shortened_window_blocks_for_no_longer_than_its_new_length(store_url, 
 
 
 def test_a_lengthened_window_outlasts_its_old_length(store_url):
-    guard = guard_with(limit(1, 0.3, id="r", on_exceeded="deny"), backend=store_url)
+    guard = guard_with(limit(1, 60, id="r", on_exceeded="deny"), backend=Clock(store_url))
     longer = guard_with(limit(1, 600, id="r", on_exceeded="deny")).engine
     assert guard.check_tool("coder", "search").allowed
     guard.engine = longer
     assert not guard.check_tool("coder", "search").allowed
-    time.sleep(0.35)
+    let_pass(70, guard)
     sweep(guard.store)
     assert not guard.check_tool("coder", "search").allowed
 
