@@ -46,6 +46,7 @@ class Follower:
             self._is_out = True
             return [], _RETRY_SECONDS
         self._is_out = False
+        # Lazily, so that an entry which cannot be read does not lose the ones before it.
         entries = (AuditEntry.from_row(row, position) for position, _, row in self._wanted.matches(page))
         return entries, 0 if page else _POLL_SECONDS
 

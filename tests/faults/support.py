@@ -62,15 +62,6 @@ class Tripwire(Wrapped):
         return answer
 
 
-class Later(Wrapped):
-    """The same store an hour from now, which spares a wait for things to expire."""
-
-    def commit(self, batch):
-        answer = self.real.commit(batch)
-        answer.now_ms += 3_600_000
-        return answer
-
-
 class Clock(Wrapped):
     """The same store, with a clock that a test can move."""
 
@@ -80,6 +71,12 @@ class Clock(Wrapped):
         answer = self.real.commit(batch)
         answer.now_ms += round(self.ahead_days * 86_400_000)
         return answer
+
+
+class Later(Clock):
+    """The same store an hour from now, which spares a wait for things to expire."""
+
+    ahead_days = 1 / 24
 
 
 def let_pass(seconds, *guards):

@@ -101,12 +101,13 @@ def tail(
             conversation=conversation,
             decision=decision,
         )
+        wanted = Filter(**question)
         with output.progress("Searching", len(controls.audit_trail)) as progress:
-            found = search.search(controls.store.backend, Filter(**question), lines, progress=progress)
+            found = search.search(controls.store.backend, wanted, lines, progress=progress)
         for hit in reversed(found.hits):
             _print_entry(invocation, hit.entry)
         if follow:
-            _follow(invocation, controls.store, Filter(**question), after=found.searched.stop - 1)
+            _follow(invocation, controls.store, wanted, after=found.searched.stop - 1)
         elif lines and not found.hits:
             output.tell("No entries match.")
             output.warn(name_warnings(controls, agent) if agent else [])
